@@ -1,0 +1,6 @@
+//! Exact results: correctly rounded, with what the rounding left over.
+
+pub mod elementwise;
+mod reference;
+
+pub use reference::Reference;

@@ -1,0 +1,295 @@
+//! The seven formats, as constants, and their encodings.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::Error;
+
+use super::{Rounder, Rounding};
+
+/// A binary floating-point format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// IEEE 754 binary64.
+    F64,
+    /// IEEE 754 binary32.
+    F32,
+    /// NVIDIA's TensorFloat-32, stored as the top 19 bits of a binary32.
+    Tf32,
+    /// IEEE 754 binary16.
+    F16,
+    /// bfloat16.
+    Bf16,
+    /// OCP FP8 E4M3: no infinity, one NaN of each sign, largest value 448.
+    E4m3,
+    /// OCP FP8 E5M2.
+    E5m2,
+}
+
+/// The kind of a value within a format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Zero of either sign.
+    Zero,
+    /// Below the smallest normal number.
+    Subnormal,
+    /// Finite, with full precision.
+    Normal,
+    /// Infinity of either sign.
+    Infinite,
+    /// Not a number.
+    Nan,
+}
+
+/// 2^`exponent`, for exponents from -1022 to 1023.
+#[inline(always)]
+pub const fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// The largest power of two not above |x|: 0 for an f64 subnormal, infinity for a non-finite x.
+#[inline(always)]
+pub fn binade(x: f64) -> f64 {
+    f64::from_bits(x.to_bits() & (0x7ff << 52))
+}
+
+impl Format {
+    /// Every format, widest first.
+    pub const ALL: [Self; 7] =
+        [Self::F64, Self::F32, Self::Tf32, Self::F16, Self::Bf16, Self::E4m3, Self::E5m2];
+
+    /// The name, then the other spellings that are read.
+    const fn spellings(self) -> &'static [&'static str] {
+        match self {
+            Self::F64 => &["f64", "fp64", "float64", "double", "binary64"],
+            Self::F32 => &["f32", "fp32", "float32", "float", "single", "binary32"],
+            Self::Tf32 => &["tf32", "tfloat32", "tensorfloat32"],
+            Self::F16 => &["f16", "fp16", "float16", "half", "binary16"],
+            Self::Bf16 => &["bf16", "bfloat16"],
+            Self::E4m3 => &["e4m3", "e4m3fn", "f8e4m3", "fp8e4m3", "float8e4m3", "float8e4m3fn"],
+            Self::E5m2 => &["e5m2", "f8e5m2", "fp8e5m2", "float8e5m2"],
+        }
+    }
+
+    /// The name used in scenarios and reports.
+    pub const fn name(self) -> &'static str {
+        self.spellings()[0]
+    }
+
+    /// Significant bits, the implicit one included.
+    #[inline(always)]
+    pub const fn precision(self) -> i32 {
+        match self {
+            Self::F64 => 53,
+            Self::F32 => 24,
+            Self::Tf32 | Self::F16 => 11,
+            Self::Bf16 => 8,
+            Self::E4m3 => 4,
+            Self::E5m2 => 3,
+        }
+    }
+
+    /// Width of the exponent field.
+    #[inline(always)]
+    pub const fn exponent_bits(self) -> i32 {
+        match self {
+            Self::F64 => 11,
+            Self::F32 | Self::Tf32 | Self::Bf16 => 8,
+            Self::F16 | Self::E5m2 => 5,
+            Self::E4m3 => 4,
+        }
+    }
+
+    /// Bytes that one stored value takes.
+    #[inline(always)]
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F64 => 8,
+            Self::F32 | Self::Tf32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::E4m3 | Self::E5m2 => 1,
+        }
+    }
+
+    /// Whether the top exponent is kept for infinities and NaNs.
+    #[inline(always)]
+    pub const fn has_infinity(self) -> bool {
+        !matches!(self, Self::E4m3)
+    }
+
+    /// Exponent of the smallest normal number.
+    #[inline(always)]
+    pub const fn min_exponent(self) -> i32 {
+        2 - (1 << (self.exponent_bits() - 1))
+    }
+
+    /// Exponent of the largest finite number.
+    #[inline(always)]
+    pub const fn max_exponent(self) -> i32 {
+        2 - self.min_exponent() - self.has_infinity() as i32
+    }
+
+    /// The smallest normal number.
+    #[inline(always)]
+    pub const fn min_normal(self) -> f64 {
+        power_of_two(self.min_exponent())
+    }
+
+    /// The largest finite number.
+    #[inline(always)]
+    pub const fn max_finite(self) -> f64 {
+        let steps_below_two = if self.has_infinity() { 1.0 } else { 2.0 };
+        (2.0 - steps_below_two * self.epsilon()) * power_of_two(self.max_exponent())
+    }
+
+    /// The spacing of numbers just above 1.
+    #[inline(always)]
+    pub const fn epsilon(self) -> f64 {
+        power_of_two(1 - self.precision())
+    }
+
+    /// The largest relative error of rounding to nearest: half of [`Self::epsilon`].
+    #[inline(always)]
+    pub const fn unit_roundoff(self) -> f64 {
+        power_of_two(-self.precision())
+    }
+
+    /// The spacing of numbers at `x`: the unit in its last place.
+    #[inline(always)]
+    pub fn ulp(self, x: f64) -> f64 {
+        let (binade, floor) = (binade(x), self.min_normal());
+        (if binade > floor { binade } else { floor }) * self.epsilon()
+    }
+
+    /// `x` rounded to nearest, ties to even.
+    #[inline(always)]
+    pub fn round(self, x: f64) -> f64 {
+        Rounder::new(self, Rounding::NearestEven).round(x)
+    }
+
+    /// Whether `x` is a value of this format.
+    #[inline(always)]
+    pub fn holds(self, x: f64) -> bool {
+        self.round(x) == x || x.is_nan()
+    }
+
+    /// Whether every value of `other` is a value of this format.
+    pub const fn contains(self, other: Self) -> bool {
+        self.precision() >= other.precision() && self.exponent_bits() >= other.exponent_bits()
+    }
+
+    /// The one of the two with fewer significant bits, or else less range.
+    pub fn narrower(self, other: Self) -> Self {
+        std::cmp::min_by_key(self, other, |format| (format.precision(), format.exponent_bits()))
+    }
+
+    /// The narrowest format that holds the values of both: f32 for f16 with bf16, as in PyTorch.
+    pub fn wider(self, other: Self) -> Self {
+        let both = |format: &Self| format.contains(self) && format.contains(other);
+        [self, other, Self::F16, Self::F32].into_iter().find(both).unwrap_or(Self::F64)
+    }
+
+    /// What sums of this format ordinarily accumulate in.
+    pub const fn accumulator(self) -> Self {
+        if matches!(self, Self::F64) { Self::F64 } else { Self::F32 }
+    }
+
+    /// The class of `x`, a value of this format.
+    pub fn class(self, x: f64) -> Class {
+        match x.abs() {
+            0.0 => Class::Zero,
+            size if size < self.min_normal() => Class::Subnormal,
+            size if size.is_finite() => Class::Normal,
+            size if size.is_nan() => Class::Nan,
+            _ => Class::Infinite,
+        }
+    }
+
+    /// Stored fraction bits, counting the 13 zeros that pad a tf32.
+    #[inline(always)]
+    const fn fraction_field(self) -> i32 {
+        self.bytes() as i32 * 8 - 1 - self.exponent_bits()
+    }
+
+    /// The value of a stored bit pattern. A NaN keeps its sign and payload and becomes quiet.
+    #[inline(always)]
+    pub fn decode(self, bits: u64) -> f64 {
+        match self {
+            Self::F64 => f64::from_bits(bits),
+            Self::F32 | Self::Tf32 => f32::from_bits(bits as u32).into(),
+            Self::Bf16 => f32::from_bits((bits as u32) << 16).into(),
+            _ => self.decode_small(bits as u32).into(),
+        }
+    }
+
+    /// Decodes the formats whose subnormals are normal in f32, without branches or slow subnormals.
+    #[inline(always)]
+    fn decode_small(self, bits: u32) -> f32 {
+        let (fraction, top) = (self.fraction_field(), self.bytes() as u32 * 8 - 1);
+        let magnitude = bits & ((1 << top) - 1);
+        let all_ones = ((1 << self.exponent_bits()) - 1) << fraction;
+        let first_special = if self.has_infinity() { all_ones } else { (1 << top) - 1 };
+        let aligned = magnitude << (23 - fraction);
+        let value = if magnitude >= first_special {
+            f32::from_bits(aligned | 0x7f80_0000)
+        } else if magnitude < 1 << fraction {
+            magnitude as i32 as f32 * self.ulp(0.0) as f32
+        } else {
+            f32::from_bits(aligned + (((126 + self.min_exponent()) as u32) << 23))
+        };
+        f32::from_bits(value.to_bits() | (bits >> top & 1) << 31)
+    }
+
+    /// The stored bit pattern of `x`, which must be a value of this format.
+    #[inline(always)]
+    pub fn encode(self, x: f64) -> u64 {
+        let single = (x as f32).to_bits();
+        match self {
+            Self::F64 => x.to_bits(),
+            Self::F32 => single.into(),
+            Self::Tf32 => (single & !0x1fff).into(),
+            Self::Bf16 => (single >> 16).into(),
+            _ => self.encode_small(single).into(),
+        }
+    }
+
+    #[inline(always)]
+    fn encode_small(self, single: u32) -> u32 {
+        let (fraction, top) = (self.fraction_field(), self.bytes() as u32 * 8 - 1);
+        let (magnitude, mask) = (single & 0x7fff_ffff, (1 << top) - 1);
+        let size = f32::from_bits(magnitude);
+        let stored = if magnitude >= 0x7f80_0000 {
+            if self.has_infinity() { magnitude >> (23 - fraction) & mask } else { mask }
+        } else if size < self.min_normal() as f32 {
+            ((size + self.min_normal() as f32).to_bits() & 0x7f_ffff) >> (23 - fraction)
+        } else {
+            (magnitude - (((126 + self.min_exponent()) as u32) << 23)) >> (23 - fraction)
+        };
+        stored | (single >> 31) << top
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let plain = text.rsplit('.').next().unwrap_or(text).to_lowercase().replace(['_', '-'], "");
+        let found =
+            Self::ALL.into_iter().find(|format| format.spellings().contains(&plain.as_str()));
+        found.ok_or_else(|| {
+            crate::error!("unknown format `{text}`")
+                .help(format!("use one of: {}", Self::ALL.map(Self::name).join(", ")))
+        })
+    }
+}
+
+crate::serde_as_text!(
+    Format,
+    "f64, f32, tf32, f16, bf16, e4m3 or e5m2, or a common spelling of one"
+);

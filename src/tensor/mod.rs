@@ -1,0 +1,118 @@
+//! Dense and sparse values that keep their format, strides and stored pattern.
+
+mod build;
+mod dtype;
+pub mod memory;
+mod product;
+mod read;
+mod view;
+
+use std::sync::Arc;
+
+pub use dtype::Dtype;
+pub use product::Product;
+pub use view::{broadcast_shapes, row_major_strides, shape_text, unravel};
+
+use crate::number::Format;
+
+/// Bytes that tensors share: a mapped file or an owned vector.
+pub type Buffer = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// A sparse tensor's entries: CSR, with every axis but the last folded into the rows.
+pub type Csr = sprs::CsMat<f64>;
+
+/// How many elements one piece of parallel or streamed work covers.
+pub const CHUNK: usize = 1 << 16;
+
+/// Where the elements of a dense tensor lie.
+#[derive(Clone)]
+pub struct Strided {
+    /// The storage.
+    pub buffer: Buffer,
+    /// The first element's position, in bytes. It need not be aligned.
+    pub offset: usize,
+    /// The distance between neighbours along each axis, in elements.
+    pub strides: Vec<usize>,
+    /// Whether the most significant byte comes first.
+    pub big_endian: bool,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Dense(Strided),
+    Sparse(Arc<Csr>),
+}
+
+/// An immutable n-dimensional array. Clones and views share their storage.
+///
+/// Elements are always addressed by their index in row-major order, whatever the storage.
+#[derive(Clone)]
+pub struct Tensor {
+    shape: Vec<usize>,
+    dtype: Dtype,
+    storage: Storage,
+    last_places: Option<Arc<[i16]>>,
+}
+
+impl Tensor {
+    /// In [`Self::last_places`], an element that its text gives exactly: a hex float, NaN, infinity.
+    pub const PRINTED_EXACTLY: i16 = i16::MIN;
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements, stored or not.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// The format of the elements, unless they are integers or booleans.
+    pub fn format(&self) -> Option<Format> {
+        self.dtype.format()
+    }
+
+    /// The stored entries, if the tensor is sparse.
+    pub fn sparse(&self) -> Option<&Csr> {
+        match &self.storage {
+            Storage::Sparse(entries) => Some(entries),
+            Storage::Dense(_) => None,
+        }
+    }
+
+    /// The strides in elements, if the tensor is dense.
+    pub fn strides(&self) -> Option<&[usize]> {
+        match &self.storage {
+            Storage::Dense(dense) => Some(&dense.strides),
+            Storage::Sparse(_) => None,
+        }
+    }
+
+    /// For values that came from text, the power of ten of each one's last printed digit.
+    pub fn last_places(&self) -> Option<&[i16]> {
+        self.last_places.as_deref()
+    }
+
+    /// Marks the values as printed, with one place for each element in row-major order.
+    pub fn printed(self, last_places: Vec<i16>) -> Self {
+        assert_eq!(last_places.len(), self.len());
+        Self { last_places: Some(last_places.into()), ..self }
+    }
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.dtype, shape_text(&self.shape))
+    }
+}

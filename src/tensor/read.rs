@@ -1,0 +1,196 @@
+//! Reading elements in row-major order, a chunk at a time, from any storage.
+
+use std::borrow::Cow;
+
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use crate::number::Format;
+use crate::vectorized;
+
+use super::{CHUNK, Csr, Dtype, Storage, Strided, Tensor};
+
+/// Defines the readers that convert to one of the processor's floating-point types.
+macro_rules! float_readers {
+    ($type:ty, $format:ident, $read:ident, $to:ident) => {
+        #[doc = concat!("Fills `out` with the elements from `start` on, rounded if `", stringify!($type), "` cannot hold them.")]
+        pub fn $read(&self, start: usize, out: &mut [$type]) {
+            if let Some(entries) = self.sparse() {
+                out.fill(0.0);
+                return for_each_entry(entries, start, out.len(), |at, value| out[at] = value as $type);
+            }
+            let bytes = self.read_bytes(start, out.len());
+            match self.dtype {
+                own if own == Format::$format.into() => bytemuck::cast_slice_mut(out).copy_from_slice(&bytes),
+                Dtype::Float(Format::F32 | Format::Tf32) => decode!(bytes, out, $type, F32, u32),
+                Dtype::Float(Format::F16) => decode!(bytes, out, $type, F16, u16),
+                Dtype::Float(Format::Bf16) => decode!(bytes, out, $type, Bf16, u16),
+                Dtype::Float(Format::E4m3) => decode!(bytes, out, $type, E4m3, u8),
+                Dtype::Float(Format::E5m2) => decode!(bytes, out, $type, E5m2, u8),
+                dtype => for_each_word(&bytes, dtype.bytes(), out, |bits| dtype.decode(bits) as $type),
+            }
+        }
+
+        #[doc = concat!("Every element as `", stringify!($type), "`, borrowed where the storage allows.")]
+        pub fn $to(&self) -> Cow<'_, [$type]> {
+            if let Some(values) = self.as_slice().filter(|_| self.dtype == Format::$format.into()) {
+                return Cow::Borrowed(values);
+            }
+            let mut values = vec![0.0; self.len()];
+            values.par_chunks_mut(CHUNK).enumerate().for_each(|(index, out)| self.$read(index * CHUNK, out));
+            Cow::Owned(values)
+        }
+    };
+}
+
+macro_rules! decode {
+    ($bytes:ident, $out:ident, $type:ty, $format:ident, $word:ty) => {
+        vectorized!(for (x, word) in $out.iter_mut().zip($bytes.as_chunks().0) {
+            *x = Format::$format.decode(<$word>::from_le_bytes(*word).into()) as $type;
+        })
+    };
+}
+
+impl Tensor {
+    float_readers!(f64, F64, read_f64, to_f64);
+    float_readers!(f32, F32, read_f32, to_f32);
+
+    /// The value of one element.
+    pub fn get(&self, index: usize) -> f64 {
+        self.dtype.decode(self.bits(index))
+    }
+
+    /// The stored bits of one element.
+    pub fn bits(&self, index: usize) -> u64 {
+        let mut bits = [0];
+        self.read_bits(index, &mut bits);
+        bits[0]
+    }
+
+    /// Fills `out` with the stored bits of the elements from `start` on.
+    pub fn read_bits(&self, start: usize, out: &mut [u64]) {
+        for_each_word(&self.read_bytes(start, out.len()), self.dtype.bytes(), out, |bits| bits);
+    }
+
+    /// The stored elements, if they lie in row-major order and aligned. `T` must have their size.
+    pub fn as_slice<T: Pod>(&self) -> Option<&[T]> {
+        bytemuck::try_cast_slice(self.contiguous_bytes()?)
+            .ok()
+            .filter(|_| size_of::<T>() == self.dtype.bytes())
+    }
+
+    /// The little-endian bytes of all elements, if they lie in row-major order.
+    pub fn contiguous_bytes(&self) -> Option<&[u8]> {
+        let Storage::Dense(dense) = &self.storage else { return None };
+        if self.is_empty() {
+            return Some(&[]);
+        }
+        let mut expected = 1;
+        for (&length, &stride) in self.shape.iter().zip(&dense.strides).rev() {
+            if length > 1 && stride != expected {
+                return None;
+            }
+            expected *= length;
+        }
+        (!dense.big_endian)
+            .then(|| &(*dense.buffer).as_ref()[dense.offset..][..expected * self.dtype.bytes()])
+    }
+
+    /// The little-endian bytes of `count` elements from `start` on, borrowed where the storage allows.
+    pub fn read_bytes(&self, start: usize, count: usize) -> Cow<'_, [u8]> {
+        let size = self.dtype.bytes();
+        if let Some(bytes) = self.contiguous_bytes() {
+            return Cow::Borrowed(&bytes[start * size..][..count * size]);
+        }
+        assert!(start + count <= self.len());
+        let mut out = vec![0; count * size];
+        match &self.storage {
+            Storage::Sparse(entries) => for_each_entry(entries, start, count, |at, value| {
+                out[at * size..][..size]
+                    .copy_from_slice(&self.dtype.encode(value).to_le_bytes()[..size]);
+            }),
+            Storage::Dense(dense) => match size {
+                1 => gather::<1>(&self.shape, dense, start, &mut out),
+                2 => gather::<2>(&self.shape, dense, start, &mut out),
+                4 => gather::<4>(&self.shape, dense, start, &mut out),
+                _ => gather::<8>(&self.shape, dense, start, &mut out),
+            },
+        }
+        Cow::Owned(out)
+    }
+}
+
+fn for_each_word<T>(bytes: &[u8], size: usize, out: &mut [T], convert: impl Fn(u64) -> T) {
+    macro_rules! sized {
+        ($word:ty) => {
+            for (x, word) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *x = convert(<$word>::from_le_bytes(*word).into());
+            }
+        };
+    }
+    match size {
+        1 => sized!(u8),
+        2 => sized!(u16),
+        4 => sized!(u32),
+        _ => sized!(u64),
+    }
+}
+
+/// Visits the stored entries among `count` elements from `start` on, with positions from `start`.
+fn for_each_entry(entries: &Csr, start: usize, count: usize, mut visit: impl FnMut(usize, f64)) {
+    let columns = entries.cols().max(1);
+    for row in start / columns..(start + count).div_ceil(columns) {
+        let stored = entries.indptr().outer_inds_sz(row);
+        let (indices, values) = (&entries.indices()[stored.clone()], &entries.data()[stored]);
+        let position = |column: usize| row * columns + column;
+        let first = indices.partition_point(|&column| position(column) < start);
+        for (&column, &value) in indices[first..].iter().zip(&values[first..]) {
+            if position(column) >= start + count {
+                break;
+            }
+            visit(position(column) - start, value);
+        }
+    }
+}
+
+fn gather<const SIZE: usize>(shape: &[usize], dense: &Strided, start: usize, out: &mut [u8]) {
+    /// Rows copied together, so that a transposed matrix uses each cache line that it loads.
+    const BAND: usize = 16;
+    let source = (*dense.buffer).as_ref()[dense.offset..].as_chunks::<SIZE>().0;
+    let out = out.as_chunks_mut::<SIZE>().0;
+    let axes =
+        || shape.iter().copied().zip(dense.strides.iter().copied()).rev().filter(|axis| axis.0 > 1);
+    let (columns, column_stride) = axes().next().unwrap_or((1, 0));
+    let (rows, row_stride) = axes().nth(1).unwrap_or((1, 0));
+    let mut done = 0;
+    while done < out.len() {
+        let (index, left) = (start + done, out.len() - done);
+        let first =
+            axes().fold((0, index), |(at, rest), (n, stride)| (at + rest % n * stride, rest / n)).0;
+        let width = left.min(columns - index % columns);
+        let height = if width < columns {
+            1
+        } else {
+            (left / columns).min(rows - index / columns % rows).min(BAND)
+        };
+        let band = &mut out[done..][..height * width];
+        if column_stride == 1 {
+            for (row, target) in band.chunks_exact_mut(width).enumerate() {
+                target.copy_from_slice(&source[first + row * row_stride..][..width]);
+            }
+        } else {
+            for left_edge in (0..width).step_by(BAND) {
+                for (row, target) in band.chunks_exact_mut(width).enumerate() {
+                    let origin = first + row * row_stride + left_edge * column_stride;
+                    for (column, word) in target[left_edge..].iter_mut().take(BAND).enumerate() {
+                        *word = source[origin + column * column_stride];
+                    }
+                }
+            }
+        }
+        done += height * width;
+    }
+    if dense.big_endian {
+        out.iter_mut().for_each(|word| word.reverse());
+    }
+}

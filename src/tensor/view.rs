@@ -1,0 +1,167 @@
+//! Shapes, and views that share a tensor's storage.
+//!
+//! A sparse tensor stays sparse under the views that keep its rows whole, and under transposition.
+
+use std::ops::Range;
+
+use crate::bail;
+use crate::error::Result;
+
+use super::{Storage, Strided, Tensor};
+
+/// The strides, in elements, of a dense tensor in row-major order.
+pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
+    let mut strides = vec![1usize; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis].saturating_mul(shape[axis]);
+    }
+    strides
+}
+
+/// The coordinates of the element at `index` in row-major order.
+pub fn unravel(index: usize, shape: &[usize]) -> Vec<usize> {
+    shape
+        .iter()
+        .zip(row_major_strides(shape))
+        .map(|(length, stride)| index / stride % length)
+        .collect()
+}
+
+/// A shape as messages write it: `[700, 500]`.
+pub fn shape_text(shape: &[usize]) -> String {
+    format!("{shape:?}")
+}
+
+/// The shape that two shapes broadcast to, by NumPy's rule.
+pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
+    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let mut shape = long.to_vec();
+    for (length, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *length == 1 {
+            *length = other;
+        } else if other != 1 && other != *length {
+            bail!("the shapes {} and {} do not broadcast", shape_text(left), shape_text(right));
+        }
+    }
+    Ok(shape)
+}
+
+impl Tensor {
+    fn view(&self, shape: Vec<usize>, change: impl FnOnce(&mut Strided)) -> Self {
+        let Storage::Dense(mut dense) = self.to_dense().storage else {
+            unreachable!("just made dense")
+        };
+        change(&mut dense);
+        Self { shape, dtype: self.dtype, storage: Storage::Dense(dense), last_places: None }
+    }
+
+    /// Whether the last two axes are stored column by column, as a transposed matrix is.
+    pub fn is_column_major(&self) -> bool {
+        matches!((self.strides(), &self.shape[..]), (Some([.., 1, across]), [.., 2..=usize::MAX, 2..=usize::MAX]) if *across > 1)
+    }
+
+    /// The axes in the given order.
+    pub fn permuted(&self, axes: &[usize]) -> Self {
+        if axes.iter().copied().eq(0..self.shape.len()) {
+            return self.clone();
+        }
+        let shape: Vec<usize> = axes.iter().map(|&axis| self.shape[axis]).collect();
+        match self.sparse() {
+            Some(entries) if axes.len() == 2 => {
+                Self::from_sparse(&shape, self.dtype, entries.transpose_view().to_csr())
+            }
+            _ => self.view(shape, |dense| {
+                dense.strides = axes.iter().map(|&axis| dense.strides[axis]).collect()
+            }),
+        }
+    }
+
+    /// The last two axes swapped. Vectors and scalars are unchanged.
+    pub fn transposed(&self) -> Self {
+        let mut axes: Vec<usize> = (0..self.shape.len()).collect();
+        if let [.., rows, columns] = &mut axes[..] {
+            std::mem::swap(rows, columns);
+        }
+        self.permuted(&axes)
+    }
+
+    /// The same elements in the same row-major order. Copies only where strides cannot express it.
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        assert_eq!(shape.iter().product::<usize>(), self.len());
+        let long = |shape: &[usize]| {
+            shape.iter().copied().filter(|&length| length != 1).collect::<Vec<_>>()
+        };
+        let reshaped = match &self.storage {
+            Storage::Sparse(_) if shape.last() == self.shape.last() => {
+                Self { shape: shape.to_vec(), ..self.clone() }
+            }
+            Storage::Sparse(_) => self.to_dense().reshaped(shape),
+            Storage::Dense(dense) if long(shape) == long(&self.shape) => {
+                let mut kept = self
+                    .shape
+                    .iter()
+                    .zip(&dense.strides)
+                    .filter(|axis| *axis.0 != 1)
+                    .map(|axis| *axis.1);
+                let strides = shape
+                    .iter()
+                    .map(|&length| if length == 1 { 0 } else { kept.next().unwrap_or(0) })
+                    .collect();
+                self.view(shape.to_vec(), |dense| dense.strides = strides)
+            }
+            Storage::Dense(_) => self
+                .to_row_major()
+                .view(shape.to_vec(), |dense| dense.strides = row_major_strides(shape)),
+        };
+        Self { last_places: self.last_places.clone(), ..reshaped }
+    }
+
+    /// The tensor repeated to fill `shape`, to which it must broadcast.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Self {
+        if shape.iter().product::<usize>() == self.len() {
+            return self.reshaped(shape);
+        }
+        self.view(shape.to_vec(), |dense| {
+            let own = self
+                .shape
+                .iter()
+                .zip(&dense.strides)
+                .map(|(&length, &stride)| if length == 1 { 0 } else { stride });
+            dense.strides =
+                std::iter::repeat_n(0, shape.len() - self.shape.len()).chain(own).collect();
+        })
+    }
+
+    /// The part within `range` along one axis.
+    pub fn sliced(&self, axis: usize, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.shape[axis]);
+        let mut shape = self.shape.clone();
+        shape[axis] = range.len();
+        match self.sparse() {
+            Some(entries)
+                if axis + 1 < shape.len() && shape[..axis].iter().all(|&length| length == 1) =>
+            {
+                let rows: usize = shape[axis + 1..shape.len() - 1].iter().product();
+                Self::from_sparse(
+                    &shape,
+                    self.dtype,
+                    entries.slice_outer(range.start * rows..range.end * rows).to_owned(),
+                )
+            }
+            _ => self.view(shape, |dense| {
+                dense.offset += range.start * dense.strides[axis] * self.dtype.bytes()
+            }),
+        }
+    }
+
+    /// The matrix, made of the last two axes, at `index` in the row-major order of the others.
+    pub fn matrix(&self, index: usize) -> Self {
+        let (leading, last_two) = self.shape.split_at(self.shape.len() - 2);
+        if leading.iter().all(|&length| length == 1) {
+            return self.reshaped(last_two);
+        }
+        let position = unravel(index, leading);
+        let slice = |tensor: Self, (axis, &at): (usize, &usize)| tensor.sliced(axis, at..at + 1);
+        position.iter().enumerate().fold(self.clone(), slice).reshaped(last_two)
+    }
+}
