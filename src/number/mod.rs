@@ -8,6 +8,8 @@ pub mod parse;
 pub mod print;
 mod real;
 mod round;
+#[cfg(test)]
+mod tests;
 pub mod vector;
 
 pub use format::{Class, Format, binade, power_of_two};

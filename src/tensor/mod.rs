@@ -5,6 +5,8 @@ mod dtype;
 pub mod memory;
 mod product;
 mod read;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::sync::Arc;
