@@ -1,1 +1,162 @@
-//! Placeholder.
+//! Reading and writing tensors, with one file for each format.
+
+mod archive;
+mod bytes;
+mod entry;
+mod folder;
+mod kind;
+mod npy;
+mod npz;
+mod options;
+mod output;
+mod raw;
+mod safetensors;
+
+use std::path::Path;
+
+pub use entry::{Entry, natural_order};
+pub use options::{DecimalMark, ReadOptions};
+pub use output::replace;
+
+use crate::error::{Error, Result};
+use crate::tensor::Tensor;
+use crate::{bail, error};
+
+use bytes::Bytes;
+
+/// Reads one tensor: `FILE`, `FILE:NAME` inside a file that holds several, or `-` for standard input.
+pub fn read(spec: &str, options: &ReadOptions) -> Result<Tensor> {
+    match &read_all(spec, options)?[..] {
+        [only] => only.load(),
+        several => {
+            let separator = if split(spec).1.is_some() { '.' } else { ':' };
+            Err(error!("{spec}: it holds {} tensors: {}", several.len(), listed(several))
+                .help(format!("name one, as in {spec}{separator}{}", several[0].name)))
+        }
+    }
+}
+
+/// Finds the tensors of a file or a folder, at least one, in the natural order of their names.
+///
+/// `FILE:NAME` gives that tensor alone and unnamed, or else those under `NAME.`, less that prefix.
+pub fn read_all(spec: &str, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let (file, name) = split(spec);
+    let path = Path::new(file);
+    let mut entries = if file != "-" && path.is_dir() {
+        folder::entries(path, options)?
+    } else {
+        file_entries(path, options)?
+    };
+    entries.sort_by(|left, right| natural_order(&left.name, &right.name));
+    if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        bail!("{file}: two tensors have the name `{}`", pair[0].name);
+    }
+    match name {
+        _ if entries.is_empty() => bail!("{file}: it holds no tensors"),
+        Some(name) => select(&entries, name).map_err(|error| error.about(file)),
+        None => Ok(entries),
+    }
+}
+
+/// Splits `FILE:NAME` at the last colon that follows something that exists.
+pub fn split(spec: &str) -> (&str, Option<&str>) {
+    let exists = |file: &str| file == "-" || Path::new(file).exists();
+    let colon = spec.rmatch_indices(':').map(|found| found.0).find(|&at| exists(&spec[..at]));
+    match colon {
+        Some(at) if !exists(spec) => (&spec[..at], Some(&spec[at + 1..])),
+        _ => (spec, None),
+    }
+}
+
+fn file_entries(path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let (bytes, place) = if path == Path::new("-") {
+        (Bytes::standard_input(), "standard input".into())
+    } else {
+        (Bytes::open(path), path.display().to_string())
+    };
+    let entries = bytes.and_then(|bytes| kind::entries(bytes, path, options));
+    Ok(entries
+        .map_err(|error| error.about(&place))?
+        .into_iter()
+        .map(|entry| entry.within(&place))
+        .collect())
+}
+
+fn select(entries: &[Entry], name: &str) -> Result<Vec<Entry>> {
+    let renamed = |entry: &Entry, name: &str| {
+        let mut entry = entry.clone();
+        entry.name = name.into();
+        entry
+    };
+    if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
+        return Ok(vec![renamed(entry, "")]);
+    }
+    let below = |entry: &Entry| {
+        Some(renamed(entry, entry.name.strip_prefix(name)?.strip_prefix(['.', ':', '/'])?))
+    };
+    let group: Vec<Entry> = entries.iter().filter_map(below).collect();
+    match entries {
+        _ if !group.is_empty() => Ok(group),
+        [only] if only.is_unnamed() => {
+            Err(error!("it holds one tensor, which has no name")
+                .help(format!("leave out `:{name}`")))
+        }
+        _ => {
+            let guess =
+                Error::unknown("tensor", name, entries.iter().map(|entry| entry.name.as_str()));
+            let error = error!("no tensor is named `{name}`; it holds {}", listed(entries));
+            Err(Error { help: guess.help.filter(|help| help.ends_with('?')), ..error })
+        }
+    }
+}
+
+fn listed(entries: &[Entry]) -> String {
+    const SHOWN: usize = 12;
+    let names: Vec<&str> = entries.iter().take(SHOWN).map(|entry| entry.name.as_str()).collect();
+    let rest = entries.len() - names.len();
+    names.join(", ") + &if rest > 0 { format!(" and {rest} more") } else { String::new() }
+}
+
+/// Writes one tensor, in the format that the extension names, or as `.npy` if there is none.
+///
+/// NumPy's files hold the formats that it lacks as f32. In an archive the tensor is called `tensor`.
+pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    let path = path.as_ref();
+    if path.extension().is_none_or(|extension| extension == "npy") {
+        return replace(path, |out| npy::write(out, tensor));
+    }
+    write_archive(path, &[("tensor", tensor)], ".npy, .npz or .safetensors")
+}
+
+/// Writes named tensors as `.npz` or `.safetensors`, by the extension.
+pub fn write_all(path: impl AsRef<Path>, tensors: &[(impl AsRef<str>, Tensor)]) -> Result<()> {
+    let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_ref(), tensor)).collect();
+    write_archive(path.as_ref(), &tensors, ".npz or .safetensors, which hold several tensors")
+}
+
+fn write_archive(path: &Path, tensors: &[(&str, &Tensor)], choices: &str) -> Result<()> {
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("npz") => replace(path, |out| npz::write(out, tensors)),
+        Some("safetensors") => replace(path, |out| safetensors::write(out, tensors)),
+        _ => Err(error!("cannot write {}: its extension names no suitable format", path.display())
+            .help(format!("use {choices}"))),
+    }
+}
+
+/// The start of some text from a file, made safe to show in a message.
+fn excerpt(text: &str) -> String {
+    const SHOWN: usize = 60;
+    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = characters.by_ref().take(SHOWN).collect();
+    if characters.next().is_some() { start + "..." } else { start }
+}
+
+fn complex_refusal() -> Error {
+    error!("it holds complex numbers, which are not supported")
+        .help("save the real and imaginary parts as real tensors, as torch.view_as_real does")
+}
+
+fn type_refusal(name: &str) -> Error {
+    error!("its element type `{}` is not supported", excerpt(name))
+        .help("convert it to f32 before saving")
+}

@@ -1,0 +1,161 @@
+//! NumPy's `.npy`: a header written as a Python dictionary, then the packed array.
+
+use std::io::{self, Write};
+
+use crate::error::Result;
+use crate::number::Format;
+use crate::tensor::{Dtype, Tensor};
+use crate::{bail, error};
+
+use super::bytes::{Bytes, Layout};
+use super::output::write_elements;
+use super::{ReadOptions, excerpt};
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+pub struct Header {
+    descriptor: String,
+    column_major: bool,
+    shape: Vec<usize>,
+    /// Where the data starts.
+    pub length: usize,
+}
+
+impl Header {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let (start, size) = match *bytes
+            .strip_prefix(MAGIC)
+            .ok_or_else(|| error!("not a .npy file: it does not start with NumPy's mark"))?
+        {
+            [1, _, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
+            [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+            [version @ (0 | 4..), ..] => bail!("unknown .npy version {version}"),
+            _ => bail!("truncated inside the .npy header"),
+        };
+        let Some(text) = bytes.get(start..start + size) else {
+            bail!(
+                "truncated: the .npy header claims {size} bytes, but only {} are there",
+                bytes.len() - start
+            );
+        };
+        let text = String::from_utf8_lossy(&text[..size.min(u16::MAX.into())]).replace('"', "'");
+        let value = |key: &str| {
+            let after = text.split_once(&format!("'{key}'"))?.1;
+            Some(after.trim_start().strip_prefix(':')?.trim_start())
+        };
+        if value("descr").is_some_and(|descriptor| descriptor.starts_with('[')) {
+            return Err(
+                error!("it is a structured array").help("save each field as an array of its own")
+            );
+        }
+        let parse = || {
+            let descriptor = value("descr")?.strip_prefix('\'')?.split_once('\'')?.0.into();
+            let column_major = match value("fortran_order")?.split([',', '}']).next()?.trim() {
+                "True" => true,
+                "False" => false,
+                _ => return None,
+            };
+            let lengths = value("shape")?.strip_prefix('(')?.split_once(')')?.0.trim();
+            let shape = lengths
+                .split_terminator(',')
+                .map(|length| length.trim().trim_end_matches('L').parse().ok());
+            Some(Self {
+                descriptor,
+                column_major,
+                shape: shape.collect::<Option<_>>()?,
+                length: start + size,
+            })
+        };
+        parse().ok_or_else(|| error!("corrupt .npy header `{}`", excerpt(&text)))
+    }
+
+    /// Whether the elements are strings.
+    pub fn holds_text(&self) -> bool {
+        self.descriptor.contains(['S', 'U'])
+    }
+
+    pub fn layout(&self, options: &ReadOptions) -> Result<Layout> {
+        Ok(Layout {
+            shape: self.shape.clone(),
+            dtype: element_type(&self.descriptor, options)?,
+            big_endian: self.descriptor.starts_with('>'),
+            column_major: self.column_major,
+        })
+    }
+}
+
+/// The type that a descriptor such as `<f4` names. ml_dtypes writes bf16 as `<V2`, e5m2 as `<f1`,
+/// and all its other one-byte types as `<V1`.
+pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
+    let mut code = descriptor.strip_prefix(['<', '>', '|', '=']).unwrap_or(descriptor).chars();
+    let (kind, size) = (code.next().unwrap_or_default(), code.as_str().parse::<u8>().unwrap_or(0));
+    let descriptor = excerpt(descriptor);
+    Ok(match (kind, size) {
+        ('f', 8) => Format::F64.into(),
+        ('f', 4) => Format::F32.into(),
+        ('f', 2) => Format::F16.into(),
+        ('f', 1) => Format::E5m2.into(),
+        ('i', 1 | 2 | 4 | 8) => options.viewed(Dtype::Int(size)),
+        ('u', 1 | 2 | 4 | 8) => options.viewed(Dtype::Uint(size)),
+        ('b', 1) => Dtype::Bool,
+        ('V', 1 | 2 | 4 | 8) => {
+            match options.stored_as.filter(|dtype| dtype.bytes() == usize::from(size)) {
+                Some(dtype) => dtype,
+                None if size == 2 => Format::Bf16.into(),
+                None => {
+                    let example = match size {
+                        1 => "e4m3 for ml_dtypes' float8_e4m3fn, or e5m2",
+                        4 => "f32",
+                        _ => "f64",
+                    };
+                    return Err(error!("it holds {size}-byte void data (`{descriptor}`), which does not say its format")
+                    .help(format!("name the format: --stored-as {example}")));
+                }
+            }
+        }
+        ('c', _) => return Err(super::complex_refusal()),
+        ('O', _) => {
+            return Err(error!("it holds pickled Python objects, not an array of numbers")
+                .help("save arrays of numbers; np.savez holds several by name"));
+        }
+        ('f', 12 | 16) => {
+            return Err(error!(
+                "it holds long doubles (`{descriptor}`), which are wider than any format here"
+            )
+            .help("save it with .astype(np.float64)"));
+        }
+        _ => bail!("its elements (`{descriptor}`) are not numbers"),
+    })
+}
+
+pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
+    let header = Header::parse(bytes)?;
+    bytes.after(header.length)?.packed(&header.layout(options)?)
+}
+
+/// The type that `dtype` is saved as: f32 for the formats that NumPy lacks.
+pub fn saved_type(dtype: Dtype) -> Dtype {
+    match dtype.format() {
+        None | Some(Format::F64 | Format::F16) => dtype,
+        Some(_) => Format::F32.into(),
+    }
+}
+
+pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+    let dtype = saved_type(tensor.dtype());
+    let kind = match dtype {
+        Dtype::Float(_) => 'f',
+        Dtype::Int(_) => 'i',
+        Dtype::Uint(_) => 'u',
+        Dtype::Bool => 'b',
+    };
+    let (order, size) = (if dtype.bytes() == 1 { '|' } else { '<' }, dtype.bytes());
+    let lengths: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
+    let shape = lengths.join(", ") + if lengths.len() == 1 { "," } else { "" };
+    let header =
+        format!("{{'descr': '{order}{kind}{size}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let padded = (header.len() + 11).next_multiple_of(64) - 11;
+    out.write_all(&[MAGIC, &[1, 0], &(padded as u16 + 1).to_le_bytes()].concat())?;
+    writeln!(out, "{header:padded$}")?;
+    write_elements(out, tensor, dtype)
+}

@@ -1,0 +1,52 @@
+//! NumPy's `.npz`: a zip archive of `.npy` files.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+use super::archive::Archive;
+use super::{Entry, ReadOptions, npy};
+
+/// Enough for the header of any array of numbers.
+const HEAD: u64 = 4096;
+
+/// The arrays of numbers. Arrays of strings are labels, and are passed over.
+pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let (archive, mut entries) = (Arc::new(archive), Vec::new());
+    for member in archive.names()? {
+        let Some(name) = member.strip_suffix(".npy").map(String::from) else { continue };
+        let header = npy::Header::parse(&archive.head(&member, HEAD)?.0);
+        if !header.is_ok_and(|header| header.holds_text()) {
+            let (archive, options) = (archive.clone(), options.clone());
+            entries.push(Entry::new(name, move || array(&archive, &member, &options)));
+        }
+    }
+    Ok(entries)
+}
+
+/// One member. Its header is held against its claimed size before the rest is unpacked.
+pub fn array(archive: &Archive, member: &str, options: &ReadOptions) -> Result<Tensor> {
+    let (head, size) = archive.head(member, HEAD)?;
+    let header = npy::Header::parse(&head)?;
+    header.layout(options)?.check(size.saturating_sub(header.length as u64))?;
+    npy::read(&archive.member(member)?, options)
+}
+
+pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+    let mut zip = ZipWriter::new_stream(out);
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true)
+        .with_alignment(64);
+    for (name, tensor) in tensors {
+        zip.start_file(format!("{name}.npy"), options)?;
+        npy::write(&mut zip, tensor)?;
+    }
+    zip.finish()?;
+    Ok(())
+}

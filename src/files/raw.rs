@@ -1,0 +1,34 @@
+//! Raw binary data, of which the user says everything.
+
+use crate::error::Result;
+use crate::tensor::{Tensor, shape_text};
+use crate::{bail, error};
+
+use super::ReadOptions;
+use super::bytes::{Bytes, Layout};
+
+pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
+    let Some(dtype) = options.stored_as else {
+        return Err(error!("raw binary data does not say its format or shape")
+            .help("give them, for example: --stored-as f32 --shape 2,3"));
+    };
+    let (size, count) = (bytes.len(), bytes.len() / dtype.bytes());
+    if size % dtype.bytes() != 0 {
+        bail!("its {size} bytes are not a whole number of {dtype} values");
+    }
+    let shape = options.shape.clone().unwrap_or(vec![count]);
+    let needed = Tensor::checked_len(&shape)?;
+    if needed != count {
+        return Err(error!(
+            "its {size} bytes hold {count} {dtype} values, but the shape {} has {needed}",
+            shape_text(&shape)
+        )
+        .help("check --stored-as and --shape, and that the file is whole"));
+    }
+    bytes.packed(&Layout {
+        shape,
+        dtype,
+        big_endian: options.big_endian,
+        column_major: options.column_major,
+    })
+}

@@ -1,0 +1,104 @@
+//! safetensors: a JSON header that names packed, little-endian arrays.
+
+use std::io::{self, Write};
+
+use ::safetensors::SafeTensorError;
+use ::safetensors::tensor::{Dtype as Stored, Metadata, TensorInfo};
+use serde_json::json;
+
+use crate::error::{Context, Result};
+use crate::number::Format;
+use crate::tensor::{Dtype, Tensor};
+use crate::{bail, error};
+
+use super::bytes::{Bytes, Layout};
+use super::output::write_elements;
+use super::{Entry, ReadOptions};
+
+const TYPES: [(Stored, Dtype); 15] = [
+    (Stored::F64, Dtype::Float(Format::F64)),
+    (Stored::F32, Dtype::Float(Format::F32)),
+    (Stored::F16, Dtype::Float(Format::F16)),
+    (Stored::BF16, Dtype::Float(Format::Bf16)),
+    (Stored::F8_E4M3, Dtype::Float(Format::E4m3)),
+    (Stored::F8_E5M2, Dtype::Float(Format::E5m2)),
+    (Stored::I64, Dtype::Int(8)),
+    (Stored::I32, Dtype::Int(4)),
+    (Stored::I16, Dtype::Int(2)),
+    (Stored::I8, Dtype::Int(1)),
+    (Stored::U64, Dtype::Uint(8)),
+    (Stored::U32, Dtype::Uint(4)),
+    (Stored::U16, Dtype::Uint(2)),
+    (Stored::U8, Dtype::Uint(1)),
+    (Stored::BOOL, Dtype::Bool),
+];
+
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+
+/// Whether the file starts with a plausible length and then a JSON object.
+pub fn recognises(bytes: &[u8]) -> bool {
+    matches!(bytes.split_first_chunk(), Some((size, [b'{', b'"' | b'}' | b' ' | b'\n', ..])) if u64::from_le_bytes(*size) <= MAX_HEADER)
+}
+
+pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let size = u64::from_le_bytes(
+        *bytes.first_chunk().ok_or_else(|| error!("truncated inside the header"))?,
+    );
+    if size > MAX_HEADER {
+        bail!("corrupt, or not a safetensors file: it claims a header of {size} bytes");
+    }
+    let header: Metadata = serde_json::from_slice(&bytes.part(8, size as usize)?)
+        .map_err(SafeTensorError::InvalidHeaderDeserialization)
+        .about("corrupt safetensors header")?;
+    let data = bytes.after(8 + size as usize)?;
+    if header.data_len() != data.len() {
+        let fault = if header.data_len() > data.len() { "truncated" } else { "corrupt" };
+        bail!(
+            "{fault}: the header describes {} bytes of data, and {} are there",
+            header.data_len(),
+            data.len()
+        );
+    }
+    let entry = |(name, info): (String, &TensorInfo)| {
+        let (data, info, options) = (data.clone(), info.clone(), options.clone());
+        Entry::new(name, move || {
+            let dtype = match TYPES.iter().find(|known| known.0 == info.dtype) {
+                Some(known) => options.viewed(known.1),
+                None if info.dtype == Stored::C64 => return Err(super::complex_refusal()),
+                None => return Err(super::type_refusal(&info.dtype.to_string())),
+            };
+            let (start, end) = info.data_offsets;
+            let layout =
+                Layout { shape: info.shape.clone(), dtype, big_endian: false, column_major: false };
+            data.part(start, end - start)?.packed(&layout)
+        })
+    };
+    Ok(header.tensors().into_iter().map(entry).collect())
+}
+
+/// Streams the tensors, which the library's writer would want whole in memory.
+pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+    let mut tensors = tensors.to_vec();
+    // The widest come first, so that every array is aligned.
+    tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().bytes()));
+    let (mut header, mut end) = (serde_json::Map::new(), 0);
+    for (name, tensor) in &tensors {
+        // Only tf32 is missing from the table, and its bits are those of an f32.
+        let stored = TYPES
+            .iter()
+            .find(|known| known.1 == tensor.dtype())
+            .map_or(Stored::F32, |known| known.0);
+        let start = end;
+        end += tensor.len() * tensor.dtype().bytes();
+        header.insert(
+            name.to_string(),
+            json!({ "dtype": stored, "shape": tensor.shape(), "data_offsets": [start, end] }),
+        );
+    }
+    let mut header = serde_json::to_vec(&header)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| write_elements(out, tensor, tensor.dtype()))
+}
