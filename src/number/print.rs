@@ -139,7 +139,10 @@ impl Printf {
         let precision = self.precision.unwrap_or(6);
         let general = match self.conversion.to_ascii_lowercase() {
             'f' => {
-                return (finish(&format!("{size:.precision$}"), String::new()), -(precision as i16));
+                return (
+                    finish(&format!("{size:.precision$}"), String::new()),
+                    -(precision as i16),
+                );
             }
             'a' => {
                 let (digits, exponent, place) = hex_digits(size, self.precision);

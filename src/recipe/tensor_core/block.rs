@@ -4,7 +4,13 @@
 //! position, added exactly, and rounded once. The cut terms are small integers, so scaling by a
 //! power of two and truncating reproduces the hardware's shifts.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i16x16, i32x16};
+
 use crate::number::{Format, power_of_two};
+
+/// Columns that advance together. Each has its own sums, so the number changes no bit.
+pub(super) const VECTOR: usize = 16;
 
 /// The exponent given to zero, so low that a zero term never sets the alignment.
 const ZERO_EXPONENT: i16 = -1000;
@@ -22,7 +28,7 @@ pub(super) struct Arithmetic {
     /// Fraction bits kept in an f32 result.
     pub result_bits: i32,
     /// The least exponent that terms are aligned to.
-    pub lowest_alignment: i32,
+    pub lowest_alignment: i16,
     /// The formats that give the left and right factors their exponents.
     pub decoded_as: [Format; 2],
     /// f32 or f16.
@@ -49,11 +55,27 @@ impl<const LANES: usize> Factors<'_, LANES> {
     }
 }
 
+/// Room for the intermediate values of `COUNT` dot products.
+pub(super) struct Workspace<const COUNT: usize> {
+    /// The exponent that each block is aligned to.
+    tops: [i16; COUNT],
+    /// The sum of each block's cut products, in units of the last bit kept.
+    products: [f64; COUNT],
+    /// The sums of a widened step, before they join the accumulator.
+    partial: [f32; COUNT],
+}
+
+impl<const COUNT: usize> Default for Workspace<COUNT> {
+    fn default() -> Self {
+        Self { tops: [0; COUNT], products: [0.0; COUNT], partial: [0.0; COUNT] }
+    }
+}
+
 /// The exponent that the hardware sees: subnormals are not normalised.
 #[inline(always)]
-fn exponent(value: f32, min_exponent: i32) -> i32 {
+fn exponent(value: f32, min_exponent: i32) -> i16 {
     let own = (value.to_bits() >> 23 & 0xff) as i32 - 127;
-    if value == 0.0 { ZERO_EXPONENT.into() } else { own.max(min_exponent) }
+    if value == 0.0 { ZERO_EXPONENT } else { own.max(min_exponent) as i16 }
 }
 
 /// Cuts factors to tf32 and finds their exponents. Returns whether all of them are moderate.
@@ -62,7 +84,7 @@ pub(super) fn decode(format: Format, values: &mut [f32], exponents: &mut [i16]) 
     let (min_exponent, mut extreme) = (format.min_exponent(), false);
     for (value, out) in values.iter_mut().zip(exponents) {
         *value = f32::from_bits(value.to_bits() & !0x1fff);
-        *out = exponent(*value, min_exponent) as i16;
+        *out = exponent(*value, min_exponent);
         extreme |= (*out != ZERO_EXPONENT) & (out.abs() > MODERATE_EXPONENT);
     }
     !extreme
@@ -91,149 +113,149 @@ impl Arithmetic {
         self.block << (self.aligned_bits + 2) <= 1 << 31
     }
 
-    /// Adds one step of products to `sums`.
+    /// Adds one step of products to rows of `LANES` sums; `a` holds a step for each row.
     ///
-    /// # Safety
-    /// `narrow` may be set only if [`Self::sums_fit_i32`] and [`decode`], which must have given
-    /// the exponents, found every factor moderate.
+    /// `narrow` picks a faster way, which is right only if [`Self::sums_fit_i32`] and [`decode`]
+    /// found every factor moderate.
     #[inline(always)]
-    pub unsafe fn advance<const LANES: usize>(
+    pub fn advance<const LANES: usize, const COUNT: usize>(
         &self,
-        a: Factors<1>,
-        b: Factors<LANES>,
+        simd: impl Simd,
+        (a, b): (Factors<1>, Factors<LANES>),
         narrow: bool,
-        sums: &mut [f32; LANES],
+        sums: &mut [f32],
+        Workspace { tops, products, partial }: &mut Workspace<COUNT>,
     ) {
-        let mut running = if self.widened { [0.0; LANES] } else { *sums };
-        for block in 0..1 + usize::from(self.widened) {
-            let start = block * self.block;
-            let (a, b) = (a.part(start, self.block), b.part(start, self.block));
-            let cuts = self.cuts(a, b, &running);
-            let products = if narrow {
-                // SAFETY: the caller's promise, and `cuts` comes from these factors.
-                unsafe { narrow_products(a, b, &cuts) }
-            } else {
-                wide_products(a, b, &cuts)
-            };
-            running = self.finish(&products, &running, &cuts);
+        let (tops, partial) = (&mut tops[..sums.len()], &mut partial[..sums.len()]);
+        if self.widened {
+            partial.fill(0.0);
+        }
+        let running = if self.widened { &mut *partial } else { &mut *sums };
+        let min_exponent = self.accumulate.min_exponent();
+        for start in (0..self.step()).step_by(self.block) {
+            for (top, &sum) in tops.iter_mut().zip(&*running) {
+                *top = exponent(sum, min_exponent).max(self.lowest_alignment);
+            }
+            let b = b.part(start, self.block);
+            let rows = tops.as_chunks_mut::<LANES>().0.iter_mut().zip(products.as_chunks_mut().0);
+            for (row, (tops, products)) in rows.enumerate() {
+                let a = a.part(row * self.step() + start, self.block);
+                raise_to_products(simd, a, b, tops);
+                *products = if narrow && LANES == VECTOR {
+                    self.narrow_products(simd, a, b, tops)
+                } else {
+                    self.wide_products(a, b, tops)
+                };
+            }
+            self.finish(products, tops, running);
         }
         if self.widened {
-            for lane in 0..LANES {
-                running[lane] += sums[lane];
-            }
+            sums.iter_mut().zip(&*partial).for_each(|(sum, part)| *sum += part);
             if self.accumulate == Format::F16 {
                 // f32 has over twice the bits of f16, so rounding twice is harmless.
-                for sum in &mut running {
+                for sum in sums {
                     *sum = Format::F16.round((*sum).into()) as f32;
                 }
             }
         }
-        *sums = running;
-    }
-
-    /// The exponent of the last bit that terms keep.
-    #[inline(always)]
-    fn cuts<const LANES: usize>(
-        &self,
-        a: Factors<1>,
-        b: Factors<LANES>,
-        sums: &[f32; LANES],
-    ) -> [i32; LANES] {
-        let mut largest = [self.lowest_alignment as i16; LANES];
-        for (a, b) in a.exponents.as_chunks::<4>().0.iter().zip(b.exponents.as_chunks::<4>().0) {
-            for ([a], b) in a.iter().zip(b) {
-                for lane in 0..LANES {
-                    largest[lane] = largest[lane].max(a + b[lane]);
-                }
-            }
-        }
-        let (mut cuts, min_exponent) = ([0; LANES], self.accumulate.min_exponent());
-        for lane in 0..LANES {
-            let top = i32::from(largest[lane]).max(exponent(sums[lane], min_exponent));
-            cuts[lane] = top - self.aligned_bits;
-        }
-        cuts
     }
 
     /// Adds the accumulator, as one more cut term, and rounds. Infinities and NaNs pass through
     /// as in IEEE addition, which is the hardware's rule.
     #[inline(always)]
-    fn finish<const LANES: usize>(
-        &self,
-        products: &[f64; LANES],
-        sums: &[f32; LANES],
-        cuts: &[i32; LANES],
-    ) -> [f32; LANES] {
-        let (mut totals, mut rounded) = ([0.0; LANES], [0.0; LANES]);
-        for lane in 0..LANES {
-            let addend = (f64::from(sums[lane]) * power_of_two(-cuts[lane])).trunc();
-            totals[lane] = (products[lane] + addend) * power_of_two(cuts[lane]);
-        }
+    fn finish(&self, products: &[f64], tops: &[i16], sums: &mut [f32]) {
+        let terms = sums.iter_mut().zip(products).zip(tops);
         if self.accumulate == Format::F16 {
-            for lane in 0..LANES {
-                rounded[lane] = Format::F16.round(totals[lane]) as f32;
+            for ((sum, &products), &top) in terms {
+                *sum = Format::F16.round(self.total(products, *sum, top)) as f32;
             }
-            return rounded;
+            return;
         }
         // Truncation, except that the conversion turns 2^128 and beyond into infinity.
         let kept = u64::MAX << (52 - self.result_bits);
         let least = Format::F32.min_exponent() - self.result_bits;
-        for lane in 0..LANES {
-            let total = totals[lane];
+        for ((sum, &products), &top) in terms {
+            let total = self.total(products, *sum, top);
             let normal = f64::from_bits(total.to_bits() & kept);
             let subnormal = (total * power_of_two(-least)).trunc() * power_of_two(least);
             let is_subnormal = total.abs() < Format::F32.min_normal();
-            rounded[lane] = (if is_subnormal { subnormal } else { normal }) as f32;
+            *sum = (if is_subnormal { subnormal } else { normal }) as f32;
         }
-        rounded
     }
-}
 
-/// The sum of the cut products, in units of the cut, for any factors.
-#[inline(always)]
-fn wide_products<const LANES: usize>(
-    a: Factors<1>,
-    b: Factors<LANES>,
-    cuts: &[i32; LANES],
-) -> [f64; LANES] {
-    let (mut scales, mut totals) = ([0.0; LANES], [0.0; LANES]);
-    for lane in 0..LANES {
-        scales[lane] = power_of_two(-cuts[lane]);
+    #[inline(always)]
+    fn total(&self, products: f64, sum: f32, top: i16) -> f64 {
+        let cut = i32::from(top) - self.aligned_bits;
+        (products + (f64::from(sum) * power_of_two(-cut)).trunc()) * power_of_two(cut)
     }
-    for (&[a], b) in a.values.iter().zip(b.values) {
+
+    /// The sum of the cut products, for any factors.
+    #[inline(always)]
+    fn wide_products<const LANES: usize>(
+        &self,
+        a: Factors<1>,
+        b: Factors<LANES>,
+        tops: &[i16; LANES],
+    ) -> [f64; LANES] {
+        let (mut scales, mut totals) = ([0.0; LANES], [0.0; LANES]);
         for lane in 0..LANES {
-            totals[lane] += (f64::from(a) * f64::from(b[lane]) * scales[lane]).trunc();
+            scales[lane] = power_of_two(self.aligned_bits - i32::from(tops[lane]));
         }
-    }
-    totals
-}
-
-/// [`wide_products`] in half the width.
-///
-/// # Safety
-/// The factors must be moderate, and `cuts` theirs, for a unit whose sums fit an i32.
-#[inline(always)]
-unsafe fn narrow_products<const LANES: usize>(
-    a: Factors<1>,
-    b: Factors<LANES>,
-    cuts: &[i32; LANES],
-) -> [f64; LANES] {
-    let (mut scales, mut totals) = ([0.0; LANES], [0i32; LANES]);
-    for lane in 0..LANES {
-        // A cut below f32's range means that every product is zero.
-        scales[lane] = f32::from_bits(((127 - cuts[lane]).min(254) << 23) as u32);
-    }
-    for (a, b) in a.values.as_chunks::<4>().0.iter().zip(b.values.as_chunks::<4>().0) {
-        for ([a], b) in a.iter().zip(b) {
+        for (&[a], b) in a.values.iter().zip(b.values) {
             for lane in 0..LANES {
-                // SAFETY: the product is finite, and scaled it is below 4 * 2^aligned_bits.
-                totals[lane] += unsafe { (a * b[lane] * scales[lane]).to_int_unchecked::<i32>() };
+                totals[lane] += (f64::from(a) * f64::from(b[lane]) * scales[lane]).trunc();
             }
         }
+        totals
     }
-    let mut wide = [0.0; LANES];
-    for lane in 0..LANES {
-        wide[lane] = totals[lane].into();
+
+    /// [`Self::wide_products`] in half the width, for moderate factors and a whole vector of lanes.
+    #[inline(always)]
+    fn narrow_products<const LANES: usize, S: Simd>(
+        &self,
+        simd: S,
+        a: Factors<1>,
+        b: Factors<LANES>,
+        tops: &[i16; LANES],
+    ) -> [f64; LANES] {
+        let (low, high) = i16x16::from_slice(simd, tops).widen();
+        let fields = i32x16::splat(simd, 127 + self.aligned_bits) - low.combine(high);
+        // A scale past f32's range means that every product is zero.
+        let scales: f32x16<S> = (fields.min(254) << 23).bitcast();
+        let mut totals = i32x16::splat(simd, 0);
+        for (a, b) in a.values.as_chunks::<4>().0.iter().zip(b.values.as_chunks::<4>().0) {
+            for (&[a], b) in a.iter().zip(b) {
+                totals += (f32x16::from_slice(simd, b) * a * scales).to_int::<i32x16<S>>();
+            }
+        }
+        let mut wide = [0.0; LANES];
+        for lane in 0..LANES {
+            wide[lane] = totals[lane].into();
+        }
+        wide
     }
-    wide
+}
+
+/// Raises each of `tops` to the largest exponent among its products.
+#[inline(always)]
+fn raise_to_products<const LANES: usize>(
+    simd: impl Simd,
+    a: Factors<1>,
+    b: Factors<LANES>,
+    tops: &mut [i16; LANES],
+) {
+    if LANES == VECTOR {
+        let mut largest = i16x16::from_slice(simd, tops);
+        for (a, b) in a.exponents.as_chunks::<4>().0.iter().zip(b.exponents.as_chunks::<4>().0) {
+            for (&[a], b) in a.iter().zip(b) {
+                largest = largest.max(i16x16::from_slice(simd, b) + a);
+            }
+        }
+        return largest.store_slice(tops);
+    }
+    for ([a], b) in a.exponents.iter().zip(b.exponents) {
+        for lane in 0..LANES {
+            tops[lane] = tops[lane].max(a + b[lane]);
+        }
+    }
 }

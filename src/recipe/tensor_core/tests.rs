@@ -227,3 +227,38 @@ fn rows_are_summed_as_products_with_ones() {
     let sums = product(&Product::row_sums(a), H100, None, F16).unwrap();
     assert_eq!((sums.shape(), &*sums.to_f64()), (&[2, 1][..], &[6.0, 2052.0][..]));
 }
+
+#[test]
+#[ignore = "needs the published measurements in $FPAUDIT_SHARED/data/tensor-cores"]
+fn every_published_measurement_is_reproduced() {
+    let shared = std::env::var("FPAUDIT_SHARED").unwrap_or_else(|_| "../shared".into());
+    let mut rows = 0;
+    for entry in std::fs::read_dir(format!("{shared}/data/tensor-cores")).unwrap() {
+        let folder = entry.unwrap().path();
+        let name = folder.file_name().unwrap().to_str().unwrap();
+        let Some((gpu, inputs)) = name.split_once('-') else { continue };
+        let (generation, inputs) = (crate::keys::parse(gpu).unwrap(), inputs.parse().unwrap());
+        let read = |file: &str, format: Format| {
+            let path = format!("{}/{file}.npy", folder.display());
+            crate::files::read(&path, &Default::default()).unwrap().reinterpreted(format.into())
+        };
+        let (a, b) = (read("a", inputs), read("b", inputs));
+        let [count, k] = *a.shape() else { panic!("{name}: the factors are not a matrix") };
+        for (suffix, accumulate) in [("", F32), ("16", F16)] {
+            let instruction = match (inputs, accumulate) {
+                (Bf16 | Tf32, F16) => continue,
+                (E4m3 | E5m2, F16) => Some(MmaSync),
+                (E4m3 | E5m2, _) => None,
+                _ => Some(Wmma),
+            };
+            let c = Some(read(&format!("c{suffix}"), accumulate).reshaped(&[count, 1, 1]));
+            let dots = Product::new(a.reshaped(&[count, 1, k]), b.reshaped(&[count, k, 1]));
+            let emulated = product(&Product { c, ..dots }, generation, instruction, accumulate);
+            let (emulated, measured) = (emulated.unwrap(), read(&format!("d{suffix}"), accumulate));
+            let wrong = (0..count).filter(|&row| emulated.bits(row) != measured.bits(row)).count();
+            assert_eq!(wrong, 0, "{name} to {accumulate}");
+            rows += count;
+        }
+    }
+    assert_eq!(rows, 42 * 3500);
+}

@@ -9,14 +9,14 @@ use crate::number::Format;
 use crate::tensor::{Product, Tensor, memory};
 use crate::vectorized;
 
-use super::block::{Arithmetic, Factors, decode};
+use super::block::{Arithmetic, Factors, VECTOR, Workspace, decode};
 
-/// Columns that advance together. Each has its own sums, so the number changes no bit.
-const LANES: usize = 16;
 /// The side of a tile of the result.
 const TILE: usize = 256;
 /// How much of k is packed at a time: a multiple of every step.
 const DEPTH: usize = 128;
+/// Sums that are rounded together.
+const GROUP: usize = 16 * VECTOR;
 /// The fewest products that are worth handing to another thread.
 const GRAIN: usize = 1 << 16;
 
@@ -28,7 +28,7 @@ fn canonical(value: f32) -> f32 {
 pub(super) fn dot(arithmetic: &Arithmetic, a: &[f64], b: &[f64], c: f64) -> f64 {
     let step = arithmetic.step();
     let mut sum = [arithmetic.accumulate.round(c) as f32];
-    vectorized!(for (a, b) in a.chunks(step).zip(b.chunks(step)) {
+    vectorized!(simd => for (a, b) in a.chunks(step).zip(b.chunks(step)) {
         let mut values = [[0.0; Arithmetic::LONGEST_STEP]; 2];
         let mut exponents = [[0; Arithmetic::LONGEST_STEP]; 2];
         for (side, factors) in [a, b].into_iter().enumerate() {
@@ -41,8 +41,8 @@ pub(super) fn dot(arithmetic: &Arithmetic, a: &[f64], b: &[f64], c: f64) -> f64 
             values: values[side].as_chunks().0,
             exponents: exponents[side].as_chunks().0,
         };
-        // SAFETY: `narrow` is not set.
-        unsafe { arithmetic.advance(side(0), side(1), false, &mut sum) };
+        let workspace = &mut Workspace::<1>::default();
+        arithmetic.advance::<1, _>(simd, (side(0), side(1)), false, &mut sum, workspace);
     });
     canonical(sum[0]).into()
 }
@@ -60,7 +60,7 @@ pub(super) fn product(arithmetic: &Arithmetic, product: &Product) -> Result<Tens
     };
     let (a, b) = (product.a.to_dense(), product.b.as_ref().map_or_else(ones, Tensor::to_dense));
     let c = product.addend().map(|c| c.to_dense().to_format(arithmetic.accumulate));
-    let result = if n < LANES && m > n {
+    let result = if n < VECTOR && m > n {
         // Lanes run along rows of the result, so a tall one is computed as its transpose.
         let [left, right] = arithmetic.decoded_as;
         let swapped = Arithmetic { decoded_as: [right, left], ..*arithmetic };
@@ -107,6 +107,7 @@ struct Scratch {
     values: [Vec<f32>; 2],
     exponents: [Vec<i16>; 2],
     sums: Vec<f32>,
+    workspace: Workspace<GROUP>,
 }
 
 /// A rectangle of one matrix of the result, by its first row and column.
@@ -123,7 +124,7 @@ impl Tile<'_> {
         if sums.ncols() < 3 {
             self.run_lanes::<1>(sums, scratch)
         } else {
-            self.run_lanes::<LANES>(sums, scratch)
+            self.run_lanes::<VECTOR>(sums, scratch)
         }
     }
 
@@ -142,21 +143,20 @@ impl Tile<'_> {
             let terms = start..k.min(start + longest);
             let depth = terms.len().next_multiple_of(step);
             let narrow = self.pack::<L>(rows, terms, columns, scratch) && arithmetic.sums_fit_i32();
-            let Scratch { values, exponents, sums, .. } = &mut *scratch;
+            let Scratch { values, exponents, sums, workspace, .. } = &mut *scratch;
             let a =
                 Factors { values: values[0].as_chunks().0, exponents: exponents[0].as_chunks().0 };
             let b =
                 Factors { values: values[1].as_chunks().0, exponents: exponents[1].as_chunks().0 };
-            let panels = sums.as_chunks_mut::<L>().0.chunks_exact_mut(rows).enumerate();
+            let panels = sums.chunks_exact_mut(rows * L).enumerate();
             let arithmetic = *arithmetic;
             // Rows are innermost because successive steps of one row wait for each other.
-            vectorized!(for (panel, sums) in panels {
+            vectorized!(simd => for (panel, sums) in panels {
                 for first in (0..depth).step_by(step) {
                     let b = b.part(panel * depth + first, step);
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let a = a.part(first * rows + row * step, step);
-                        // SAFETY: `narrow` is what `decode` found for these factors.
-                        unsafe { arithmetic.advance(a, b, narrow, sums) };
+                    for (group, sums) in sums.chunks_mut(GROUP).enumerate() {
+                        let a = a.part(first * rows + group * (GROUP / L) * step, sums.len() / L * step);
+                        arithmetic.advance::<L, _>(simd, (a, b), narrow, sums, workspace);
                     }
                 }
             });

@@ -163,7 +163,7 @@ fn arithmetic(
     factors: [Format; 2],
     accumulate: Format,
 ) -> Arithmetic {
-    const NO_FLOOR: i32 = -200;
+    const NO_FLOOR: i16 = -200;
     let (fp8, tf32) = (is_fp8(factors[0]), factors[0] == Format::Tf32);
     // From Hopper on, fp8 `mma.sync` is compiled to conversions and two f16 instructions.
     let widened = fp8 && instruction == MmaSync && generation != Ada;
