@@ -1,1 +1,30 @@
-//! Placeholder.
+//! Streaming statistics of a difference, and what they show.
+//!
+//! `sides` lines two tensors up, `single` and `general` measure them a block at a time into a
+//! `tally`, and `diff` turns that into figures. The work is cut up by the element count alone, so
+//! no figure depends on the number of threads or on the vector width.
+
+mod comparison;
+mod diff;
+mod digest;
+mod general;
+mod histogram;
+mod locate;
+mod map;
+mod nearer;
+mod sides;
+mod single;
+mod specials;
+mod sums;
+mod tally;
+mod tolerance;
+mod words;
+
+pub use comparison::Comparison;
+pub use diff::{Bits, Diff, Element, diff, error};
+pub use digest::digest;
+pub use histogram::Bin;
+pub use locate::{Location, locate};
+pub use map::Map;
+pub use nearer::{Nearer, Side, nearer};
+pub use tolerance::Tolerance;

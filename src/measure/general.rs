@@ -1,0 +1,164 @@
+//! The kernel for any two types, and for errors against a reference. It works in f64.
+
+use crate::number::{Format, binade, power_of_two};
+use crate::vectorized;
+
+use super::histogram::BitCounter;
+use super::sides::{Block, Piece, Unit};
+use super::specials::{Census, Specials};
+use super::sums;
+use super::tally::{Largest, Tally};
+use super::tolerance::Bounds;
+
+/// What is worked out for each element of a block.
+#[repr(C, align(64))]
+struct Scratch {
+    differences: [f64; Block::SIZE],
+    ulps: [f64; Block::SIZE],
+    bins: [u64; Block::SIZE],
+}
+
+/// Measures one piece.
+pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
+    let (mut tally, mut counter) = (Tally::default(), BitCounter::default());
+    let zeros = [0.0; Block::SIZE];
+    let scratch = &mut Scratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
+    piece.for_each_block(|block| {
+        vectorized!(simd => {
+            let count = block.range.len().next_multiple_of(32);
+            let (left, right) = (&mut block.left[..count], &mut block.right[..count]);
+            let rest = &mut block.rest[..count];
+            let mut survey = Survey::of(left, right);
+            let mut non_finite = Specials::default();
+            if !survey.all_finite {
+                for ((rest, left), right) in rest.iter_mut().zip(&*left).zip(&*right) {
+                    *rest = if left.is_finite() & right.is_finite() { *rest } else { 0.0 };
+                }
+                non_finite = f64::take_non_finite(left, right);
+                survey = Survey::of(left, right);
+            }
+            if survey.has_zero {
+                tally.specials += f64::count_zeros(left, right, unit.format());
+            }
+            tally.unequal += survey.unequal;
+
+            let (differences, ulps) = (&mut scratch.differences[..count], &mut scratch.ulps[..count]);
+            let mut top = subtract(left, right, rest, differences);
+            if top.absolute > 0.0 {
+                measure_ulps(left, right, rest, unit, ulps);
+                let bins = &mut scratch.bins[..count];
+                top.ulps = place_in_bins(differences, ulps, unit, bins);
+                counter.add(bins.as_chunks_mut().0);
+            }
+            for (gate, beyond) in gates.iter().zip(&mut tally.beyond) {
+                if top.absolute > gate.atol || top.ulps > gate.ulps {
+                    for ((&d, &right), &ulps) in differences.iter().zip(&*right).zip(&*ulps) {
+                        *beyond += u64::from(gate.is_broken(d.abs(), right, ulps));
+                    }
+                }
+            }
+            let sums = sums::scaled(simd, (differences, top.absolute), (right, top.right));
+            tally.add_block(block.range.clone(), sums, top, non_finite);
+        });
+    });
+    counter.for_each(|bit, count| tally.bins[bit] += count);
+    tally
+}
+
+impl Bounds {
+    #[inline(always)]
+    fn is_broken(&self, size: f64, right: f64, ulps: f64) -> bool {
+        (size > self.atol + self.rtol * right.abs()) | (ulps > self.ulps)
+    }
+}
+
+/// What decides whether a block needs more than the usual care.
+struct Survey {
+    all_finite: bool,
+    has_zero: bool,
+    unequal: u64,
+}
+
+impl Survey {
+    #[inline(always)]
+    fn of(left: &[f64], right: &[f64]) -> Self {
+        let (mut non_finite, mut zero, mut unequal) = (0u64, 0u64, 0);
+        for (&x, &y) in left.iter().zip(right) {
+            non_finite |= ((x - x) + (y - y)).to_bits();
+            zero += u64::from((x == 0.0) | (y == 0.0));
+            unequal += u64::from(x != y);
+        }
+        Self { all_finite: non_finite == 0, has_zero: zero != 0, unequal }
+    }
+}
+
+/// The larger of two sizes held as bits, which unlike floats may be compared in any order.
+#[inline(always)]
+fn raise(largest: &mut i64, size: f64) {
+    *largest = (*largest).max(size.to_bits() as i64);
+}
+
+#[inline(always)]
+fn subtract(left: &[f64], right: &[f64], rest: &[f64], differences: &mut [f64]) -> Largest {
+    let mut largest = [0; 3];
+    for (((d, &x), &y), &rest) in differences.iter_mut().zip(left).zip(right).zip(rest) {
+        // Two finite values can be further apart than the largest one.
+        *d = ((x - y) - rest).clamp(f64::MIN, f64::MAX);
+        let relative = d.abs() / (y + rest).abs();
+        raise(&mut largest[0], d.abs());
+        raise(&mut largest[1], if relative > 0.0 { relative } else { 0.0 });
+        raise(&mut largest[2], y.abs());
+    }
+    let [absolute, relative, right] = largest.map(|bits| f64::from_bits(bits as u64));
+    Largest { absolute, relative, right, ulps: 0.0 }
+}
+
+#[inline(always)]
+fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: Unit, ulps: &mut [f64]) {
+    let elements = ulps.iter_mut().zip(left.iter().zip(right).zip(rest));
+    match unit {
+        Unit::Step(format) => {
+            let (floor, scale) = (format.min_normal(), power_of_two(format.precision() - 53));
+            for (ulps, ((&x, &y), _)) in elements {
+                *ulps = position(x, floor).abs_diff(position(y, floor)) as f64 * scale;
+            }
+        }
+        Unit::Spacing(format) => {
+            let (floor, scale) = (format.min_normal(), 0.5 / format.epsilon());
+            for (ulps, ((&x, &y), &rest)) in elements {
+                // Just below a power of two, the spacing is that of the binade below.
+                let inward = ((rest < 0.0) & (y > 0.0)) | ((rest > 0.0) & (y < 0.0));
+                let binade = binade(f64::from_bits(y.to_bits() - u64::from(inward)));
+                let binade = if binade > floor { binade } else { floor };
+                let two_over_binade = f64::from_bits((2047 << 52) - binade.to_bits());
+                *ulps = ((x - y) - rest).abs() * two_over_binade * scale;
+            }
+        }
+        Unit::One => elements.for_each(|(ulps, ((x, y), rest))| *ulps = ((x - y) - rest).abs()),
+    }
+}
+
+/// The signed count of steps from zero to `x`, in a format with f64's precision whose smallest
+/// normal number is `floor`.
+#[inline(always)]
+fn position(x: f64, floor: f64) -> i64 {
+    let (lifted, binades) = if x.abs() < floor { (x.abs() + floor, 0) } else { (x.abs(), 1 << 52) };
+    let steps = (lifted.to_bits().wrapping_sub(floor.to_bits()) as i64).wrapping_add(binades);
+    if x < 0.0 { steps.wrapping_neg() } else { steps }
+}
+
+/// Sets the bit of each unequal element's bin, and gives the largest distance.
+#[inline(always)]
+fn place_in_bins(differences: &[f64], ulps: &[f64], unit: Unit, bins: &mut [u64]) -> f64 {
+    let top = power_of_two(unit.precision());
+    let mut largest = 0;
+    for ((bin, &d), &ulps) in bins.iter_mut().zip(differences).zip(ulps) {
+        raise(&mut largest, ulps);
+        let at_least_half = if ulps > 0.5 { ulps } else { 0.5 };
+        let clamped = if at_least_half < top { at_least_half } else { top };
+        let exponent_rounded_up =
+            (clamped.to_bits() + Format::F64.min_normal().to_bits() - 1) >> 52;
+        *bin = u64::from(d != 0.0) << ((exponent_rounded_up - 1022) & 63);
+    }
+    f64::from_bits(largest as u64)
+}

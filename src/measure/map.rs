@@ -1,0 +1,125 @@
+//! A coarse picture of a tensor, for terminals and pages.
+
+use std::ops::Range;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::exact::Reference;
+use crate::number::Real;
+use crate::tensor::Tensor;
+
+use super::sides::{Block, Sides, map_ranges};
+
+/// A grid of cells over a tensor's last axis (across) and its other axes folded together (down).
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Map {
+    /// Cells down.
+    pub rows: usize,
+    /// Cells across.
+    pub columns: usize,
+    /// The elements that a cell covers, down and across. The last ones may cover fewer.
+    pub cell_shape: [usize; 2],
+    /// One figure for each cell, row by row.
+    pub cells: Vec<Real>,
+}
+
+impl Map {
+    /// The largest absolute difference in each cell: infinite for a NaN or infinity mismatch.
+    pub fn of_diff(left: &Tensor, right: &Tensor) -> Self {
+        Self::of_gaps(&Sides::between(left, right))
+    }
+
+    /// The largest absolute error in each cell: infinite for a NaN or infinity mismatch.
+    pub fn of_error(result: &Tensor, reference: &Reference) -> Self {
+        Self::of_gaps(&Sides::against(result, reference))
+    }
+
+    fn of_gaps(sides: &Sides) -> Self {
+        let grid = Grid::new(&sides.shape, [32, 64]);
+        let cells = std::sync::Mutex::new(vec![0.0f64; grid.len()]);
+        map_ranges(sides.len(), |range| {
+            let (mut own, mut gaps) = (vec![0.0f64; grid.len()], [0.0; Block::SIZE]);
+            sides.piece(range).for_each_block(|block| {
+                block.gaps(&mut gaps);
+                grid.for_each_run(block.range.clone(), |cell, run| {
+                    let largest = gaps[run].iter().map(|gap| gap.to_bits()).max().unwrap_or(0);
+                    own[cell] = own[cell].max(f64::from_bits(largest));
+                });
+            });
+            let mut cells = cells.lock().expect("no holder panics");
+            cells.iter_mut().zip(own).for_each(|(cell, own)| *cell = cell.max(own));
+        });
+        grid.map(cells.into_inner().expect("no holder panics"))
+    }
+
+    /// The largest finite figure.
+    pub fn largest(&self) -> f64 {
+        self.cells.iter().map(|cell| cell.0).filter(|x| x.is_finite()).fold(0.0, f64::max)
+    }
+
+    /// A line of shades for each row: `·` for zero, `░` to `█` up to the largest figure, and `!`
+    /// for an infinite one.
+    pub fn lines(&self) -> Vec<String> {
+        let largest = self.largest();
+        let shade = |cell: &Real| match cell.0 {
+            0.0 => '·',
+            x if x.is_finite() => ['░', '▒', '▓', '█'][((x / largest * 4.0) as usize).min(3)],
+            _ => '!',
+        };
+        self.cells.chunks(self.columns.max(1)).map(|row| row.iter().map(shade).collect()).collect()
+    }
+}
+
+/// The geometry of a [`Map`].
+pub(super) struct Grid {
+    /// The tensor's rows and columns.
+    pub extent: [usize; 2],
+    pub cell: [usize; 2],
+}
+
+impl Grid {
+    /// A grid of at most `most` cells down and across.
+    pub fn new(shape: &[usize], most: [usize; 2]) -> Self {
+        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
+        let extent = [leading.iter().product(), columns];
+        Self { extent, cell: [0, 1].map(|axis| extent[axis].div_ceil(most[axis]).max(1)) }
+    }
+
+    /// The number of cells down (0) or across (1).
+    pub fn cells_along(&self, axis: usize) -> usize {
+        self.extent[axis].div_ceil(self.cell[axis])
+    }
+
+    /// The number of cells.
+    pub fn len(&self) -> usize {
+        self.cells_along(0) * self.cells_along(1)
+    }
+
+    /// Visits the runs of `range` that lie in one cell, with positions counted from its start.
+    pub fn for_each_run(&self, range: Range<usize>, mut visit: impl FnMut(usize, Range<usize>)) {
+        let mut at = range.start;
+        while at < range.end {
+            let (row, mut column) = (at / self.extent[1], at % self.extent[1]);
+            let mut across = column / self.cell[1];
+            let first_cell = row / self.cell[0] * self.cells_along(1);
+            while column < self.extent[1] && at < range.end {
+                let edge = self.extent[1].min((across + 1) * self.cell[1]);
+                let length = (edge - column).min(range.end - at);
+                visit(first_cell + across, at - range.start..at - range.start + length);
+                (at, column, across) = (at + length, edge, across + 1);
+            }
+        }
+    }
+
+    /// A map with these figures.
+    pub fn map(&self, cells: impl IntoIterator<Item = f64>) -> Map {
+        let cells = cells.into_iter().map(Real).collect();
+        Map {
+            rows: self.cells_along(0),
+            columns: self.cells_along(1),
+            cell_shape: self.cell,
+            cells,
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! Two tensors lined up element by element, and read a piece at a time.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::exact::Reference;
+use crate::number::Format;
+use crate::tensor::{CHUNK, Csr, Dtype, Tensor, unravel};
+
+use super::specials::gap;
+
+/// What one ULP is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unit {
+    /// Both sides have this format: a step to the next value.
+    Step(Format),
+    /// The spacing of this format at the right side's value.
+    Spacing(Format),
+    /// One, for integers.
+    One,
+}
+
+impl Unit {
+    /// The format whose ULPs are counted.
+    pub fn format(self) -> Option<Format> {
+        match self {
+            Self::Step(format) | Self::Spacing(format) => Some(format),
+            Self::One => None,
+        }
+    }
+
+    /// Its significant bits.
+    pub fn precision(self) -> i32 {
+        self.format().unwrap_or(Format::F64).precision()
+    }
+}
+
+/// How the elements that are walked map to those of the tensors as given.
+#[derive(Clone)]
+enum Order {
+    Same,
+    /// Axis `k` is the given axis `axes[k]`.
+    Permuted(Vec<usize>),
+    /// Only these indices; both sides are +0 elsewhere.
+    Stored(Vec<usize>),
+}
+
+/// The two sides of a difference. The right one's true value is `right + remainder`.
+#[derive(Clone)]
+pub struct Sides<'a> {
+    pub left: Tensor,
+    pub right: Tensor,
+    remainder: &'a [f64],
+    pub unit: Unit,
+    /// Whether the right side is an exact reference.
+    pub is_error: bool,
+    /// Whether the bits of a NaN mean something on both sides.
+    pub has_payloads: bool,
+    /// The shape as given.
+    pub shape: Vec<usize>,
+    order: Order,
+}
+
+impl<'a> Sides<'a> {
+    /// Two results. Text is read in the format of a binary side.
+    pub fn between(left: &Tensor, right: &Tensor) -> Self {
+        let is_text = |side: &Tensor| side.last_places().is_some();
+        let parsed = |side: &Tensor, other: &Tensor| match other.format() {
+            Some(format) if is_text(side) && !is_text(other) => side.to_format(format),
+            _ => side.clone(),
+        };
+        let has_payloads = !is_text(left) && !is_text(right);
+        let (left, right) = (parsed(left, right), parsed(right, left));
+        let unit = match (left.format(), right.format()) {
+            (Some(a), Some(b)) if a == b => Unit::Step(a),
+            (Some(a), Some(b)) => Unit::Spacing(a.narrower(b)),
+            (a, b) => a.or(b).map_or(Unit::One, Unit::Spacing),
+        };
+        Self { has_payloads, ..Self::new(left, right, unit) }
+    }
+
+    /// A result and its true value. Text is read in the reference's format.
+    pub fn against(result: &Tensor, reference: &'a Reference) -> Self {
+        let left = match reference.rounded.format() {
+            Some(format) if result.last_places().is_some() => result.to_format(format),
+            _ => result.clone(),
+        };
+        let unit = left.format().map_or(Unit::One, Unit::Spacing);
+        let sides = Self::new(left, reference.rounded.clone(), unit);
+        Self { remainder: &reference.remainder, is_error: true, ..sides }
+    }
+
+    fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
+        assert_eq!(left.len(), right.len());
+        let (shape, order) = (left.shape().to_vec(), Order::Same);
+        Self {
+            left,
+            right,
+            remainder: &[],
+            unit,
+            is_error: false,
+            has_payloads: false,
+            shape,
+            order,
+        }
+    }
+
+    /// The same elements in the order that is quickest to walk, less the zeros that neither stores.
+    pub fn compacted(self) -> Self {
+        if !self.remainder.is_empty() {
+            return self;
+        }
+        if let (Some(left), Some(right)) = (self.left.sparse(), self.right.sparse()) {
+            let indices = stored_indices(&[left, right]);
+            let (left, right) = (picked(&self.left, &indices), picked(&self.right, &indices));
+            return Self { left, right, order: Order::Stored(indices), ..self };
+        }
+        self.in_storage_order()
+    }
+
+    /// Where both sides are stored with their axes in one other order, a view in that order.
+    pub fn in_storage_order(self) -> Self {
+        let reorderable = self.left.contiguous_bytes().is_none()
+            && self.remainder.is_empty()
+            && self.left.shape() == self.right.shape();
+        let Some(strides) = self.left.strides().filter(|_| reorderable) else { return self };
+        let mut axes: Vec<usize> = (0..strides.len()).collect();
+        axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
+        let (left, right) = (self.left.permuted(&axes), || self.right.permuted(&axes));
+        if self.right.sparse().is_some() || right().contiguous_bytes().is_none() {
+            return self;
+        }
+        Self { left, right: right(), order: Order::Permuted(axes), ..self }
+    }
+
+    /// Whether both sides are f32, which has a kernel of its own.
+    pub fn is_single(&self) -> bool {
+        self.unit == Unit::Step(Format::F32)
+    }
+
+    /// The number of elements that are walked.
+    pub fn len(&self) -> usize {
+        self.left.len()
+    }
+
+    /// The coordinates, in the shape as given, of the element walked at `index`.
+    pub fn coordinates(&self, index: usize) -> Vec<usize> {
+        match &self.order {
+            Order::Same => unravel(index, &self.shape),
+            Order::Stored(indices) => unravel(indices[index], &self.shape),
+            Order::Permuted(axes) => {
+                let mut given = vec![0; axes.len()];
+                for (&axis, at) in axes.iter().zip(unravel(index, self.left.shape())) {
+                    given[axis] = at;
+                }
+                given
+            }
+        }
+    }
+
+    /// Makes the elements in `range` quick to read.
+    pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
+        let windows = [&self.left, &self.right].map(|side| Window::new(side, range.clone()));
+        Piece { windows, remainder: self.remainder, range }
+    }
+}
+
+/// Runs `job` on consecutive ranges, in parallel. The cuts depend on `len` alone.
+pub fn map_ranges<R: Send>(len: usize, job: impl Fn(Range<usize>) -> R + Sync) -> Vec<R> {
+    if len <= CHUNK {
+        return vec![job(0..len)];
+    }
+    let size = (len / 16 / CHUNK).clamp(1, 4) * CHUNK;
+    let range = |index| index * size..len.min((index + 1) * size);
+    (0..len.div_ceil(size)).into_par_iter().map(|index| job(range(index))).collect()
+}
+
+/// `range` cut into parts of `size`.
+pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// The row-major indices at which any of the matrices stores an entry, in order.
+pub fn stored_indices(matrices: &[&Csr]) -> Vec<usize> {
+    let mut indices: Vec<usize> = matrices
+        .iter()
+        .flat_map(|entries| entries.iter().map(|(_, (row, column))| row * entries.cols() + column))
+        .collect();
+    // The stable sort merges runs that are already in order.
+    indices.sort();
+    indices.dedup();
+    indices
+}
+
+/// A dense vector of a sparse tensor's elements at `indices`, which include all that it stores.
+pub fn picked(tensor: &Tensor, indices: &[usize]) -> Tensor {
+    let entries = tensor.sparse().expect("the tensor is sparse");
+    let mut values = vec![0.0; indices.len()];
+    let mut at = 0;
+    for (&value, (row, column)) in entries {
+        while indices[at] < row * entries.cols() + column {
+            at += 1;
+        }
+        values[at] = value;
+    }
+    Tensor::from_values(&[values.len()], tensor.dtype(), &values)
+}
+
+/// Part of a tensor in row-major order: the tensor itself, or a copy that begins at `origin`.
+struct Window<'a> {
+    tensor: Cow<'a, Tensor>,
+    origin: usize,
+}
+
+impl<'a> Window<'a> {
+    fn new(tensor: &'a Tensor, range: Range<usize>) -> Self {
+        if tensor.contiguous_bytes().is_some() {
+            return Self { tensor: Cow::Borrowed(tensor), origin: 0 };
+        }
+        let bytes = tensor.read_bytes(range.start, range.len()).into_owned();
+        let copy = Tensor::from_stored(&[range.len()], tensor.dtype(), bytes);
+        Self { tensor: Cow::Owned(copy), origin: range.start }
+    }
+
+    /// Adds to `rest`, times `sign`, what converting 64-bit integers to `values` lost.
+    fn add_lost(&self, start: usize, values: &[f64], sign: f64, rest: &mut [f64]) -> bool {
+        const ALL_EXACT_BELOW: f64 = (1u64 << 53) as f64;
+        let dtype = self.tensor.dtype();
+        let lossy = matches!(dtype, Dtype::Int(8) | Dtype::Uint(8))
+            && values.iter().fold(false, |any, x| any | (x.abs() >= ALL_EXACT_BELOW));
+        if lossy {
+            let bytes = self.tensor.read_bytes(start - self.origin, values.len());
+            for ((word, &value), rest) in bytes.as_chunks().0.iter().zip(values).zip(rest) {
+                let lost = dtype.integer(u64::from_le_bytes(*word)) - value as i128;
+                *rest += sign * lost as i64 as f64;
+            }
+        }
+        lossy
+    }
+}
+
+/// A range of both sides, ready to be read in blocks.
+pub struct Piece<'a> {
+    windows: [Window<'a>; 2],
+    remainder: &'a [f64],
+    pub range: Range<usize>,
+}
+
+impl Piece<'_> {
+    /// The bytes of both sides.
+    pub fn bytes(&self) -> [&[u8]; 2] {
+        self.windows.each_ref().map(|Window { tensor, origin }| {
+            let size = tensor.dtype().bytes();
+            let bytes = tensor.contiguous_bytes().expect("a window is contiguous");
+            &bytes[(self.range.start - origin) * size..][..self.range.len() * size]
+        })
+    }
+
+    /// Calls `visit` with each block in turn.
+    pub fn for_each_block(&self, mut visit: impl FnMut(&mut Block)) {
+        let mut block = Block::new();
+        for range in cut(self.range.clone(), Block::SIZE) {
+            self.load(range, &mut block);
+            visit(&mut block);
+        }
+    }
+
+    /// Reads at most [`Block::SIZE`] elements.
+    pub fn load(&self, range: Range<usize>, block: &mut Block) {
+        let (start, count) = (range.start, range.len());
+        if !self.remainder.is_empty() {
+            block.rest[..count].copy_from_slice(&self.remainder[range.clone()]);
+        } else if block.has_rest {
+            block.rest.fill(0.0);
+        }
+        block.has_rest = !self.remainder.is_empty();
+        let targets = [(&mut block.left, -1.0), (&mut block.right, 1.0)];
+        for (window, (values, sign)) in self.windows.iter().zip(targets) {
+            window.tensor.read_f64(start - window.origin, &mut values[..count]);
+            block.has_rest |= window.add_lost(start, &values[..count], sign, &mut block.rest);
+        }
+        if count < Block::SIZE {
+            for values in [&mut block.left, &mut block.right, &mut block.rest] {
+                values[count..].fill(0.0);
+            }
+        }
+        block.range = range;
+    }
+}
+
+/// A few elements of both sides, padded with zeros. Each difference is `left - right - rest`.
+#[repr(C, align(64))]
+pub struct Block {
+    pub left: [f64; Self::SIZE],
+    pub right: [f64; Self::SIZE],
+    pub rest: [f64; Self::SIZE],
+    has_rest: bool,
+    pub range: Range<usize>,
+}
+
+impl Block {
+    /// Few enough that a block and what is made from it stay in the first-level cache.
+    pub const SIZE: usize = 512;
+
+    /// An empty block.
+    pub fn new() -> Self {
+        let zeros = [0.0; Self::SIZE];
+        Self { left: zeros, right: zeros, rest: zeros, has_rest: false, range: 0..0 }
+    }
+
+    /// Fills `out` with each element's [`gap`].
+    pub fn gaps(&self, out: &mut [f64]) {
+        let elements = self.left.iter().zip(&self.right).zip(&self.rest);
+        crate::vectorized!(for (out, ((&left, &right), &rest)) in out.iter_mut().zip(elements) {
+            *out = gap(left, right, rest);
+        });
+    }
+}

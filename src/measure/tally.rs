@@ -1,0 +1,140 @@
+//! What one pass over two sides gathers.
+
+use std::ops::Range;
+
+use super::sides::{Sides, map_ranges};
+use super::specials::Specials;
+use super::sums::Sums;
+use super::tolerance::{Bounds, Tolerance};
+use super::{general, single};
+
+/// How many of the worst elements are kept.
+pub const WORST: usize = 3;
+
+/// The most tolerances that one pass checks.
+const GATES: usize = 3;
+
+/// The largest sizes met.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Largest {
+    pub absolute: f64,
+    pub relative: f64,
+    pub ulps: f64,
+    /// Of the values on the right.
+    pub right: f64,
+}
+
+impl Largest {
+    /// Raises each to `other`'s.
+    #[inline]
+    pub fn include(&mut self, other: Self) {
+        self.absolute = self.absolute.max(other.absolute);
+        self.relative = self.relative.max(other.relative);
+        self.ulps = self.ulps.max(other.ulps);
+        self.right = self.right.max(other.right);
+    }
+}
+
+/// The [`WORST`] things with the largest gaps above zero, largest first. Of equals, the earliest.
+#[derive(Debug, Clone, Default)]
+pub struct Ranking<T>([(f64, T); WORST]);
+
+impl<T> Ranking<T> {
+    /// The gap that a newcomer must exceed.
+    #[inline]
+    pub fn bar(&self) -> f64 {
+        self.0[WORST - 1].0
+    }
+
+    /// Ranks `thing`, if its gap is large enough.
+    #[inline]
+    pub fn offer(&mut self, gap: f64, thing: T) {
+        if gap > self.bar() {
+            let place = self.0.partition_point(|entry| entry.0 >= gap);
+            self.0[place..].rotate_right(1);
+            self.0[place] = (gap, thing);
+        }
+    }
+
+    /// The gaps and things.
+    pub fn entries(self) -> impl Iterator<Item = (f64, T)> {
+        self.0.into_iter().filter(|entry| entry.0 > 0.0)
+    }
+}
+
+/// Sums, counts and extremes. Sizes cover the elements that are finite on both sides.
+#[derive(Debug, Clone)]
+pub struct Tally {
+    pub sums: Sums,
+    pub largest: Largest,
+    pub specials: Specials,
+    /// Bin `k` counts unequal elements up to 2^(k - 1) ULPs apart.
+    pub bins: [u64; 56],
+    /// Elements whose left and right differ, leaving the remainder aside.
+    pub unequal: u64,
+    /// For each tolerance, the elements beyond it.
+    pub beyond: [u64; GATES],
+    /// The blocks that hold the worst elements, which are looked for once the pass is over.
+    pub worst_blocks: Ranking<Range<usize>>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            sums: Sums::default(),
+            largest: Largest::default(),
+            specials: Specials::default(),
+            bins: [0; 56],
+            unequal: 0,
+            beyond: [0; GATES],
+            worst_blocks: Ranking::default(),
+        }
+    }
+}
+
+impl Tally {
+    /// Makes the pass, checking up to three tolerances on the way.
+    pub fn of(sides: &Sides, tolerances: &[Tolerance]) -> Self {
+        assert!(tolerances.len() <= GATES);
+        let gates: Vec<Bounds> = tolerances.iter().map(Tolerance::bounds).collect();
+        let mut parts = map_ranges(sides.len(), |range| match sides.piece(range) {
+            piece if sides.is_single() => single::tally(&piece, &gates),
+            piece => general::tally(&piece, sides.unit, &gates),
+        })
+        .into_iter();
+        let first = parts.next().unwrap_or_default();
+        parts.fold(first, Self::followed_by)
+    }
+
+    fn followed_by(mut self, next: Self) -> Self {
+        self.sums += next.sums;
+        self.largest.include(next.largest);
+        self.specials += next.specials;
+        self.unequal += next.unequal;
+        self.bins.iter_mut().zip(next.bins).for_each(|(count, more)| *count += more);
+        self.beyond.iter_mut().zip(next.beyond).for_each(|(count, more)| *count += more);
+        next.worst_blocks.entries().for_each(|(gap, block)| self.worst_blocks.offer(gap, block));
+        self
+    }
+
+    /// Takes in one block. `non_finite` counts what was set to zero before the rest was measured.
+    #[inline]
+    pub fn add_block(
+        &mut self,
+        range: Range<usize>,
+        sums: Sums,
+        top: Largest,
+        non_finite: Specials,
+    ) {
+        self.sums += sums;
+        self.largest.include(top);
+        self.specials += non_finite;
+        let gap = if non_finite.mismatches() > 0 { f64::INFINITY } else { top.absolute };
+        self.worst_blocks.offer(gap, range);
+    }
+
+    /// How many elements fail the tolerance at `index`.
+    pub fn failures(&self, index: usize) -> u64 {
+        self.beyond[index] + self.specials.mismatches()
+    }
+}
