@@ -1,3 +1,28 @@
 //! Recipes: arithmetic spelled out, and its execution on a CPU.
 
+mod describe;
+mod elementwise;
+mod exceptions;
+mod keys;
+pub mod order;
+mod plan;
+mod product;
+mod range;
+mod region;
+mod scalar;
+mod settled;
+mod stage;
 pub mod tensor_core;
+
+pub use elementwise::{elementwise, elementwise_exceptions};
+pub use exceptions::product_exceptions;
+pub use keys::{
+    Divide, Epilogue, InputRounding, NanPolicy, Prescale, Recipe, Subnormals, Ties, Unstored,
+};
+pub use order::Order;
+pub use plan::{Plan, Step};
+pub use product::product;
+pub use range::Magnitudes;
+pub use region::{Indices, Region};
+pub use settled::Settled;
+pub use stage::{Operand, Operation, Stage};

@@ -1,0 +1,204 @@
+//! What each order means: its outermost structure for a given number of values.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{Rng, SeedableRng};
+
+use super::{Cut, Order, Running, Sizes, Tail, Tree};
+
+/// The forms that every order is made of.
+pub enum Layout<'a> {
+    /// A running sum in index order.
+    Running(Running),
+    /// A plain running sum from the last value to the first.
+    Backward,
+    /// A plain running sum of the values with these indices.
+    Picked(Vec<u32>),
+    /// The first `body` values go round `count` lanes, none of them empty. The others are the
+    /// tail, which does not wrap.
+    Lanes { count: usize, body: usize, inner: &'a Order, combine: &'a Order, tail: Tail },
+    /// Blocks of consecutive values.
+    Blocks { cuts: Cuts<'a>, inner: &'a Order, combine: Cow<'a, Order> },
+    /// The first order takes this many values, and the second continues with the others.
+    Chain(usize, &'a Order, &'a Order),
+    /// An explicit tree. Terms past the last are absent.
+    Tree(&'a Tree),
+}
+
+/// The bounds of blocks: the listed sizes, then `repeats` of `size`, then blocks of `last`.
+pub struct Cuts<'a> {
+    listed: &'a [usize],
+    size: usize,
+    repeats: usize,
+    last: usize,
+    total: usize,
+}
+
+impl<'a> Cuts<'a> {
+    fn every(size: usize, total: usize) -> Self {
+        Self { listed: &[], size, repeats: 0, last: size, total }
+    }
+
+    /// The blocks of `total` values.
+    pub fn new(sizes: &'a Sizes, total: usize) -> Self {
+        match *sizes {
+            Sizes::Listed(ref listed) => {
+                let (&last, listed) = listed.split_last().expect("there is a size");
+                Self { listed, ..Self::every(last, total) }
+            }
+            Sizes::Balanced { size, align } => {
+                let repeats = (total / size).saturating_sub(1);
+                let left = total - repeats * size;
+                let half = if align == 1 { left.div_ceil(2) } else { left / 2 };
+                let last = if left > size { half.next_multiple_of(align) } else { size };
+                Self { listed: &[], size, repeats, last, total }
+            }
+            Sizes::Split { parts, align } => {
+                Self::every(total.div_ceil(parts).max(1).next_multiple_of(align), total)
+            }
+            Sizes::Even(parts) => {
+                let (size, repeats) = (total / parts, total % parts);
+                Self { listed: &[], size: size + 1, repeats, last: size.max(1), total }
+            }
+        }
+    }
+
+    fn start(&self, block: usize) -> usize {
+        let listed = block.min(self.listed.len());
+        let repeats = (block - listed).min(self.repeats);
+        let before: usize = self.listed[..listed].iter().sum();
+        (before + repeats * self.size + (block - listed - repeats) * self.last).min(self.total)
+    }
+
+    /// The number of blocks.
+    pub fn count(&self) -> usize {
+        let fixed = self.listed.len() + self.repeats;
+        match self.total - self.start(fixed) {
+            0 if self.repeats == 0 => {
+                (0..fixed).take_while(|&at| self.start(at) < self.total).count()
+            }
+            left => fixed + left.div_ceil(self.last),
+        }
+    }
+
+    /// The values of one block.
+    pub fn range(&self, block: usize) -> Range<usize> {
+        self.start(block)..self.start(block + 1)
+    }
+}
+
+/// Fisher and Yates's shuffle, drawing only whole words so that it never changes.
+fn shuffled(count: usize, seed: u64) -> Vec<u32> {
+    let mut key = [0; 32];
+    key[..8].copy_from_slice(&seed.to_le_bytes());
+    let mut random = ChaCha8Rng::from_seed(key);
+    let mut indices: Vec<u32> = (0..count as u32).collect();
+    for last in (1..count).rev() {
+        indices.swap(last, ((u128::from(random.next_u64()) * (last as u128 + 1)) >> 64) as usize);
+    }
+    indices
+}
+
+impl Order {
+    /// The outermost structure of this order over `count` values, at least one.
+    pub(in crate::recipe) fn layout(&self, count: usize) -> Layout<'_> {
+        /// Pairwise sums of a power of two nest, so long ones go a cache's worth at a time.
+        const PAIRWISE_STRETCH: usize = 2048;
+        const SEQUENTIAL: &Order = &Order::SEQUENTIAL;
+        let blocks = |size, inner, combine| Layout::Blocks {
+            cuts: Cuts::every(size, count),
+            inner,
+            combine,
+        };
+        let wrapping = |lanes: usize, inner, combine| Layout::Lanes {
+            count: lanes.min(count),
+            body: count,
+            inner,
+            combine,
+            tail: Tail::Wrap,
+        };
+        match *self {
+            Self::Running(running) => Layout::Running(running),
+            Self::Reversed(None) => Layout::Backward,
+            Self::Reversed(Some(group)) => {
+                let whole = count / group * group;
+                let mirrored = |at| if at < whole { at + group - 1 - at % group * 2 } else { at };
+                Layout::Picked((0..count).map(|at| mirrored(at) as u32).collect())
+            }
+            Self::Shuffle(seed) | Self::Atomic(seed) => Layout::Picked(shuffled(count, seed)),
+            Self::Pairwise | Self::Fold if count <= 2 => Layout::Running(Running::Plain),
+            Self::Pairwise if count > PAIRWISE_STRETCH => {
+                blocks(PAIRWISE_STRETCH, self, Cow::Borrowed(self))
+            }
+            Self::Pairwise => blocks(2, SEQUENTIAL, Cow::Borrowed(self)),
+            Self::Fold => wrapping(count.next_power_of_two() / 2, SEQUENTIAL, self),
+            Self::Warp => wrapping(32, SEQUENTIAL, &Self::Fold),
+            Self::Cascade { step, levels } => {
+                let step = step.unwrap_or(1 << (count.next_power_of_two().ilog2() / 4).max(4));
+                if levels == 1 || count <= step {
+                    return Layout::Running(Running::Plain);
+                }
+                blocks(
+                    step,
+                    SEQUENTIAL,
+                    Cow::Owned(Self::Cascade { step: Some(step), levels: levels - 1 }),
+                )
+            }
+            Self::Lanes(ref lanes) => {
+                let (inner, combine, tail) = (&lanes.inner, &lanes.combine, lanes.tail);
+                let body = count - count % (lanes.count * lanes.unroll);
+                match tail {
+                    Tail::Wrap => wrapping(lanes.count, inner, combine),
+                    _ if body == 0 => Layout::Running(Running::Plain),
+                    _ => Layout::Lanes { count: lanes.count, body, inner, combine, tail },
+                }
+            }
+            Self::Blocks(ref blocks) => Layout::Blocks {
+                cuts: Cuts::new(&blocks.sizes, count),
+                inner: &blocks.inner,
+                combine: Cow::Borrowed(&blocks.combine),
+            },
+            Self::Halves { leaf, align, ref inner } => {
+                let half = count / 2 / align * align;
+                if count <= leaf || half == 0 {
+                    return inner.layout(count);
+                }
+                let cuts = Cuts { listed: &[], size: half, repeats: 1, last: count, total: count };
+                Layout::Blocks { cuts, inner: self, combine: Cow::Borrowed(SEQUENTIAL) }
+            }
+            Self::Chain(cut, ref both) => {
+                let taken = match cut {
+                    Cut::Multiple(size) => count - count % size,
+                    Cut::Remainder(size) => count % size,
+                    Cut::First(size) => size.min(count),
+                };
+                match taken {
+                    0 => both[1].layout(count),
+                    _ if taken == count => both[0].layout(count),
+                    _ => Layout::Chain(taken, &both[0], &both[1]),
+                }
+            }
+            Self::Tree(ref tree) => Layout::Tree(tree),
+        }
+    }
+}
+
+impl Tree {
+    /// The number of terms.
+    pub fn terms(&self) -> usize {
+        match self {
+            Self::Term(_) => 1,
+            Self::Sum(parts) => parts.iter().map(Self::terms).sum(),
+        }
+    }
+
+    /// The operands of the outermost running sum.
+    pub fn operands(&self) -> &[Self] {
+        match self {
+            Self::Term(_) => std::slice::from_ref(self),
+            Self::Sum(parts) => parts,
+        }
+    }
+}

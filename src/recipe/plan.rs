@@ -1,0 +1,280 @@
+//! An order compiled for a number of terms: a permutation, and a program for a stack machine.
+
+use crate::error::Result;
+use crate::tensor::memory;
+use crate::{bail, error};
+
+use super::order::{Layout, Order, Running, Tail, Tree};
+
+/// One instruction of a [`Plan`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Pushes +0.
+    Zero,
+    /// Pushes `beta * c`. Only in plans whose sum starts from it.
+    Addend,
+    /// Adds the next `count` terms to the top. [`Running::Kahan`] has its compensation on top and
+    /// the sum below it.
+    Terms {
+        /// How many terms.
+        count: u32,
+        /// How they enter.
+        running: Running,
+    },
+    /// Pops a value and adds it to the top.
+    Add,
+    /// Pops a value and takes it into the compensated sum that is then on top.
+    KahanAdd,
+    /// Pops a compensation that is no longer needed.
+    Drop,
+    /// The top is a finished outermost part: see [`Settled::storing`](super::Settled::storing). Only
+    /// in plans that mark their parts.
+    Store,
+    /// `Add` among outermost parts: see [`Settled::combining`](super::Settled::combining). Only in
+    /// plans that mark their parts.
+    Combine,
+}
+
+/// The additions of one sum. The steps take the terms in turn, and leave the sum alone on the stack.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Plan {
+    /// The index of each term, in the order taken. `None` is index order.
+    pub permutation: Option<Vec<u32>>,
+    /// The program.
+    pub steps: Vec<Step>,
+    /// The most values that the stack holds.
+    pub depth: usize,
+}
+
+impl Plan {
+    /// The plan of a plain sum of `k` terms.
+    pub fn new(order: &Order, k: usize) -> Result<Self> {
+        Self::compile(order, k, false, false)
+    }
+
+    /// The index of the term taken at `position`.
+    #[inline]
+    pub fn term(&self, position: usize) -> usize {
+        self.permutation.as_ref().map_or(position, |indices| indices[position] as usize)
+    }
+
+    pub(super) fn compile(
+        order: &Order,
+        k: usize,
+        from_addend: bool,
+        marks_parts: bool,
+    ) -> Result<Self> {
+        if k > u32::MAX as usize {
+            bail!("a sum of {k} terms is past the limit of {}", u32::MAX);
+        }
+        if *order != Order::SEQUENTIAL {
+            memory::require(k as f64 * 16.0, "the order of summation")?;
+        }
+        let mut builder = Builder { plan: Self::default(), taken: 0, height: 0, short_tree: None };
+        let addend = |builder: &mut Builder| builder.push(Step::Addend);
+        let terms = Items { parts: None, first: 0, stride: 1, count: k, add: Step::Add };
+        builder.sum(order, terms, from_addend.then_some(&addend), marks_parts);
+        let misfit = match order {
+            Order::Tree(tree) if tree.terms() != k => Some((tree.terms(), k)),
+            _ => builder.short_tree,
+        };
+        match misfit {
+            Some((terms, needed)) => {
+                Err(error!("the tree has {terms} terms, but {needed} are to be added"))
+            }
+            None => Ok(builder.plan),
+        }
+    }
+}
+
+/// Emits the steps that push the value which a sum continues.
+type Start<'a> = Option<&'a dyn Fn(&mut Builder)>;
+
+/// Emits the steps that push the partial sum with a given index.
+type Part<'a> = &'a dyn Fn(&mut Builder, usize);
+
+/// Evenly spaced terms, or partial sums that are computed when they are needed.
+#[derive(Clone, Copy)]
+struct Items<'a> {
+    parts: Option<Part<'a>>,
+    first: usize,
+    stride: usize,
+    count: usize,
+    /// The step that adds two sums of these items.
+    add: Step,
+}
+
+impl<'a> Items<'a> {
+    fn select(self, first: usize, stride: usize, count: usize) -> Self {
+        Self {
+            first: self.first + first * self.stride,
+            stride: self.stride.saturating_mul(stride),
+            count,
+            ..self
+        }
+    }
+
+    fn partial_sums(self, part: Part<'a>, count: usize, marked: bool) -> Self {
+        let add = if marked { Step::Combine } else { self.add };
+        Self { parts: Some(part), first: 0, stride: 1, count, add }
+    }
+}
+
+struct Builder {
+    plan: Plan,
+    taken: usize,
+    height: usize,
+    /// The size of a tree that was given more values, and their number.
+    short_tree: Option<(usize, usize)>,
+}
+
+impl Builder {
+    fn push(&mut self, step: Step) {
+        match step {
+            Step::Zero | Step::Addend => self.height += 1,
+            Step::Terms { .. } | Step::Store => {}
+            _ => self.height -= 1,
+        }
+        self.plan.depth = self.plan.depth.max(self.height);
+        match (self.plan.steps.last_mut(), step) {
+            (
+                Some(Step::Terms { count, running: Running::Plain }),
+                Step::Terms { count: more, running: Running::Plain },
+            ) => *count += more,
+            _ => self.plan.steps.push(step),
+        }
+    }
+
+    fn take(&mut self, index: usize) {
+        if index != self.taken || self.plan.permutation.is_some() {
+            let taken = self.taken as u32;
+            self.plan.permutation.get_or_insert_with(|| (0..taken).collect()).push(index as u32);
+        }
+        self.taken += 1;
+    }
+
+    fn sum(&mut self, order: &Order, items: Items, start: Start, marks_parts: bool) {
+        if items.count == 0 {
+            return self.run(Running::Plain, items, &mut (0..0), start);
+        }
+        let store = |builder: &mut Self| {
+            if marks_parts {
+                builder.push(Step::Store);
+            }
+        };
+        match order.layout(items.count) {
+            Layout::Running(running) => self.run(running, items, &mut (0..items.count), start),
+            Layout::Backward => self.run(Running::Plain, items, &mut (0..items.count).rev(), start),
+            Layout::Picked(picks) => {
+                self.run(Running::Plain, items, &mut picks.iter().map(|&at| at as usize), start);
+            }
+            Layout::Blocks { cuts, inner, combine } => {
+                let block = |builder: &mut Self, block| {
+                    let range = cuts.range(block);
+                    builder.sum(inner, items.select(range.start, 1, range.len()), None, false);
+                    store(builder);
+                };
+                self.sum(
+                    &combine,
+                    items.partial_sums(&block, cuts.count(), marks_parts),
+                    start,
+                    false,
+                );
+            }
+            Layout::Lanes { count, body, inner, combine, tail } => {
+                let leftover = |builder: &mut Self, start: Start| {
+                    builder.run(Running::Plain, items, &mut (body..items.count), start);
+                };
+                let has = |kind| tail == kind && body < items.count;
+                // Marked parts are all alike: what they continue enters their combination.
+                let (lane_start, outer_start) =
+                    if marks_parts { (None, start) } else { (start, None) };
+                let lane = |builder: &mut Self, lane: usize| {
+                    let own = items.select(lane, count, (body - lane).div_ceil(count));
+                    builder.sum(inner, own, lane_start.filter(|_| lane == 0), false);
+                    if lane == 0 && has(Tail::First) {
+                        leftover(builder, Some(&|_| {}));
+                    }
+                    store(builder);
+                };
+                let before = |builder: &mut Self| leftover(builder, None);
+                let outer_start: Start =
+                    if has(Tail::Before) { Some(&before) } else { outer_start };
+                self.sum(
+                    combine,
+                    items.partial_sums(&lane, count, marks_parts),
+                    outer_start,
+                    false,
+                );
+                if has(Tail::After) {
+                    leftover(self, Some(&|_| {}));
+                } else if has(Tail::Apart) {
+                    leftover(self, None);
+                    self.push(items.add);
+                }
+            }
+            Layout::Chain(taken, first, rest) => {
+                let head = |builder: &mut Self| {
+                    builder.sum(first, items.select(0, 1, taken), start, false)
+                };
+                self.sum(rest, items.select(taken, 1, items.count - taken), Some(&head), false);
+            }
+            Layout::Tree(tree) => {
+                if tree.terms() < items.count {
+                    self.short_tree = Some((tree.terms(), items.count));
+                }
+                self.tree(tree, items, start);
+            }
+        }
+    }
+
+    fn run(
+        &mut self,
+        running: Running,
+        items: Items,
+        picks: &mut dyn Iterator<Item = usize>,
+        start: Start,
+    ) {
+        let mut indices = picks.map(|at| items.first + at * items.stride);
+        if let Some(start) = start {
+            start(self);
+        } else if let Some(part) = items.parts
+            && let Some(index) = indices.next()
+        {
+            part(self, index);
+        } else {
+            self.push(Step::Zero);
+        }
+        let compensated = running == Running::Kahan;
+        if compensated {
+            self.push(Step::Zero);
+        }
+        if let Some(part) = items.parts {
+            for index in indices {
+                part(self, index);
+                self.push(if compensated { Step::KahanAdd } else { items.add });
+            }
+        } else if let count @ 1.. = indices.map(|index| self.take(index)).count() as u32 {
+            self.push(Step::Terms { count, running });
+        }
+        if compensated {
+            self.push(Step::Drop);
+        }
+    }
+
+    fn tree(&mut self, tree: &Tree, items: Items, start: Start) {
+        let mut started = start.inspect(|start| start(self)).is_some();
+        for operand in tree.operands() {
+            if let Tree::Term(index) = *operand {
+                let mut present = (index < items.count).then_some(index).into_iter();
+                self.run(Running::Plain, items, &mut present, started.then_some(&|_| {}));
+            } else {
+                self.tree(operand, items, None);
+                if started {
+                    self.push(items.add);
+                }
+            }
+            started = true;
+        }
+    }
+}

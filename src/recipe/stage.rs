@@ -1,0 +1,97 @@
+//! The few scalar operations around a sum, as data, so that every executor runs the same ones.
+
+use crate::number::arithmetic::{Elementwise, Flags, Unit};
+
+/// What an [`Operation`] reads or writes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Operand {
+    /// The value being worked on, which holds the result at the end.
+    Value,
+    /// A second value: an element of `c`, or a partial sum.
+    Other,
+    /// A constant. It is never written.
+    Constant(f64),
+}
+
+/// One correctly rounded operation.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Operation {
+    /// The arithmetic.
+    pub unit: Unit,
+    /// The operation.
+    pub kind: Elementwise,
+    /// The operands. Those beyond the arity are ignored.
+    pub operands: [Operand; 3],
+    /// Where the result goes.
+    pub target: Operand,
+}
+
+/// Operations in sequence.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Stage(pub Vec<Operation>);
+
+impl Stage {
+    pub(super) fn push(
+        &mut self,
+        target: Operand,
+        unit: Unit,
+        kind: Elementwise,
+        operands: &[Operand],
+    ) {
+        let operands = std::array::from_fn(|at| operands[at % operands.len()]);
+        self.0.push(Operation { unit, kind, operands, target });
+    }
+
+    /// The result for one element, adding the exceptions raised to `flags`.
+    pub fn apply(&self, value: f64, other: f64, flags: &mut Flags) -> f64 {
+        let mut values = [value, other];
+        for Operation { unit, kind, operands, target } in &self.0 {
+            let operands = operands.map(|operand| match operand {
+                Operand::Value => values[0],
+                Operand::Other => values[1],
+                Operand::Constant(x) => x,
+            });
+            values[usize::from(*target == Operand::Other)] =
+                unit.apply_flagged(*kind, operands, flags);
+        }
+        values[0]
+    }
+
+    /// [`Self::apply`] in place, vectorised. `others` may be empty if the stage does not use it.
+    pub fn apply_all(&self, values: &mut [f64], others: &[f64]) {
+        const BLOCK: usize = 128;
+        if self.0.is_empty() {
+            return;
+        }
+        let [mut other, mut constant, mut result] = [[0.0; BLOCK]; 3];
+        for (block, value) in values.chunks_mut(BLOCK).enumerate() {
+            let (other, result) = (&mut other[..value.len()], &mut result[..value.len()]);
+            if !others.is_empty() {
+                other.copy_from_slice(&others[block * BLOCK..][..value.len()]);
+            }
+            for Operation { unit, kind, operands, target } in &self.0 {
+                if *kind == Elementwise::Cast
+                    && operands[0] == Operand::Value
+                    && !unit.flushes_inputs()
+                {
+                    unit.rounder().round_all(value);
+                    continue;
+                }
+                // No operation has two different constants.
+                for operand in operands {
+                    if let Operand::Constant(x) = operand {
+                        constant[..value.len()].fill(*x);
+                    }
+                }
+                let operands = operands.map(|operand| match operand {
+                    Operand::Value => &*value,
+                    Operand::Other => &*other,
+                    Operand::Constant(_) => &constant[..],
+                });
+                unit.apply_all(*kind, operands, result);
+                if *target == Operand::Other { &mut *other } else { &mut *value }
+                    .copy_from_slice(result);
+            }
+        }
+    }
+}
