@@ -108,8 +108,18 @@ impl Accumulator {
         }
     }
 
+    /// Whether the sum is NaN, which no further term can change.
+    pub(super) fn is_nan(&self) -> bool {
+        self.special.is_nan()
+    }
+
     /// Multiplies the sum by `factor`, unrounded. The limbs have room for this once.
     pub(super) fn scale(&mut self, factor: f64) {
+        if factor == 1.0 {
+            // An empty sum is +0 from here on, whatever is added to it.
+            self.signs = self.signs.max(1);
+            return;
+        }
         let sign = self.sign();
         let (first, end, limbs) = (self.first, self.end, self.limbs);
         self.clear();

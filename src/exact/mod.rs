@@ -1,10 +1,25 @@
 //! Exact results: correctly rounded, with what the rounding left over.
 
 mod accumulator;
+mod dot;
 pub mod elementwise;
+mod estimate;
+mod gemm;
+mod lines;
+mod matrix;
 mod product;
 mod reference;
+mod scratch;
+mod settle;
+mod sparse;
+mod streamed;
+#[cfg(test)]
+mod tests;
+mod tiled;
 
 pub use accumulator::Accumulator;
-pub use product::{dot, product};
+pub use dot::dot;
+pub use gemm::{gemm, gemm_roundings};
+pub use matrix::Matrix;
+pub use product::product;
 pub use reference::Reference;

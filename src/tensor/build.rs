@@ -105,7 +105,7 @@ impl Tensor {
                 }
                 values.resize(out.len() / dtype.bytes(), 0.0);
                 fill(index * CHUNK, values);
-                encode(dtype, values, out);
+                dtype.encode_all(values, out);
             },
         );
         let storage = Storage::Dense(Strided::row_major(Arc::new(Owned(words)), 0, shape));
@@ -200,18 +200,21 @@ impl Tensor {
     }
 }
 
-fn encode(dtype: Dtype, values: &[f64], out: &mut [u8]) {
-    macro_rules! formats {
-        ($($format:ident $word:ty),*) => {
-            match dtype {
-                $(Dtype::Float(Format::$format) => vectorized!(for (word, &x) in out.as_chunks_mut().0.iter_mut().zip(values) {
-                    *word = (Format::$format.encode(x) as $word).to_le_bytes();
-                }),)*
-                _ => for (word, &x) in out.chunks_exact_mut(dtype.bytes()).zip(values) {
-                    word.copy_from_slice(&dtype.encode(x).to_le_bytes()[..dtype.bytes()]);
-                },
-            }
-        };
+impl Dtype {
+    /// Writes the little-endian bytes of `values`, each of which must be a value of this type.
+    pub fn encode_all(self, values: &[f64], out: &mut [u8]) {
+        macro_rules! formats {
+            ($($format:ident $word:ty),*) => {
+                match self {
+                    $(Dtype::Float(Format::$format) => vectorized!(for (word, &x) in out.as_chunks_mut().0.iter_mut().zip(values) {
+                        *word = (Format::$format.encode(x) as $word).to_le_bytes();
+                    }),)*
+                    _ => for (word, &x) in out.chunks_exact_mut(self.bytes()).zip(values) {
+                        word.copy_from_slice(&self.encode(x).to_le_bytes()[..self.bytes()]);
+                    },
+                }
+            };
+        }
+        formats!(F64 u64, F32 u32, Tf32 u32, F16 u16, Bf16 u16, E4m3 u8, E5m2 u8);
     }
-    formats!(F32 u32, Tf32 u32, F16 u16, Bf16 u16, E4m3 u8, E5m2 u8);
 }

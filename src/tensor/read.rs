@@ -96,6 +96,12 @@ impl Tensor {
             .then(|| &(*dense.buffer).as_ref()[dense.offset..][..expected * self.dtype.bytes()])
     }
 
+    /// The storage from the first element on, if it is dense and little-endian. See [`Self::strides`].
+    pub fn strided_bytes(&self) -> Option<&[u8]> {
+        let Storage::Dense(dense) = &self.storage else { return None };
+        (!dense.big_endian).then(|| (*dense.buffer).as_ref().get(dense.offset..).unwrap_or(&[]))
+    }
+
     /// The little-endian bytes of `count` elements from `start` on, borrowed where the storage allows.
     pub fn read_bytes(&self, start: usize, count: usize) -> Cow<'_, [u8]> {
         let size = self.dtype.bytes();

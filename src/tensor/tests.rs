@@ -1,1 +1,146 @@
-//! Tests.
+//! Views and chunked reads, against ndarray's indexing.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayD, Axis, IxDyn, Slice};
+use rand::prelude::*;
+use rand::rngs::ChaCha8Rng;
+
+use crate::number::Format;
+use crate::number::vector::at_each_width;
+
+use super::{CHUNK, Dtype, Strided, Tensor, broadcast_shapes};
+
+fn assert_reads_as(tensor: &Tensor, plain: &ArrayD<f64>, random: &mut ChaCha8Rng) {
+    let expected: Vec<f64> = plain.iter().copied().collect();
+    assert_eq!(tensor.shape(), plain.shape());
+    assert_eq!(tensor.to_f64(), expected);
+    assert_eq!(tensor.to_row_major().to_f64(), expected);
+    assert_eq!(tensor.to_format(Format::F64).to_f64(), expected);
+    for _ in 0..3 {
+        let start = random.random_range(0..=expected.len());
+        let part = &expected[start..random.random_range(start..=expected.len())];
+        let (mut singles, mut bits) = (vec![f32::NAN; part.len()], vec![0; part.len()]);
+        tensor.read_f32(start, &mut singles);
+        tensor.read_bits(start, &mut bits);
+        assert!(singles.into_iter().map(f64::from).eq(part.iter().copied()));
+        assert!(bits.into_iter().eq(part.iter().map(|&x| tensor.dtype().encode(x))));
+        assert!(part.first().is_none_or(|&x| tensor.get(start) == x));
+    }
+}
+
+/// Small integers, which every type holds, stored in one of several ways.
+fn random_tensor(random: &mut ChaCha8Rng) -> (Tensor, ArrayD<f64>) {
+    let lengths = [0, 1, 1, 2, 2, 3, 3, 5, 5, 19, 19];
+    let length = |_| lengths[random.random_range(0..lengths.len())];
+    let shape: Vec<usize> = (0..3).map(length).collect();
+    let shape = &shape[random.random_range(0..=3)..];
+    let plain = ArrayD::from_shape_simple_fn(shape, || f64::from(random.random_range(-7..=7)));
+    let mut dtypes = Format::ALL.map(Dtype::from).to_vec();
+    dtypes.extend([Dtype::Int(1), Dtype::Int(8)]);
+    let dtype = dtypes[random.random_range(0..dtypes.len())];
+    let tensor = Tensor::from_values(shape, dtype, plain.as_slice().unwrap());
+    let tensor = match random.random_range(0..3) {
+        0 => tensor,
+        1 => tensor.to_sparse(),
+        _ => {
+            let (big_endian, mut bytes) = (random.random(), vec![0u8]);
+            bytes.extend(tensor.contiguous_bytes().unwrap());
+            if big_endian {
+                bytes[1..].chunks_mut(dtype.bytes()).for_each(<[u8]>::reverse);
+            }
+            let unaligned = Strided { big_endian, ..Strided::row_major(Arc::new(bytes), 1, shape) };
+            Tensor::from_strided(shape, dtype, unaligned).unwrap()
+        }
+    };
+    (tensor, plain)
+}
+
+fn random_view(
+    tensor: &Tensor,
+    plain: ArrayD<f64>,
+    random: &mut ChaCha8Rng,
+) -> (Tensor, ArrayD<f64>) {
+    let mut shape = plain.shape().to_vec();
+    match random.random_range(0..5) {
+        0 => {
+            let mut axes: Vec<usize> = (0..shape.len()).collect();
+            axes.shuffle(random);
+            (tensor.permuted(&axes), plain.permuted_axes(axes))
+        }
+        1 if !shape.is_empty() => {
+            let axis = random.random_range(0..shape.len());
+            let start = random.random_range(0..=shape[axis] / 2);
+            let range = start..random.random_range(start..=shape[axis]);
+            let part = plain.slice_axis(Axis(axis), Slice::from(range.clone())).to_owned();
+            (tensor.sliced(axis, range), part)
+        }
+        2 if plain.len() < 500 => {
+            shape.insert(0, 1);
+            for length in shape.iter_mut().filter(|length| **length == 1) {
+                *length = random.random_range(1..3);
+            }
+            (tensor.broadcast_to(&shape), plain.broadcast(IxDyn(&shape)).unwrap().to_owned())
+        }
+        3 if shape.len() >= 2 && !plain.is_empty() => {
+            let last_two = &shape[shape.len() - 2..];
+            let size = last_two[0] * last_two[1];
+            let index = random.random_range(0..plain.len() / size);
+            let values = plain.iter().copied().skip(index * size).take(size).collect();
+            (tensor.matrix(index), ArrayD::from_shape_vec(last_two, values).unwrap())
+        }
+        _ => {
+            if random.random() {
+                shape.shuffle(random);
+            }
+            shape.insert(random.random_range(0..=shape.len()), 1);
+            let values = plain.iter().copied().collect();
+            (tensor.reshaped(&shape), ArrayD::from_shape_vec(&shape[..], values).unwrap())
+        }
+    }
+}
+
+#[test]
+fn any_chain_of_views_reads_as_plain_indexing_does() {
+    at_each_width(|| {
+        let random = &mut ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..600 {
+            let (mut tensor, mut plain) = random_tensor(random);
+            for _ in 0..4 {
+                assert_reads_as(&tensor, &plain, random);
+                (tensor, plain) = random_view(&tensor, plain, random);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_transposed_matrix_of_several_chunks_reads_as_plain_indexing_does() {
+    let shape = [CHUNK / 100, 211];
+    let plain = ArrayD::from_shape_fn(&shape[..], |at| (at[0] * 211 + at[1]) as f64);
+    let tensor = Tensor::from_values(&shape, Format::F32, plain.as_slice().unwrap());
+    let (random, plain) = (&mut ChaCha8Rng::seed_from_u64(2), plain.reversed_axes());
+    assert_reads_as(&tensor.transposed(), &plain, random);
+    assert_reads_as(&tensor.to_sparse().transposed(), &plain, random);
+    assert!(tensor.transposed().to_format(Format::F64).is_column_major());
+    assert!(tensor.to_sparse().transposed().sparse().is_some());
+}
+
+#[test]
+fn a_view_that_reaches_past_its_buffer_is_refused() {
+    let view = |strides: Vec<usize>| {
+        let dense = Strided { strides, ..Strided::row_major(Arc::new(vec![0u8; 24]), 0, &[]) };
+        Tensor::from_strided(&[2, 3], Format::F32.into(), dense)
+    };
+    assert!(view(vec![3, 1]).is_ok());
+    assert!(view(vec![4, 1]).unwrap_err().message.contains("needs 28 bytes"));
+    assert!(view(vec![usize::MAX, usize::MAX]).is_err());
+    assert!(view(vec![1]).is_err());
+}
+
+#[test]
+fn shapes_broadcast_as_in_numpy() {
+    assert_eq!(broadcast_shapes(&[8, 1, 6, 1], &[7, 1, 5]).unwrap(), [8, 7, 6, 5]);
+    assert_eq!(broadcast_shapes(&[1], &[2, 0]).unwrap(), [2, 0]);
+    assert!(broadcast_shapes(&[2, 1], &[8, 4, 3]).is_err());
+}

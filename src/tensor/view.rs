@@ -92,7 +92,7 @@ impl Tensor {
             shape.iter().copied().filter(|&length| length != 1).collect::<Vec<_>>()
         };
         let reshaped = match &self.storage {
-            Storage::Sparse(_) if shape.last() == self.shape.last() => {
+            Storage::Sparse(_) if shape.last() == self.shape.last() && !self.is_empty() => {
                 Self { shape: shape.to_vec(), ..self.clone() }
             }
             Storage::Sparse(_) => self.to_dense().reshaped(shape),

@@ -1,0 +1,158 @@
+//! A borrowed, strided matrix of any format, read a block at a time as f64.
+
+use std::ops::Range;
+
+use crate::number::Format;
+use crate::tensor::Tensor;
+use crate::vectorized;
+
+/// A view of stored numbers. Making and slicing one allocates nothing.
+#[derive(Debug, Clone, Copy)]
+pub struct Matrix<'a> {
+    bytes: &'a [u8],
+    pub(super) format: Format,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    /// The distance in elements to the next row, and to the next column.
+    pub(super) strides: [usize; 2],
+}
+
+impl<'a> Matrix<'a> {
+    /// Values in row-major order.
+    pub fn new(values: &'a [f64], rows: usize, columns: usize) -> Self {
+        assert_eq!(values.len(), rows * columns);
+        let bytes = bytemuck::cast_slice(values);
+        Self { bytes, format: Format::F64, rows, columns, strides: [columns, 1] }
+    }
+
+    /// One matrix of a tensor that [`Self::readable`] gave, by its place among the leading axes.
+    pub fn of(tensor: &'a Tensor, batch: usize) -> Self {
+        let (Some(bytes), Some(format), Some([outer @ .., down, across]), [leading @ .., m, n]) =
+            (tensor.strided_bytes(), tensor.format(), tensor.strides(), tensor.shape())
+        else {
+            unreachable!("the tensor is readable and has two axes")
+        };
+        let step = |(offset, rest): (usize, usize), (&length, &stride): (&usize, &usize)| {
+            (offset + rest % length * stride, rest / length)
+        };
+        let offset = leading.iter().zip(outer).rev().fold((0, batch), step).0;
+        Self { bytes, format, rows: *m, columns: *n, strides: [*down, *across] }.advanced(offset)
+    }
+
+    /// The same values, dense, little-endian and floating point. Copies only if they are not.
+    pub fn readable(tensor: &Tensor) -> Tensor {
+        match (tensor.format(), tensor.strided_bytes()) {
+            (Some(_), Some(_)) => tensor.clone(),
+            (Some(_), None) => tensor.to_row_major(),
+            (None, _) => tensor.to_format(Format::F64).to_dense(),
+        }
+    }
+
+    /// Rows and columns swapped.
+    pub fn transposed(self) -> Self {
+        let [down, across] = self.strides;
+        Self { rows: self.columns, columns: self.rows, strides: [across, down], ..self }
+    }
+
+    /// The rows in `range`.
+    pub fn rows(self, range: Range<usize>) -> Self {
+        assert!(range.end <= self.rows);
+        Self { rows: range.len(), ..self }.advanced(range.start * self.strides[0])
+    }
+
+    /// The columns in `range`.
+    pub fn columns(self, range: Range<usize>) -> Self {
+        self.transposed().rows(range).transposed()
+    }
+
+    /// Another view of the same storage, starting `offset` elements further on.
+    pub(super) fn restrided(self, offset: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
+        Self { rows: shape[0], columns: shape[1], strides, ..self }.advanced(offset)
+    }
+
+    fn advanced(self, elements: usize) -> Self {
+        Self { bytes: self.bytes.get(elements * self.format.bytes()..).unwrap_or(&[]), ..self }
+    }
+
+    /// The elements in row-major order: borrowed if they are stored so, or else read into `buffer`.
+    pub(super) fn values<'b>(self, buffer: &'b mut [f64]) -> &'b [f64]
+    where
+        'a: 'b,
+    {
+        let len = self.rows * self.columns;
+        if self.format == Format::F64
+            && self.is_contiguous()
+            && let Ok(values) = bytemuck::try_cast_slice(&self.bytes[..8 * len])
+        {
+            return values;
+        }
+        self.read(buffer, self.columns);
+        &buffer[..len]
+    }
+
+    fn is_contiguous(self) -> bool {
+        (self.columns <= 1 || self.strides[1] == 1)
+            && (self.rows <= 1 || self.strides[0] == self.columns)
+    }
+
+    /// Writes the rows to `out`, `stride` apart.
+    pub(super) fn read(self, out: &mut [f64], stride: usize) {
+        let len = self.rows * self.columns;
+        let (source, stride) = match stride == self.columns {
+            _ if len == 0 => return,
+            true if self.is_contiguous() => (self.restrided(0, [1, len], [0, 1]), len),
+            true if stride == 1 => (self.transposed(), len),
+            _ => (self, stride),
+        };
+        macro_rules! formats {
+            ($($($format:ident)|+: $word:ty),*) => {
+                match self.format {
+                    $($(Format::$format)|+ => vectorized!(source.decode(out, stride, #[inline(always)] |word| {
+                        [$(Format::$format),+][0].decode(<$word>::from_le_bytes(word).into())
+                    })),)*
+                }
+            };
+        }
+        formats!(F64: u64, F32 | Tf32: u32, F16: u16, Bf16: u16, E4m3: u8, E5m2: u8);
+    }
+
+    #[inline(always)]
+    fn decode<const SIZE: usize>(
+        self,
+        out: &mut [f64],
+        stride: usize,
+        decode: impl Fn([u8; SIZE]) -> f64,
+    ) {
+        let (words, [down, across]) = (self.bytes.as_chunks::<SIZE>().0, self.strides);
+        if across > down.max(1) && self.rows >= 8 {
+            // Follows the storage, so that each cache line is loaded once.
+            for column in 0..self.columns {
+                for row in 0..self.rows {
+                    out[row * stride + column] = decode(words[row * down + column * across]);
+                }
+            }
+            return;
+        }
+        for row in 0..self.rows {
+            let (out, words) = (&mut out[row * stride..][..self.columns], &words[row * down..]);
+            match across {
+                0 => out.fill(decode(words[0])),
+                1 => {
+                    for (x, &word) in out.iter_mut().zip(&words[..self.columns]) {
+                        *x = decode(word);
+                    }
+                }
+                _ => {
+                    for (column, x) in out.iter_mut().enumerate() {
+                        *x = decode(words[column * across]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `0..len` in pieces of `step`, the last of which may be shorter.
+pub(super) fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
