@@ -17,3 +17,19 @@ pub mod exact;
 pub mod recipe;
 
 pub mod measure;
+
+// inspect
+
+pub mod op;
+
+pub mod backend;
+
+pub mod diagnose;
+
+pub mod scenario;
+
+pub mod report;
+
+pub mod audit;
+
+pub mod cli;

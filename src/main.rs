@@ -1,1 +1,5 @@
-fn main() {}
+//! The `fpaudit` command.
+
+fn main() -> std::process::ExitCode {
+    fpaudit::cli::main()
+}

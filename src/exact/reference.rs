@@ -36,6 +36,13 @@ impl Reference {
         Self { rounded: self.rounded.reshaped(shape), ..self }
     }
 
+    /// Fills `out` with the nearest f64 to each true value from `start` on.
+    pub fn read_unrounded(&self, start: usize, out: &mut [f64]) {
+        self.rounded.read_f64(start, out);
+        let remainder = self.remainder.get(start..).unwrap_or_default();
+        out.iter_mut().zip(remainder).for_each(|(value, rest)| *value += rest);
+    }
+
     /// The remainder of one element.
     #[inline]
     pub fn remainder_at(&self, index: usize) -> f64 {

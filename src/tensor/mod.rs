@@ -2,7 +2,9 @@
 
 mod build;
 mod dtype;
+pub mod generate;
 pub mod memory;
+mod narrow;
 mod product;
 mod read;
 #[cfg(test)]

@@ -1,0 +1,298 @@
+//! The pipeline for one case: inputs, results, measures, diagnoses.
+
+use indexmap::IndexMap;
+
+use crate::backend::Environment;
+use crate::error::Result;
+use crate::exact::Reference;
+use crate::measure;
+use crate::number::Format;
+use crate::number::print::{self, Printf};
+use crate::op::Output;
+use crate::report::{self, Element, Status};
+use crate::scenario::{Case, Variant};
+use crate::tensor::{Dtype, Tensor};
+
+use super::Settings;
+use super::execute::{Prepared, digest};
+use super::save::Folder;
+use super::truth::{Truth, Version};
+
+/// A result of at most this many elements is written out in the report.
+const SMALL: usize = 16;
+
+/// A variant's result, kept for the pairs.
+struct Outcome<'a> {
+    prepared: Prepared<'a>,
+    version: Version,
+    /// The format of its floating-point output.
+    format: Format,
+    /// Its outputs by name. A file may hold only some of the operation's.
+    outputs: IndexMap<&'static str, Tensor>,
+}
+
+/// Audits one case, and gives what its backends say about their environment.
+///
+/// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
+pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environment)> {
+    let drawn = case.draw();
+    let outputs = case.op.outputs(&drawn)?;
+    let mut auditor = Auditor {
+        case,
+        outputs,
+        truth: Truth::new(&case.op, &drawn),
+        environment: Environment::new(),
+    };
+    let (variants, outcomes): (Vec<_>, Vec<_>) =
+        case.variants.iter().map(|variant| auditor.variant(variant)).unzip();
+    let outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
+    let mut pairs = Vec::new();
+    for (index, left) in outcomes.iter().enumerate() {
+        for right in &outcomes[index + 1..] {
+            pairs.extend(auditor.pair(left, right)?);
+        }
+    }
+    let shape = auditor.outputs[0].shape.clone();
+    let len: usize = shape.iter().product();
+    let mut report = report::Case {
+        name: case.name.clone(),
+        title: case.title.clone(),
+        description: case.description.clone(),
+        op: Some(case.op.kind.name.into()),
+        inputs: drawn
+            .0
+            .iter()
+            .map(|(input, tensor)| (input.name.into(), tensor.shape().to_vec()))
+            .collect(),
+        shape,
+        passed: variants.iter().all(|variant| variant.passed),
+        checked: len > 0 && !outcomes.is_empty(),
+        variants,
+        pairs,
+        ..report::Case::default()
+    };
+    if len <= SMALL {
+        let (_, references) = auditor.own_reference()?;
+        let outputs = auditor.outputs.iter().zip(&references);
+        report.exact = outputs
+            .map(|(output, reference)| (output.name.into(), elements(&reference.rounded, None)))
+            .collect();
+    }
+    if let Some(root) = &settings.save {
+        auditor.save(&Folder::create(root, &case.name)?, &outcomes)?;
+    }
+    report.summary = report.summarise();
+    Ok((report, auditor.environment))
+}
+
+struct Auditor<'a> {
+    case: &'a Case,
+    outputs: Vec<Output>,
+    truth: Truth<'a>,
+    environment: Environment,
+}
+
+impl<'a> Auditor<'a> {
+    /// The format of the result in the case's own `dtype`.
+    fn own_format(&self) -> Format {
+        self.case
+            .op
+            .output_format(self.case.dtype.unwrap_or_else(|| self.truth.drawn.widest_format()))
+    }
+
+    /// The exact results in the case's own `dtype`.
+    fn own_reference(&mut self) -> Result<(Version, Vec<Reference>)> {
+        let (version, _) = self.truth.inputs(self.case.dtype, self.own_format());
+        let references = self.truth.reference(&version, self.own_format())?;
+        Ok((version, references))
+    }
+
+    fn reference(&mut self, version: &Version, format: Format, output: &str) -> Result<Reference> {
+        let position = self
+            .outputs
+            .iter()
+            .position(|known| known.name == output)
+            .expect("outputs have known names");
+        Ok(self.truth.reference(version, format)?.swap_remove(position))
+    }
+
+    fn variant(&mut self, variant: &'a Variant) -> (report::Variant, Option<Outcome<'a>>) {
+        let mut report = report::Variant {
+            name: variant.name.clone(),
+            backend: variant.backend_name.into(),
+            dtype: Some(self.case.declared(variant, self.truth.drawn)),
+            expect: variant.options.expect.clone().map(|verdicts| verdicts.0),
+            varies: !variant
+                .options
+                .deterministic
+                .unwrap_or_else(|| variant.backend.deterministic()),
+            ..report::Variant::default()
+        };
+        let (status, error) = match variant.backend.available() {
+            Err(missing) if variant.options.optional => (Status::Skipped, missing),
+            Err(missing) => (Status::Failed, missing),
+            Ok(()) => match self.measure(variant, &mut report) {
+                Ok(outcome) => return (report, Some(outcome)),
+                Err(error) if error.key.is_empty() => (Status::Failed, error),
+                Err(error) => {
+                    (Status::Failed, self.case.locate(error.at(&variant.name).at("variants")))
+                }
+            },
+        };
+        (
+            report::Variant {
+                status,
+                reason: Some(error.to_string()),
+                passed: status == Status::Skipped,
+                ..report
+            },
+            None,
+        )
+    }
+
+    fn measure(
+        &mut self,
+        variant: &'a Variant,
+        report: &mut report::Variant,
+    ) -> Result<Outcome<'a>> {
+        let mut version = Version::default();
+        let prepared = Prepared::new(self.case, variant, self.truth.drawn, |dtype, output| {
+            let inputs;
+            (version, inputs) = self.truth.inputs(dtype, output);
+            inputs
+        });
+        let executed = prepared.execute()?;
+        self.environment.extend(executed.environment);
+        let outputs = self.named(&executed.results[0], prepared.output())?;
+        let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
+        let print = variant.options.print.as_ref();
+        if outputs[0].len() <= SMALL {
+            report.values = outputs
+                .iter()
+                .map(|(&name, tensor)| (name.into(), elements(tensor, print)))
+                .collect();
+        }
+        report.output = Some(outputs[0].dtype());
+        report.digest = Some(digest(&executed.results[0]));
+        let outputs: IndexMap<_, _> =
+            outputs.into_iter().map(|(name, tensor)| (name, printed(tensor, print))).collect();
+        let mut errors = Vec::new();
+        for (name, tensor) in &outputs {
+            errors.push(measure::error(tensor, &self.reference(&version, format, name)?));
+        }
+        let mut errors = errors.into_iter();
+        (report.error, report.indices_error) = (errors.next(), errors.next());
+        if outputs.contains_key("values") {
+            report.input_error = self.truth.input_error(&version, format)?;
+        }
+        let recipe = variant.backend.recipe().filter(|_| variant.backend_name == "cpu");
+        if let Some(recipe) = recipe.filter(|_| self.case.exceptions) {
+            report.exceptions =
+                self.case.op.exceptions(&prepared.inputs, recipe, prepared.declared)?;
+        }
+        report.emulated = recipe.is_some_and(|recipe| recipe.tensor_core.is_some());
+        (report.timing, report.repeat) = (executed.timing, executed.repeats);
+        report.passed =
+            report.diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
+        Ok(Outcome { prepared, version, format, outputs })
+    }
+
+    /// Names a backend's tensors, and undoes any widening that they went through to be saved.
+    fn named(&self, tensors: &[Tensor], output: Format) -> Result<IndexMap<&'static str, Tensor>> {
+        let only_indices = tensors.len() < self.outputs.len() && tensors[0].format().is_none();
+        let name = |(tensor, expected): (&Tensor, &Output)| {
+            let tensor = match expected.is_indices() {
+                true if tensor.format().is_none() => tensor.clone(),
+                true if tensor.to_f64().iter().all(|x| x.fract() == 0.0) => {
+                    Tensor::from_values(tensor.shape(), Dtype::INDEX, &tensor.to_f64())
+                }
+                true => crate::bail!("its indices are not whole numbers"),
+                false => tensor.narrowed_to(output),
+            };
+            Ok((expected.name, tensor))
+        };
+        tensors.iter().zip(&self.outputs[usize::from(only_indices)..]).map(name).collect()
+    }
+
+    /// Compares two results. Where their inputs were rounded differently, "nearer" is to the exact
+    /// result of the original inputs.
+    fn pair(&mut self, left: &Outcome, right: &Outcome) -> Result<Option<report::Pair>> {
+        let mut shared = left
+            .outputs
+            .iter()
+            .filter_map(|(name, mine)| Some((*name, mine, right.outputs.get(name)?)));
+        let Some((output, mine, theirs)) = shared.next() else { return Ok(None) };
+        let version =
+            if left.version == right.version { left.version.clone() } else { Version::default() };
+        let names = [left, right].map(|outcome| &outcome.prepared.variant.name);
+        let closeness = match output {
+            "values" => Some(measure::nearer(
+                mine,
+                theirs,
+                &self.reference(&version, left.format.wider(right.format), output)?,
+            )),
+            _ => None,
+        };
+        Ok(Some(report::Pair {
+            left: names[0].clone(),
+            right: names[1].clone(),
+            nearer: closeness
+                .as_ref()
+                .and_then(|closeness| closeness.side)
+                .map(|side| side.pick(names[0], names[1]).clone()),
+            diff: measure::diff(mine, theirs),
+            indices_diff: shared.next().map(|(_, mine, theirs)| measure::diff(mine, theirs)),
+            closeness,
+            comparison: None,
+        }))
+    }
+
+    /// A variant whose inputs were rounded otherwise than the case's also gets its own inputs and exact result.
+    fn save(&mut self, folder: &Folder, outcomes: &[Outcome]) -> Result<()> {
+        let (version, references) = self.own_reference()?;
+        let (_, inputs) = self.truth.inputs(self.case.dtype, self.own_format());
+        inputs.0.iter().try_for_each(|(input, tensor)| folder.write(&[input.name], tensor))?;
+        folder.write_outputs(&["exact"], references.iter().map(|reference| &reference.rounded))?;
+        for outcome in outcomes {
+            let name = outcome.prepared.variant.name.as_str();
+            folder.write_outputs(&[name], outcome.outputs.values())?;
+            if outcome.version != version {
+                outcome
+                    .prepared
+                    .inputs
+                    .0
+                    .iter()
+                    .try_for_each(|(input, tensor)| folder.write(&[name, input.name], tensor))?;
+                let references = self.truth.reference(&outcome.version, outcome.format)?;
+                folder.write_outputs(
+                    &[name, "exact"],
+                    references.iter().map(|reference| &reference.rounded),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The values as they read after passing through a C format.
+fn printed(tensor: Tensor, print: Option<&Printf>) -> Tensor {
+    use rayon::prelude::*;
+    let Some(print) = print.filter(|_| tensor.format().is_some()) else { return tensor };
+    let (values, places): (Vec<f64>, _) =
+        tensor.to_f64().par_iter().map(|&x| print.read_back(x)).unzip();
+    Tensor::from_stored(tensor.shape(), Format::F64, values).printed(places)
+}
+
+fn elements(tensor: &Tensor, print: Option<&Printf>) -> Vec<Element> {
+    let element = |index| match (tensor.format(), print) {
+        (None, _) => {
+            Element { text: tensor.dtype().integer(tensor.bits(index)).to_string(), bits: None }
+        }
+        (Some(_), Some(print)) => Element { text: print.print(tensor.get(index)), bits: None },
+        (Some(format), None) => Element {
+            text: print::shortest(tensor.get(index), format),
+            bits: Some(print::bits(tensor.bits(index), format.bytes())),
+        },
+    };
+    (0..tensor.len()).map(element).collect()
+}

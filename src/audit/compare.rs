@@ -1,0 +1,1 @@
+//! Auditing two sets of files whose inputs are unknown.

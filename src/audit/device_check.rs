@@ -1,0 +1,1 @@
+//! The test of the GPU backends on real hardware.

@@ -1,0 +1,94 @@
+//! A case's inputs and exact results in each format that its variants need, each made once.
+
+use std::collections::HashMap;
+
+use crate::error::Result;
+use crate::exact::Reference;
+use crate::measure;
+use crate::number::Format;
+use crate::op::{Inputs, Op, Role};
+use crate::report::InputError;
+use crate::tensor::Tensor;
+
+/// Which rounding of a case's inputs: the formats of those that rounding changes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Version(Vec<(&'static str, Format)>);
+
+/// The cache for one case.
+pub struct Truth<'a> {
+    op: &'a Op,
+    /// The inputs before any rounding.
+    pub drawn: &'a Inputs,
+    rounded: HashMap<(Option<Format>, Option<Format>), (Version, Inputs)>,
+    references: HashMap<(Version, Format), Vec<Reference>>,
+    input_errors: HashMap<(Version, Format), InputError>,
+}
+
+impl<'a> Truth<'a> {
+    pub fn new(op: &'a Op, drawn: &'a Inputs) -> Self {
+        Self {
+            op,
+            drawn,
+            rounded: HashMap::new(),
+            references: HashMap::new(),
+            input_errors: HashMap::new(),
+        }
+    }
+
+    /// The inputs as a computation in these formats receives them.
+    pub fn inputs(&mut self, dtype: Option<Format>, output: Format) -> (Version, Inputs) {
+        let has_addend = self.drawn.0.iter().any(|(input, _)| input.role == Role::Addend);
+        let round = || {
+            let inputs = self.drawn.in_formats(dtype, output);
+            let changed =
+                self.drawn.0.iter().zip(&inputs.0).filter_map(|((input, before), (_, after))| {
+                    let format = after.format()?;
+                    let lossless = before.format().is_some_and(|own| format.contains(own))
+                        || same_values(before, after);
+                    (!lossless).then_some((input.name, format))
+                });
+            (Version(changed.collect()), inputs)
+        };
+        self.rounded.entry((dtype, has_addend.then_some(output))).or_insert_with(round).clone()
+    }
+
+    /// The exact results of one version of the inputs, rounded to `format`.
+    pub fn reference(&mut self, version: &Version, format: Format) -> Result<Vec<Reference>> {
+        let key = (version.clone(), format);
+        if !self.references.contains_key(&key) {
+            let inputs = match self.rounded.values().find(|(other, _)| other == version) {
+                Some((_, inputs)) => inputs.clone(),
+                None => self.drawn.in_formats(None, Format::F64),
+            };
+            self.references.insert(key.clone(), self.op.reference(&inputs, format)?);
+        }
+        Ok(self.references[&key].clone())
+    }
+
+    /// How far a rounding of the inputs moves the exact result, if it changes them.
+    pub fn input_error(&mut self, version: &Version, format: Format) -> Result<Option<InputError>> {
+        let key = (version.clone(), format);
+        if *version != Version::default() && !self.input_errors.contains_key(&key) {
+            let (moved, original) =
+                (self.reference(version, format)?, self.reference(&Version::default(), format)?);
+            let diff = measure::diff(&unrounded(&moved[0]), &unrounded(&original[0]));
+            let non_finite = diff.nan_mismatches + diff.inf_mismatches;
+            let measure::Diff { max_abs, sum_abs, rms, .. } = diff;
+            self.input_errors.insert(key.clone(), InputError { max_abs, sum_abs, rms, non_finite });
+        }
+        Ok(self.input_errors.get(&key).cloned())
+    }
+}
+
+/// Rounded random values differ at once, so look at a few before comparing them all.
+fn same_values(before: &Tensor, after: &Tensor) -> bool {
+    let same = |index| before.get(index) == after.get(index) || before.get(index).is_nan();
+    (0..before.len().min(4)).all(same) && measure::diff(before, after).differing == 0
+}
+
+/// The nearest f64 to each true value.
+fn unrounded(reference: &Reference) -> Tensor {
+    Tensor::from_chunks(reference.rounded.shape(), Format::F64, |start, out| {
+        reference.read_unrounded(start, out)
+    })
+}

@@ -1,0 +1,38 @@
+//! The `cpu` backend: executes a recipe, with the same bits on every machine.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::number::Format;
+use crate::op::Op;
+use crate::recipe::Recipe;
+
+use super::{Backend, Job, Kind, Layouts, Run, require_recipe_keys, timed};
+
+pub const KIND: Kind =
+    Kind::new::<Cpu>("cpu", || Ok("recipes, and emulation of GPU arithmetic".into()));
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+struct Cpu(Recipe);
+
+impl Backend for Cpu {
+    fn check(&self, op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
+        require_recipe_keys(op, &self.0)
+    }
+
+    fn run(&self, job: Job<'_>) -> Result<Run> {
+        let (outputs, seconds) = timed(|| job.op.evaluate(job.inputs, &self.0, job.declared));
+        let place = if self.0.tensor_core.is_some() { "CPU, emulating a GPU" } else { "CPU" };
+        Ok(Run::new(outputs?, seconds, place))
+    }
+
+    fn standard(&self, _declared: Format) -> Recipe {
+        self.0.clone()
+    }
+
+    fn recipe(&self) -> Option<&Recipe> {
+        Some(&self.0)
+    }
+}

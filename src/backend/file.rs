@@ -1,0 +1,118 @@
+//! The `file` backend: a result that was computed elsewhere.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::files::{self, ReadOptions};
+use crate::keys;
+use crate::number::Format;
+use crate::op::{Op, Output};
+use crate::recipe::{InputRounding, Recipe};
+use crate::tensor::{Tensor, shape_text};
+
+use super::{Backend, Environment, Job, Kind, Layouts, Run};
+
+pub(super) const KIND: Kind = Kind {
+    name: "file",
+    options: keys::describe::<File>,
+    probe: || Ok("results computed elsewhere".into()),
+    configure: |options, folder| {
+        let options: File = keys::parse_with_rest(options)?;
+        Ok(Box::new(File { file: relative_to(folder, &options.file), ..options }))
+    },
+};
+
+/// A saved result, and the formats that it was meant to be computed in.
+#[derive(Deserialize, JsonSchema)]
+pub struct File {
+    /// The tensor: `FILE` or `FILE:NAME`.
+    pub file: String,
+    /// The format that the result was meant to have.
+    pub output: Option<Format>,
+    /// The format that sums were meant to accumulate in.
+    pub accumulate: Option<Format>,
+    /// The format that operands were meant to be rounded to, such as tf32.
+    pub round_inputs: Option<InputRounding>,
+    /// How to read a file that does not describe itself.
+    #[serde(flatten)]
+    pub reading: ReadOptions,
+}
+
+/// A tensor's address with its file taken as relative to `folder`.
+pub fn relative_to(folder: &Path, tensor: &str) -> String {
+    if tensor == "-" { tensor.into() } else { folder.join(tensor).to_string_lossy().into_owned() }
+}
+
+impl File {
+    /// A lone tensor, or of an operation with several outputs one for each, by name.
+    fn read(&self, outputs: &[Output]) -> Result<Vec<Tensor>> {
+        files::read(&self.file, &self.reading).map(|tensor| vec![tensor]).or_else(|error| {
+            let named = |output: &Output| {
+                files::read(&format!("{}:{}", self.file, output.name), &self.reading)
+            };
+            outputs.iter().map(named).collect::<Result<_>>().map_err(|_| error)
+        })
+    }
+
+    /// Files often gain or lose axes of length 1, and text and raw bytes have no shape to trust.
+    fn shaped(&self, tensor: Tensor, shape: &[usize]) -> Result<Tensor> {
+        let long = |shape: &[usize]| {
+            shape.iter().copied().filter(|&length| length != 1).collect::<Vec<_>>()
+        };
+        let (found, wanted) = (long(tensor.shape()), long(shape));
+        if tensor.len() == shape.iter().product::<usize>() && (found == wanted || found.len() == 1)
+        {
+            return Ok(tensor.reshaped(shape));
+        }
+        let error = crate::error!(
+            "shape mismatch: {} is {}, but these inputs give {}",
+            self.file,
+            shape_text(tensor.shape()),
+            shape_text(shape)
+        );
+        let transposed = long(tensor.transposed().shape()) == wanted;
+        let help = if transposed {
+            "its transpose would fit"
+        } else {
+            "check the order of the inputs and the operation's parameters"
+        };
+        Err(error.help(help))
+    }
+}
+
+impl Backend for File {
+    fn check(&self, _op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
+        Ok(())
+    }
+
+    fn run(&self, job: Job<'_>) -> Result<Run> {
+        let expected = job.op.outputs(job.inputs)?;
+        let outputs = self.read(&expected).and_then(|tensors| {
+            tensors
+                .into_iter()
+                .zip(&expected)
+                .map(|(tensor, output)| self.shaped(tensor, &output.shape))
+                .collect()
+        });
+        let outputs = outputs.map_err(|error| error.at("file"))?;
+        Ok(Run {
+            outputs,
+            seconds: None,
+            transfers: None,
+            place: "elsewhere".into(),
+            environment: Environment::new(),
+        })
+    }
+
+    fn standard(&self, _declared: Format) -> Recipe {
+        Recipe {
+            output: self.output,
+            accumulate: self.accumulate,
+            round_inputs: self.round_inputs,
+            ..Recipe::default()
+        }
+    }
+}

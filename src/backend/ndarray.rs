@@ -1,0 +1,147 @@
+//! The `ndarray` backend: dense arithmetic by the ndarray crate, in each input's own layout.
+
+use ndarray::linalg::{general_mat_mul, general_mat_vec_mul};
+use ndarray::{Array2, ArrayD, Axis, Ix2, NdFloat, Zip};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::number::Format;
+use crate::number::arithmetic::Elementwise;
+use crate::op::{Form, Op};
+use crate::tensor::{Product, Tensor, memory};
+
+use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation, timed};
+
+pub const KIND: Kind = Kind::new::<Ndarray>("ndarray", || Ok("the ndarray crate, built in".into()));
+
+/// The processor's own floating-point types.
+pub trait Native: NdFloat + bytemuck::Pod + Default + sprs::MulAcc {
+    const FORMAT: Format;
+
+    fn values(tensor: &Tensor) -> Vec<Self>;
+
+    fn of(x: f64) -> Self {
+        Self::from(x).expect("floats convert to one another")
+    }
+}
+
+impl Native for f32 {
+    const FORMAT: Format = Format::F32;
+
+    fn values(tensor: &Tensor) -> Vec<Self> {
+        tensor.to_f32().into_owned()
+    }
+}
+
+impl Native for f64 {
+    const FORMAT: Format = Format::F64;
+
+    fn values(tensor: &Tensor) -> Vec<Self> {
+        tensor.to_f64().into_owned()
+    }
+}
+
+/// A dense copy, column-major if the tensor is.
+fn array<T: Native>(tensor: &Tensor) -> ArrayD<T> {
+    if tensor.is_column_major() {
+        let mut array = array(&tensor.transposed());
+        array.swap_axes(array.ndim() - 1, array.ndim() - 2);
+        return array;
+    }
+    ArrayD::from_shape_vec(tensor.shape(), T::values(tensor)).expect("the shape is the tensor's")
+}
+
+/// A dense copy of a tensor with two axes.
+pub fn matrix<T: Native>(tensor: &Tensor) -> Array2<T> {
+    array(tensor).into_dimensionality::<Ix2>().expect("a matrix has two axes")
+}
+
+/// Runs `multiply`, which gives a result and its seconds, on each product of a batch.
+pub fn each_batch<T: Native>(
+    product: &Product,
+    multiply: impl Fn(&Product) -> (Array2<T>, f64),
+) -> (Tensor, f64) {
+    let (mut values, mut total) = (Vec::new(), 0.0);
+    for index in 0..product.batches() {
+        let (result, seconds) = multiply(&product.batch(index));
+        values.extend_from_slice(result.as_standard_layout().as_slice().expect("just laid out"));
+        total += seconds;
+    }
+    (Tensor::from_stored(&product.shape(), T::FORMAT, values), total)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Ndarray {}
+
+impl Backend for Ndarray {
+    fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
+        let offered = ["matmul", "dot", "sum", "mean", "add", "sub", "mul", "div", "sqrt", "fma"];
+        require_operation("ndarray", op, &offered)?;
+        require_format("ndarray", declared, &[Format::F64, Format::F32])?;
+        layouts.require("ndarray", op, |layout| !layout.is_sparse())
+    }
+
+    fn run(&self, job: Job<'_>) -> Result<Run> {
+        let elements: f64 = job.inputs.numbers().map(|tensor| tensor.len() as f64).sum();
+        memory::require(elements * job.declared.bytes() as f64, "a dense copy of the inputs")?;
+        let (result, seconds) =
+            if job.declared == Format::F64 { compute::<f64>(job) } else { compute::<f32>(job) };
+        Ok(Run::new(
+            vec![result.reshaped(&job.op.outputs(job.inputs)?[0].shape)],
+            seconds,
+            "CPU, one thread",
+        ))
+    }
+}
+
+fn compute<T: Native>(job: Job<'_>) -> (Tensor, f64) {
+    let is_vector = |name| job.inputs.get(name).is_some_and(|tensor| tensor.shape().len() == 1);
+    match job.op.form(job.inputs) {
+        Form::Product(product) => {
+            each_batch(&product, |one| multiply::<T>(one, is_vector("a"), is_vector("b")))
+        }
+        Form::Elementwise(kind, operands) => elementwise::<T>(kind, &operands),
+        Form::Other => unreachable!("the operation was checked"),
+    }
+}
+
+/// Calls the routine that ndarray's `dot` would pick for these operands.
+fn multiply<T: Native>(
+    product: &Product,
+    a_is_vector: bool,
+    b_is_vector: bool,
+) -> (Array2<T>, f64) {
+    let a = matrix::<T>(&product.a);
+    let Some(b) = product.b.as_ref().map(matrix::<T>) else {
+        return timed(|| (a.sum_axis(Axis(1)) / T::of(product.divisor)).insert_axis(Axis(1)));
+    };
+    let (alpha, beta) =
+        (T::of(product.alpha), T::of(product.addend().map_or(0.0, |_| product.beta)));
+    let mut c = product.addend().map_or_else(|| Array2::zeros((a.nrows(), b.ncols())), matrix);
+    timed(|| {
+        match (a_is_vector, b_is_vector) {
+            (_, true) => general_mat_vec_mul(alpha, &a, &b.column(0), beta, &mut c.column_mut(0)),
+            (true, false) => general_mat_vec_mul(alpha, &b.t(), &a.row(0), beta, &mut c.row_mut(0)),
+            (false, false) => general_mat_mul(alpha, &a, &b, beta, &mut c),
+        }
+        c
+    })
+}
+
+fn elementwise<T: Native>(kind: Elementwise, operands: &[Tensor]) -> (Tensor, f64) {
+    let x: Vec<ArrayD<T>> = operands.iter().map(array).collect();
+    let (result, seconds) = timed(|| match kind {
+        Elementwise::Add => &x[0] + &x[1],
+        Elementwise::Sub => &x[0] - &x[1],
+        Elementwise::Mul => &x[0] * &x[1],
+        Elementwise::Div => &x[0] / &x[1],
+        Elementwise::Sqrt => x[0].sqrt(),
+        Elementwise::Fma => {
+            Zip::from(&x[0]).and(&x[1]).and(&x[2]).map_collect(|a, b, c| a.mul_add(*b, *c))
+        }
+        Elementwise::Cast => unreachable!("the operation was checked"),
+    });
+    (Tensor::from_stored(result.shape(), T::FORMAT, result.iter().copied().collect()), seconds)
+}

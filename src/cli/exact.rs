@@ -1,0 +1,58 @@
+//! `fpaudit exact`.
+
+use std::path::PathBuf;
+
+use crate::error::Result;
+use crate::files;
+use crate::number::Format;
+use crate::report::text::number;
+use crate::tensor::{Tensor, memory};
+
+use super::operation::Operation;
+use super::output::{Outcome, progress, warn};
+
+/// Write the correctly rounded result of an operation, for use as a golden file
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fpaudit exact matmul a.npy b.npy -o golden.npy")]
+pub struct Args {
+    /// The file to write: .npy, .npz or .safetensors. Beside an .npy, indices go in OUT.indices.npy
+    #[arg(short, long, value_name = "OUT")]
+    out: PathBuf,
+    #[command(flatten)]
+    operation: Operation,
+}
+
+impl Args {
+    pub fn execute(self) -> Result<Outcome> {
+        let (op, inputs) = self.operation.load()?;
+        let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());
+        let format = self.operation.output.unwrap_or(op.output_format(declared));
+        let outputs = op.outputs(&inputs)?;
+        memory::require(16.0 * Tensor::checked_len(&outputs[0].shape)? as f64, "the result")?;
+        let spinner = progress(1).with_message("computing the exact result");
+        let references =
+            op.reference(&inputs.in_formats(self.operation.dtype, Format::F64), format)?;
+        drop(spinner);
+
+        let is_archive = self.out.extension().is_some_and(|extension| extension != "npy");
+        if is_archive && outputs.len() > 1 {
+            let named = outputs
+                .iter()
+                .zip(&references)
+                .map(|(output, reference)| (output.name, reference.rounded.clone()));
+            files::write_all(&self.out, &named.collect::<Vec<_>>())?;
+        } else {
+            files::write(&self.out, &references[0].rounded)?;
+            if let Some(indices) = references.get(1) {
+                files::write(self.out.with_extension("indices.npy"), &indices.rounded)?;
+            }
+        }
+        if let Some(bound) = references[0].bound {
+            warn(&format!(
+                "note: the result is certified to {} ULP before its final rounding; it is not proven correctly rounded",
+                number(bound)
+            ));
+        }
+        Ok(Outcome::Passed)
+    }
+}

@@ -1,0 +1,1 @@
+//! `fpaudit inspect`.

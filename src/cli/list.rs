@@ -1,0 +1,43 @@
+//! `fpaudit list`.
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::report::text::columns;
+use crate::scenario::builtin;
+
+use super::output::{Outcome, Output};
+
+/// List the built-in scenarios
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fpaudit list --format json")]
+pub struct Args {}
+
+#[derive(Serialize)]
+struct Entry {
+    name: String,
+    title: String,
+    description: String,
+}
+
+impl Args {
+    pub fn execute(self, output: &Output) -> Result<Outcome> {
+        let entry = |scenario: crate::scenario::Scenario| {
+            let text = |key| {
+                scenario
+                    .table
+                    .get(key)
+                    .and_then(toml::Value::as_str)
+                    .unwrap_or_default()
+                    .trim()
+                    .to_string()
+            };
+            Entry { title: text("title"), description: text("description"), name: scenario.name }
+        };
+        let entries: Vec<Entry> = builtin::all()?.into_iter().map(entry).collect();
+        output.data(&entries, || {
+            columns(entries.iter().map(|entry| vec![entry.name.clone(), entry.title.clone()]), 0)
+        })?;
+        Ok(Outcome::Passed)
+    }
+}

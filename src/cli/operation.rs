@@ -1,0 +1,187 @@
+//! The arguments that name an operation and its input files, shared by `exact` and `judge`.
+
+use clap::{Arg, ArgMatches, Command};
+use indexmap::IndexMap;
+
+use crate::error::{Error, Result};
+use crate::files::{self, ReadOptions};
+use crate::number::{Format, print};
+use crate::op::{Inputs, Kind, Op, Role};
+use crate::tensor::{Tensor, shape_text, unravel};
+use crate::{error, keys};
+
+/// An operation and its input files.
+#[derive(clap::Args)]
+pub struct Operation {
+    #[arg(help = operations())]
+    op: String,
+    /// Its inputs in that order, each FILE or FILE:NAME; or NAME=FILE to pass over optional ones
+    #[arg(value_name = "INPUT", required = true)]
+    inputs: Vec<String>,
+    /// The format that was computed in, where the files were widened for saving
+    #[arg(long, value_name = "T")]
+    pub dtype: Option<Format>,
+    /// The format that the result is meant to have, if not that one
+    #[arg(long, value_name = "T")]
+    pub output: Option<Format>,
+    #[command(flatten)]
+    parameters: Parameters,
+    #[command(flatten)]
+    pub reading: ReadOptions,
+}
+
+fn operations() -> String {
+    let usages: Vec<_> =
+        Kind::all().map(|kind| format!("{} {}", kind.name, kind.usage())).collect();
+    format!("The operation, of: {}", usages.join("; "))
+}
+
+impl Operation {
+    /// The operation and its inputs, whose shapes it has accepted.
+    pub fn load(&self) -> Result<(Op, Inputs)> {
+        let op = self.parameters.apply(Kind::named(&self.op)?)?;
+        let kind = op.kind;
+        let usage = || format!("{} takes {}", kind.name, kind.usage());
+        let mut given = vec![None; kind.inputs.len()];
+        for (position, argument) in self.inputs.iter().enumerate() {
+            let named = argument
+                .split_once('=')
+                .filter(|_| !std::path::Path::new(files::split(argument).0).exists());
+            let named = named.and_then(|(name, file)| {
+                Some((kind.inputs.iter().position(|input| input.name == name)?, file))
+            });
+            let (position, file) = named.unwrap_or((position, argument));
+            match given.get_mut(position) {
+                Some(slot @ None) => *slot = Some(file),
+                _ => return Err(error!("`{argument}` is one input too many").help(usage())),
+            }
+        }
+        let mut inputs = Inputs::default();
+        for (input, file) in kind.inputs.iter().zip(given) {
+            match file {
+                Some(file) => inputs.0.push((*input, self.read(file, input.role)?)),
+                None if input.optional => {}
+                None => return Err(error!("the input {} is missing", input.name).help(usage())),
+            }
+        }
+        op.outputs(&inputs)?;
+        Ok((op, inputs))
+    }
+
+    /// Reads an input. `--dtype` may undo a widening, but never rounds.
+    fn read(&self, file: &str, role: Role) -> Result<Tensor> {
+        let tensor = files::read(file, &self.reading)?;
+        let Some(format) = self.dtype.filter(|_| role == Role::Operand) else { return Ok(tensor) };
+        match tensor.first_not_held_by(format) {
+            None => Ok(tensor),
+            Some(index) => {
+                let value =
+                    print::shortest(tensor.get(index), tensor.format().unwrap_or(Format::F64));
+                let error = error!(
+                    "{file}: {format} cannot hold {value}, at {}",
+                    shape_text(&unravel(index, tensor.shape()))
+                );
+                Err(error
+                    .help("--dtype never rounds: give the inputs as the computation received them"))
+            }
+        }
+    }
+}
+
+/// Every operation's parameters, as flags made from their schemas.
+#[derive(Clone, Default)]
+pub struct Parameters(toml::Table);
+
+impl Parameters {
+    /// The operation with these parameters.
+    pub fn apply(&self, kind: &'static Kind) -> Result<Op> {
+        let known = keys::properties(kind.parameters);
+        if let Some(key) = self.0.keys().find(|key| !known.contains_key(*key)) {
+            let flags: Vec<_> = known.keys().map(|key| format!("--{}", flag(key))).collect();
+            let help = if flags.is_empty() {
+                "it has no parameters".into()
+            } else {
+                format!("it has {}", flags.join(", "))
+            };
+            return Err(error!("{} has no parameter --{}", kind.name, flag(key)).help(help));
+        }
+        kind.with(self.0.clone()).map_err(|error: Error| {
+            match (error.key.first(), error.message.split('`').nth(1)) {
+                (Some(key), _) => error.clone().about(format!("--{}", flag(key))),
+                (None, Some(key)) if error.message.starts_with("missing") => {
+                    error!("{} needs --{}", kind.name, flag(key))
+                }
+                _ => error,
+            }
+        })
+    }
+}
+
+fn flag(key: &str) -> String {
+    key.replace('_', "-")
+}
+
+/// Each parameter's schema and the operations that have it.
+static PARAMETERS: std::sync::LazyLock<IndexMap<String, (serde_json::Value, Vec<&str>)>> =
+    std::sync::LazyLock::new(|| {
+        let mut all = IndexMap::new();
+        for kind in Kind::all() {
+            for (key, schema) in keys::properties(kind.parameters) {
+                all.entry(key).or_insert((schema, Vec::new())).1.push(kind.name);
+            }
+        }
+        all
+    });
+
+/// A flag's text as the TOML value that it spells, with commas making a list.
+fn value(text: &str) -> toml::Value {
+    match text.split_once(',') {
+        Some(_) => {
+            toml::Value::Array(text.split(',').filter(|item| !item.is_empty()).map(value).collect())
+        }
+        None => text
+            .parse()
+            .or_else(|_| text.parse::<f64>().map(toml::Value::Float))
+            .unwrap_or_else(|_| text.into()),
+    }
+}
+
+impl clap::FromArgMatches for Parameters {
+    fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
+        let given = |key: &String| Some((key.clone(), value(matches.get_one::<String>(key)?)));
+        Ok(Self(PARAMETERS.keys().filter_map(given).collect()))
+    }
+
+    fn update_from_arg_matches(
+        &mut self,
+        matches: &ArgMatches,
+    ) -> std::result::Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
+}
+
+impl clap::Args for Parameters {
+    fn augment_args(command: Command) -> Command {
+        command.args(PARAMETERS.iter().map(|(key, (schema, operations))| {
+            let help = format!(
+                "{} ({})",
+                schema["description"].as_str().unwrap_or_default(),
+                operations.join(", ")
+            );
+            let arg =
+                Arg::new(key).long(flag(key)).help(help).help_heading("Parameters of operations");
+            if schema["type"] == "boolean" {
+                arg.value_name("BOOL")
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("true")
+            } else {
+                arg.value_name("VALUE").allow_hyphen_values(true)
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}

@@ -1,0 +1,1 @@
+//! The search for a recipe that reproduces a result bit for bit.

@@ -1,0 +1,100 @@
+//! An operation's inputs, by name.
+
+use std::ops::Index;
+
+use crate::number::Format;
+use crate::tensor::Tensor;
+
+/// How formats apply to an input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Rounded to the declared format.
+    Operand,
+    /// Rounded to the output's format.
+    Addend,
+    /// A mask or indices: left alone.
+    Selector,
+}
+
+/// An input that an operation takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Input {
+    /// Its name in scenarios.
+    pub name: &'static str,
+    /// How formats apply to it.
+    pub role: Role,
+    /// Whether it may be left out.
+    pub optional: bool,
+}
+
+impl Input {
+    /// A required operand.
+    pub const fn operand(name: &'static str) -> Self {
+        Self::new(name, Role::Operand)
+    }
+
+    /// A required input.
+    pub const fn new(name: &'static str, role: Role) -> Self {
+        Self { name, role, optional: false }
+    }
+
+    /// The same input, which may be left out.
+    pub const fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+}
+
+/// The tensors given to an operation, in its own order. Indexing by a missing name panics.
+#[derive(Debug, Clone, Default)]
+pub struct Inputs(pub Vec<(Input, Tensor)>);
+
+impl Inputs {
+    /// The input with this name, if it was given.
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.0.iter().find(|(input, _)| input.name == name).map(|(_, tensor)| tensor)
+    }
+
+    /// The inputs that hold numbers to compute with: all but masks and indices.
+    pub fn numbers(&self) -> impl Iterator<Item = &Tensor> {
+        self.0.iter().filter(|(input, _)| input.role != Role::Selector).map(|(_, tensor)| tensor)
+    }
+
+    /// Each input replaced by `change` of it.
+    pub fn map(&self, change: impl Fn(&Input, &Tensor) -> Tensor) -> Self {
+        Self(self.0.iter().map(|(input, tensor)| (*input, change(input, tensor))).collect())
+    }
+
+    /// Each operand replaced by `change` of it.
+    pub fn map_operands(&self, change: impl Fn(&Tensor) -> Tensor) -> Self {
+        self.map(
+            |input, tensor| {
+                if input.role == Role::Operand { change(tensor) } else { tensor.clone() }
+            },
+        )
+    }
+
+    /// The narrowest format that holds every floating-point input; f64 if there is none.
+    pub fn widest_format(&self) -> Format {
+        self.numbers().filter_map(Tensor::format).reduce(Format::wider).unwrap_or(Format::F64)
+    }
+
+    /// The inputs as a computation in these formats receives them. Without `dtype`, operands keep
+    /// their own formats, and integers take the widest of those.
+    pub fn in_formats(&self, dtype: Option<Format>, output: Format) -> Self {
+        self.map(|input, tensor| match input.role {
+            Role::Operand => {
+                tensor.to_format(dtype.or(tensor.format()).unwrap_or_else(|| self.widest_format()))
+            }
+            Role::Addend => tensor.to_format(output),
+            Role::Selector => tensor.clone(),
+        })
+    }
+}
+
+impl Index<&str> for Inputs {
+    type Output = Tensor;
+
+    fn index(&self, name: &str) -> &Tensor {
+        self.get(name).expect("required inputs were checked")
+    }
+}

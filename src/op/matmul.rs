@@ -1,0 +1,198 @@
+//! Matrix products and dot products.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error;
+use crate::error::Result;
+use crate::number::Real;
+use crate::tensor::{Product, Tensor, broadcast_shapes, shape_text};
+
+use super::{Form, Input, Inputs, Kind, Operation, Output, Role, Work};
+
+const A: Input = Input::operand("a");
+const B: Input = Input::operand("b");
+
+pub const KINDS: &[Kind] = &[
+    Kind::new::<Matmul>("matmul", &[A, B, Input::new("c", Role::Addend).optional()]),
+    Kind::new::<Dot>("dot", &[A, B]),
+];
+
+pub const RECIPE_KEYS: &[&str] = &[
+    "order",
+    "fma",
+    "accumulate",
+    "output",
+    "round_inputs",
+    "rounding",
+    "subnormals",
+    "tensor_core",
+    "instruction",
+    "partials",
+    "combine_in",
+    "epilogue",
+    "prescale",
+    "regions",
+    "unstored",
+];
+
+/// `alpha * a @ b + beta * c`, with NumPy's batching and broadcasting.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Matmul {
+    /// The scale of the product
+    alpha: Real,
+    /// The scale of c
+    beta: Real,
+    /// Swap the last two axes of a
+    transpose_a: bool,
+    /// Swap the last two axes of b
+    transpose_b: bool,
+}
+
+impl Default for Matmul {
+    fn default() -> Self {
+        Self { alpha: Real(1.0), beta: Real(1.0), transpose_a: false, transpose_b: false }
+    }
+}
+
+/// The sizes of a batch of matrix products.
+struct Sizes {
+    batch: Vec<usize>,
+    m: usize,
+    k: usize,
+    n: usize,
+    /// The result's shape, which has no axis for a vector operand.
+    output: Vec<usize>,
+}
+
+impl Matmul {
+    fn sizes(&self, inputs: &Inputs) -> Result<Sizes> {
+        let (a, b) = (inputs["a"].shape(), inputs["b"].shape());
+        let split = |name: &str, transposed: bool, vector: fn(usize) -> [usize; 2]| match *inputs
+            [name]
+            .shape()
+        {
+            [] => Err(error!("{name} is a scalar, and matmul needs vectors or matrices")
+                .help("use the operation `mul`")
+                .at(name)
+                .at("inputs")),
+            [length] => Ok((Vec::new(), vector(length))),
+            [ref batch @ .., rows, columns] => {
+                Ok((batch.to_vec(), if transposed { [columns, rows] } else { [rows, columns] }))
+            }
+        };
+        let (a_batch, [m, k]) = split("a", self.transpose_a, |length| [1, length])?;
+        let (b_batch, [b_rows, n]) = split("b", self.transpose_b, |length| [length, 1])?;
+        let shapes = || format!("a is {} and b is {}", shape_text(a), shape_text(b));
+        if k != b_rows {
+            let help = match (k == n, m == b_rows) {
+                (true, _) => {
+                    "they would fit with b transposed: switch `transpose_b` (the flag --transpose-b)"
+                }
+                (_, true) => {
+                    "they would fit with a transposed: switch `transpose_a` (the flag --transpose-a)"
+                }
+                _ => "a needs as many columns as b has rows",
+            };
+            let error =
+                error!("shape mismatch: {}, so rows of {k} meet columns of {b_rows}", shapes());
+            return Err(error.help(help).at("b").at("inputs"));
+        }
+        let batch = broadcast_shapes(&a_batch, &b_batch).map_err(|cause| {
+            cause.about(format!("{}, and of their batches", shapes())).at("b").at("inputs")
+        })?;
+        let kept = [(a.len() > 1).then_some(m), (b.len() > 1).then_some(n)];
+        let output = batch.iter().copied().chain(kept.into_iter().flatten()).collect();
+        Ok(Sizes { batch, m, k, n, output })
+    }
+}
+
+impl Operation for Matmul {
+    fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
+        let Sizes { output, .. } = self.sizes(inputs)?;
+        for (key, scale) in [("alpha", self.alpha), ("beta", self.beta)] {
+            if !scale.0.is_finite() {
+                return Err(error!("{key} must be finite").at(key));
+            }
+        }
+        if let Some(c) =
+            inputs.get("c").filter(|c| broadcast_shapes(c.shape(), &output).as_ref() != Ok(&output))
+        {
+            let error = error!(
+                "shape mismatch: c is {}, and the product is {}",
+                shape_text(c.shape()),
+                shape_text(&output)
+            );
+            return Err(error.help("c must broadcast to the product's shape").at("c").at("inputs"));
+        }
+        Ok(vec![Output::values(output)])
+    }
+
+    fn form(&self, inputs: &Inputs) -> Form {
+        let Sizes { batch, m, k, n, output } = self.sizes(inputs).expect("the shapes were checked");
+        let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
+        let factor = |x: &Tensor, transposed: bool, rows, columns| {
+            let matrices = match x.shape().len() {
+                1 => x.reshaped(&[rows, columns]),
+                _ if transposed => x.transposed(),
+                _ => x.clone(),
+            };
+            matrices.broadcast_to(&batched(rows, columns))
+        };
+        Form::Product(Product {
+            c: inputs.get("c").map(|c| c.broadcast_to(&output).reshaped(&batched(m, n))),
+            alpha: self.alpha.0,
+            beta: self.beta.0,
+            ..Product::new(
+                factor(&inputs["a"], self.transpose_a, m, k),
+                factor(&inputs["b"], self.transpose_b, k, n),
+            )
+        })
+    }
+
+    fn recipe_keys(&self) -> &'static [&'static str] {
+        RECIPE_KEYS
+    }
+
+    fn work(&self, inputs: &Inputs) -> Work {
+        let Sizes { output, k, .. } = self.sizes(inputs).expect("the shapes were checked");
+        Work::Flops(2.0 * k as f64 * output.iter().product::<usize>() as f64)
+    }
+
+    fn cancelling(&self, input: &str, axes: usize) -> (usize, f64) {
+        let back = |steps: bool| axes.saturating_sub(1 + usize::from(steps));
+        if input == "b" { (back(!self.transpose_b), 1.0) } else { (back(self.transpose_a), -1.0) }
+    }
+}
+
+/// The sum of the products of two vectors.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Dot {}
+
+impl Operation for Dot {
+    fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
+        let (a, b) = (inputs["a"].shape(), inputs["b"].shape());
+        if a.len() != 1 || a != b {
+            let error = error!("shape mismatch: a is {} and b is {}", shape_text(a), shape_text(b));
+            return Err(error
+                .help("dot takes two vectors of one length; use `matmul` for matrices")
+                .at("b")
+                .at("inputs"));
+        }
+        Ok(vec![Output::values(Vec::new())])
+    }
+
+    fn form(&self, inputs: &Inputs) -> Form {
+        Matmul::default().form(inputs)
+    }
+
+    fn recipe_keys(&self) -> &'static [&'static str] {
+        RECIPE_KEYS
+    }
+
+    fn cancelling(&self, input: &str, axes: usize) -> (usize, f64) {
+        Matmul::default().cancelling(input, axes)
+    }
+}

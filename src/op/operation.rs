@@ -1,0 +1,136 @@
+//! What every operation provides.
+
+use crate::error::Result;
+use crate::exact::{self, Reference};
+use crate::number::Format;
+use crate::number::arithmetic::{Elementwise, Exceptions};
+use crate::recipe::{self, Recipe};
+use crate::tensor::{Product, Tensor};
+
+use super::Inputs;
+
+/// One of an operation's results.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Output {
+    /// `values`, or `indices` for positions.
+    pub name: &'static str,
+    /// Its shape.
+    pub shape: Vec<usize>,
+}
+
+impl Output {
+    /// Floating-point results.
+    pub fn values(shape: Vec<usize>) -> Self {
+        Self { name: "values", shape }
+    }
+
+    /// Positions along an axis.
+    pub fn indices(shape: Vec<usize>) -> Self {
+        Self { name: "indices", shape }
+    }
+
+    /// Whether the elements are positions.
+    pub fn is_indices(&self) -> bool {
+        self.name == "indices"
+    }
+}
+
+/// The common shapes of arithmetic, which backends and diagnosis handle once for all operations.
+pub enum Form {
+    /// Sums of products. The one output is their result, reshaped.
+    Product(Product),
+    /// One operation on each element of operands that were broadcast to the output's shape.
+    Elementwise(Elementwise, Vec<Tensor>),
+    /// Neither: the operation gives its own reference and evaluation.
+    Other,
+}
+
+/// What an operation's speed is measured by.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Work {
+    /// Floating-point operations.
+    Flops(f64),
+    /// The bytes of its inputs and outputs.
+    Memory,
+}
+
+/// An operation with its parameters. Every method but `outputs` may assume that `outputs` has
+/// accepted the inputs. One that has a [`Form`] needs only `outputs` and `form`.
+pub trait Operation: Send + Sync {
+    /// The results for these inputs, or why their shapes do not suit. Reads no elements.
+    fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>>;
+
+    /// The arithmetic, lowered to a common form.
+    fn form(&self, _inputs: &Inputs) -> Form {
+        Form::Other
+    }
+
+    /// The format of the result when none is asked for.
+    fn output_format(&self, declared: Format) -> Format {
+        declared
+    }
+
+    /// The recipe keys that mean something for this operation.
+    fn recipe_keys(&self) -> &'static [&'static str];
+
+    /// What its speed is measured by.
+    fn work(&self, _inputs: &Inputs) -> Work {
+        Work::Memory
+    }
+
+    /// The axis of an input along which terms meet, and the sign with which its second half must
+    /// repeat its first for them to cancel.
+    fn cancelling(&self, _input: &str, axes: usize) -> (usize, f64) {
+        (axes - 1, -1.0)
+    }
+
+    /// The true results, rounded to `format`.
+    fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        let reference = match self.form(inputs) {
+            Form::Product(product) => exact::product(&product, format)?,
+            Form::Elementwise(kind, operands) => {
+                exact::elementwise::reference(kind, &operands, format)?
+            }
+            Form::Other => unreachable!("an operation without a form gives its own reference"),
+        };
+        Ok(vec![reference.reshaped(&self.outputs(inputs)?[0].shape)])
+    }
+
+    /// The results under a recipe that uses only [`Self::recipe_keys`].
+    fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {
+        let recipe = &Recipe {
+            output: recipe.output.or(Some(self.output_format(declared))),
+            ..recipe.clone()
+        };
+        let result = match self.form(inputs) {
+            Form::Product(product) => recipe::product(&product, recipe, declared)?,
+            Form::Elementwise(kind, operands) => {
+                recipe::elementwise(kind, &operands, recipe, declared)?
+            }
+            Form::Other => unreachable!("an operation without a form gives its own evaluation"),
+        };
+        Ok(vec![result.reshaped(&self.outputs(inputs)?[0].shape)])
+    }
+
+    /// The floating-point exceptions that `evaluate` raises, where they can be counted.
+    fn exceptions(
+        &self,
+        inputs: &Inputs,
+        recipe: &Recipe,
+        declared: Format,
+    ) -> Result<Option<Exceptions>> {
+        let recipe = &Recipe {
+            output: recipe.output.or(Some(self.output_format(declared))),
+            ..recipe.clone()
+        };
+        match self.form(inputs) {
+            Form::Product(product) => {
+                recipe::product_exceptions(&product, recipe, declared).map(Some)
+            }
+            Form::Elementwise(kind, operands) => {
+                recipe::elementwise_exceptions(kind, &operands, recipe, declared).map(Some)
+            }
+            Form::Other => Ok(None),
+        }
+    }
+}

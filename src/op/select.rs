@@ -1,0 +1,250 @@
+//! Operations that pick or order elements: max, min, argmax, argmin, topk and sort.
+//!
+//! The reference follows NumPy and PyTorch: NaN wins a max or a min, it sorts as the largest
+//! value, the two zeros are equal, and the first of equals comes first.
+
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error;
+use crate::error::Result;
+use crate::exact::Reference;
+use crate::number::Format;
+use crate::number::arithmetic::Elementwise;
+use crate::recipe::{self, NanPolicy, Recipe, Ties};
+use crate::tensor::{CHUNK, Dtype, Tensor};
+
+use super::axes::{Along, Split};
+use super::{Input, Inputs, Kind, Operation, Output};
+
+const X: &[Input] = &[Input::operand("x")];
+
+pub const KINDS: &[Kind] = &[
+    Kind::new::<Extreme<true, false>>("max", X),
+    Kind::new::<Extreme<false, false>>("min", X),
+    Kind::new::<Extreme<true, true>>("argmax", X),
+    Kind::new::<Extreme<false, true>>("argmin", X),
+    Kind::new::<TopK>("topk", X),
+    Kind::new::<Sort>("sort", X),
+];
+
+/// The largest or smallest element along axes, or its position.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+struct Extreme<const LARGEST: bool, const POSITION: bool>(Along);
+
+/// The k largest or smallest elements along an axis, in order.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TopK {
+    /// How many elements to keep
+    k: usize,
+    /// The axis to work along
+    #[serde(default = "last_axis", alias = "dim")]
+    axis: i64,
+    /// Keep the largest elements; with false, the smallest
+    #[serde(default = "yes")]
+    largest: bool,
+}
+
+/// The elements in order along an axis.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Sort {
+    /// The axis to work along
+    #[serde(default = "last_axis", alias = "dim")]
+    axis: i64,
+    /// Put the largest first
+    #[serde(default)]
+    descending: bool,
+}
+
+fn last_axis() -> i64 {
+    -1
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// What all six operations do: keep the first few of each row, in some order.
+struct Selection {
+    split: Split,
+    keep: usize,
+    descending: bool,
+    /// Whether a NaN that propagates beats every number, whichever the direction.
+    nan_wins: bool,
+    outputs: Vec<Output>,
+}
+
+trait Selects: Send + Sync {
+    fn selection(&self, shape: &[usize]) -> Result<Selection>;
+}
+
+impl<const LARGEST: bool, const POSITION: bool> Selects for Extreme<LARGEST, POSITION> {
+    fn selection(&self, shape: &[usize]) -> Result<Selection> {
+        let split = self.0.split(shape)?;
+        if split.row_length() == 0 {
+            return Err(error!("an empty axis has no largest or smallest element")
+                .at("x")
+                .at("inputs"));
+        }
+        let shape = split.reduced_shape(self.0.keepdims);
+        let outputs = vec![if POSITION { Output::indices(shape) } else { Output::values(shape) }];
+        Ok(Selection { split, keep: 1, descending: LARGEST, nan_wins: true, outputs })
+    }
+}
+
+impl Selects for TopK {
+    fn selection(&self, shape: &[usize]) -> Result<Selection> {
+        let split = Split::new(shape, Some(&[self.axis]))?;
+        if self.k > split.row_length() {
+            return Err(error!(
+                "k is {}, but the axis has only {} elements",
+                self.k,
+                split.row_length()
+            )
+            .at("k"));
+        }
+        let outputs = vec![
+            Output::values(split.shape_with(self.k)),
+            Output::indices(split.shape_with(self.k)),
+        ];
+        Ok(Selection { split, keep: self.k, descending: self.largest, nan_wins: false, outputs })
+    }
+}
+
+impl Selects for Sort {
+    fn selection(&self, shape: &[usize]) -> Result<Selection> {
+        let k = Split::new(shape, Some(&[self.axis]))?.row_length();
+        TopK { k, axis: self.axis, largest: self.descending }.selection(shape)
+    }
+}
+
+impl Selection {
+    /// A key that sorts values in the order that they are selected.
+    #[inline(always)]
+    fn rank(&self, x: f64, nan: NanPolicy) -> u64 {
+        let nan_first = match nan {
+            NanPolicy::Propagate => self.nan_wins || self.descending,
+            NanPolicy::Ignore => false,
+            NanPolicy::Largest => self.descending,
+            NanPolicy::Smallest => !self.descending,
+        };
+        // Adding +0 turns -0 into +0.
+        let bits = ((if self.descending { -x } else { x }) + 0.0).to_bits();
+        let ordered = if bits >> 63 == 1 { !bits } else { bits | 1 << 63 };
+        match (x.is_nan(), nan_first) {
+            (false, _) => ordered,
+            (true, true) => 0,
+            (true, false) => u64::MAX,
+        }
+    }
+
+    /// The positions that one row keeps, in order.
+    fn select(&self, row: &[f64], nan: NanPolicy, ties: Ties, kept: &mut [i64]) {
+        // Complementing a position reverses the order of ties, and undoes itself.
+        let flip = if ties == Ties::Last { usize::MAX } else { 0 };
+        let keys =
+            row.iter().enumerate().map(|(position, &x)| (self.rank(x, nan), position ^ flip));
+        if let [only] = kept {
+            *only = keys.min().map_or(0, |(_, position)| position ^ flip) as i64;
+            return;
+        }
+        let mut keys: Vec<_> = keys.collect();
+        keys.select_nth_unstable(kept.len() - 1);
+        keys[..kept.len()].par_sort_unstable();
+        kept.iter_mut()
+            .zip(keys)
+            .for_each(|(slot, (_, position))| *slot = (position ^ flip) as i64);
+    }
+
+    /// Lays rows of results out as an output.
+    fn shaped(&self, rows: &Tensor, output: &Output) -> Tensor {
+        if self.nan_wins { rows.reshaped(&output.shape) } else { self.split.unrows(rows) }
+    }
+
+    fn run(&self, x: &Tensor, nan: NanPolicy, ties: Ties) -> Vec<Tensor> {
+        let rows = self.split.rows(x);
+        let (count, length, keep) =
+            (rows.shape()[0], self.split.row_length().max(1), self.keep.max(1));
+        let (mut positions, mut values) =
+            (vec![0; count * self.keep], vec![0.0; count * self.keep]);
+        let band = CHUNK.div_ceil(length);
+        positions
+            .par_chunks_mut(band * keep)
+            .zip(values.par_chunks_mut(band * keep))
+            .enumerate()
+            .for_each(|(index, (positions, values))| {
+                let mut source = vec![0.0; positions.len() / keep * length];
+                rows.read_f64(index * band * length, &mut source);
+                for ((row, kept), values) in source
+                    .chunks(length)
+                    .zip(positions.chunks_mut(keep))
+                    .zip(values.chunks_mut(keep))
+                {
+                    self.select(row, nan, ties, kept);
+                    values
+                        .iter_mut()
+                        .zip(kept)
+                        .for_each(|(value, position)| *value = row[*position as usize]);
+                }
+            });
+        let shape = [count, self.keep];
+        let (values, positions) = (
+            Tensor::from_values(&shape, x.dtype(), &values),
+            Tensor::from_stored(&shape, Dtype::INDEX, positions),
+        );
+        self.outputs
+            .iter()
+            .map(|output| {
+                self.shaped(if output.is_indices() { &positions } else { &values }, output)
+            })
+            .collect()
+    }
+}
+
+impl<T: Selects> Operation for T {
+    fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
+        Ok(self.selection(inputs["x"].shape())?.outputs)
+    }
+
+    fn recipe_keys(&self) -> &'static [&'static str] {
+        &["nan", "ties", "output", "round_inputs", "subnormals"]
+    }
+
+    fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        let selected = self.selection(inputs["x"].shape())?.run(
+            &inputs["x"],
+            NanPolicy::Propagate,
+            Ties::First,
+        );
+        let reference = |output: Tensor| match output.format() {
+            Some(_) => crate::exact::elementwise::reference(Elementwise::Cast, &[output], format),
+            None => Ok(Reference::unrounded(output)),
+        };
+        selected.into_iter().map(reference).collect()
+    }
+
+    fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {
+        let reading = Recipe {
+            round_inputs: recipe.round_inputs,
+            subnormals: recipe.subnormals,
+            ..Recipe::default()
+        };
+        let x = match reading == Recipe::default() {
+            true => inputs["x"].clone(),
+            false => {
+                recipe::elementwise(Elementwise::Cast, &[inputs["x"].clone()], &reading, declared)?
+            }
+        };
+        let (nan, ties) =
+            (recipe.nan.unwrap_or(NanPolicy::Propagate), recipe.ties.unwrap_or(Ties::First));
+        let stored = |output: Tensor| match output.format() {
+            Some(_) => output.to_format(recipe.output.unwrap_or(declared)),
+            None => output,
+        };
+        Ok(self.selection(x.shape())?.run(&x, nan, ties).into_iter().map(stored).collect())
+    }
+}

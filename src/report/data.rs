@@ -1,0 +1,249 @@
+//! The report's data. Its JSON form is stored by users, so fields may be added but never changed.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Environment;
+use crate::diagnose::{Diagnosis, Verdict};
+use crate::measure::{Comparison, Diff, Nearer};
+use crate::number::arithmetic::Exceptions;
+use crate::number::{Format, Real};
+use crate::tensor::Dtype;
+
+/// Everything that one command found.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The version of this format.
+    pub schema_version: u32,
+    /// Whether something was checked and every case passed.
+    pub passed: bool,
+    /// Versions, processor, devices, and variables that change arithmetic.
+    pub environment: Environment,
+    /// The cases, in the order that they were given.
+    pub cases: Vec<Case>,
+}
+
+/// One computation, done in several ways.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Case {
+    /// A name that stays the same from run to run.
+    pub name: String,
+    /// What the case asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// What it teaches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The operation, where it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub op: Option<String>,
+    /// The shape of each input.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub inputs: IndexMap<String, Vec<usize>>,
+    /// The shape of the result.
+    pub shape: Vec<usize>,
+    /// The answer, in a sentence.
+    pub summary: String,
+    /// Whether nothing failed. See `checked` for whether anything could have.
+    pub passed: bool,
+    /// Whether any element was checked.
+    pub checked: bool,
+    /// Why it does not pass, beyond its variants' verdicts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
+    /// What else was seen, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Of a small result, the correctly rounded values by output.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub exact: IndexMap<String, Vec<Element>>,
+    /// Each way that it was computed.
+    pub variants: Vec<Variant>,
+    /// Each two variants that ran.
+    pub pairs: Vec<Pair>,
+}
+
+/// One element of a small result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Element {
+    /// The value, in the fewest digits that identify it, or as the variant printed it.
+    pub text: String,
+    /// Its bits, unless it is an integer or was printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<String>,
+}
+
+/// What became of a variant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// It gave a result.
+    #[default]
+    Ran,
+    /// It is optional and its backend is missing.
+    Skipped,
+    /// It should have given a result and did not.
+    Failed,
+}
+
+/// One way that a case was computed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Variant {
+    /// Its name, unique in its case.
+    pub name: String,
+    /// What computed it.
+    pub backend: String,
+    /// Whether it gave a result.
+    pub status: Status,
+    /// Why it was skipped or failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Whether its result is an emulation of a GPU, not a measurement of one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
+    /// The format that it declares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<Format>,
+    /// The type of its result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Dtype>,
+    /// Its verdict and cause.
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
+    /// The verdicts with which it passes, if it states them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Vec<Verdict>>,
+    /// Whether it passes. One that was skipped does.
+    pub passed: bool,
+    /// Its result against the unrounded exact value for the inputs that it was given.
+    pub error: Option<Diff>,
+    /// The same for the indices, of an operation that gives values too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub indices_error: Option<Diff>,
+    /// How far rounding the inputs moved the exact value, if it changed them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_error: Option<InputError>,
+    /// A hash of its result's bits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// Whether its bits may change from run to run by nature.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub varies: bool,
+    /// Of a small result, the values by output.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub values: IndexMap<String, Vec<Element>>,
+    /// How repeated runs differed, if they were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeats>,
+    /// The floating-point exceptions that it raised, if they were counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exceptions: Option<Exceptions>,
+    /// How long it took; null for a result computed elsewhere.
+    pub timing: Option<Timing>,
+}
+
+/// The exact result of the rounded inputs against the exact result of the original ones.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InputError {
+    /// The largest difference.
+    pub max_abs: Real,
+    /// The sum of the differences' sizes.
+    pub sum_abs: Real,
+    /// Their root mean square.
+    pub rms: Real,
+    /// Elements that are NaN or infinite on one side only, as when an input overflows.
+    pub non_finite: u64,
+}
+
+/// How repeated runs of one variant differed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Repeats {
+    /// How many times it ran.
+    pub runs: usize,
+    /// How many different results they gave.
+    pub distinct: usize,
+    /// The largest difference in any element between the first run and another.
+    pub spread: Real,
+    /// The most elements in which another run differs from the first.
+    pub differing: u64,
+}
+
+/// How long a variant took.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Timing {
+    /// Where it ran.
+    pub place: String,
+    /// How many runs were timed.
+    pub runs: usize,
+    /// Whether an untimed run came first.
+    pub warmed_up: bool,
+    /// The median time of the computation alone.
+    pub median_seconds: Real,
+    /// The slowest run less the fastest.
+    pub spread_seconds: Real,
+    /// Billions of floating-point operations a second, counted as if the inputs were dense.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gflops: Option<Real>,
+    /// Gigabytes of inputs and outputs a second, for operations that memory limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gb_per_second: Option<Real>,
+    /// The median time to copy the inputs to a device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upload_seconds: Option<Real>,
+    /// The median time to copy the results back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub download_seconds: Option<Real>,
+    /// Whether the copies took longer than the computation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transfers_dominate: bool,
+}
+
+/// Two variants, side by side.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pair {
+    /// The first variant's name.
+    pub left: String,
+    /// The second variant's name.
+    pub right: String,
+    /// The one that is nearer the exact result; null for a tie, or where it is unknown.
+    pub nearer: Option<String>,
+    /// The difference between them.
+    pub diff: Diff,
+    /// The same for the indices, of an operation that gives values too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub indices_diff: Option<Diff>,
+    /// By how much, and on how many elements, each is nearer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closeness: Option<Nearer>,
+    /// What two outputs alone tell, from `compare`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+}
+
+impl Report {
+    /// The version of the format that this release writes.
+    pub const VERSION: u32 = 1;
+
+    /// A report of these cases. It passes if something was checked and nothing failed.
+    pub fn new(environment: Environment, cases: Vec<Case>) -> Self {
+        let passed = cases.iter().all(|case| case.passed) && cases.iter().any(|case| case.checked);
+        Self { schema_version: Self::VERSION, passed, environment, cases }
+    }
+
+    /// The variants that should have run and did not, each with its case.
+    pub fn failures(&self) -> impl Iterator<Item = (&Case, &Variant)> {
+        let all = self
+            .cases
+            .iter()
+            .flat_map(|case| case.variants.iter().map(move |variant| (case, variant)));
+        all.filter(|(_, variant)| variant.status == Status::Failed)
+    }
+}
+
+impl Case {
+    /// The variants that gave a result.
+    pub fn ran(&self) -> impl Iterator<Item = &Variant> {
+        self.variants.iter().filter(|variant| variant.status == Status::Ran)
+    }
+}

@@ -1,0 +1,1 @@
+//! The terminal form of a comparison of files.

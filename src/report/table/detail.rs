@@ -1,0 +1,58 @@
+//! What `--verbose` adds about a variant: every measure, the histogram and the worst elements.
+
+use crate::measure::Element;
+use crate::number::Format;
+use crate::number::print::shortest;
+use crate::report::text::{columns, number, paragraph, seconds};
+use crate::report::{Timing, Variant};
+use crate::tensor::shape_text;
+
+/// The speed, in the unit that suits the operation.
+pub fn rate(timing: &Timing) -> String {
+    let flops = timing.gflops.map(|rate| format!("{} GFLOP/s", number(rate.0)));
+    flops
+        .or(timing.gb_per_second.map(|rate| format!("{} GB/s", number(rate.0))))
+        .unwrap_or_default()
+}
+
+pub fn render(variant: &Variant) -> String {
+    let Some(error) = &variant.error else { return String::new() };
+    let mut out = paragraph(&format!("{} against the exact result:", variant.name), 2);
+    let [sum, relative, ulps] =
+        [error.sum_abs, error.max_rel, error.max_ulp].map(|figure| number(figure.0));
+    out += &paragraph(
+        &format!("summed error {sum}, largest relative error {relative}, largest in ULPs {ulps}"),
+        4,
+    );
+    let bins: Vec<_> =
+        error.ulp_histogram.iter().map(|bin| format!("{}:{}", bin.label(), bin.1)).collect();
+    out += &paragraph(&format!("elements by ULPs: {}", bins.join(", ")), 4);
+    if let Some(recipe) = variant.diagnosis.cause.as_ref().and_then(|cause| cause.recipe.as_ref()) {
+        let keys = toml::Value::try_from(recipe).expect("a recipe is a table");
+        out += &paragraph(&format!("recipe: {keys}"), 4);
+    }
+    if let Some(timing) = &variant.timing {
+        out += &paragraph(
+            &format!("{} on {}, {}", seconds(timing.median_seconds.0), timing.place, rate(timing)),
+            4,
+        );
+    }
+    if !error.worst.is_empty() {
+        let format = variant.output.and_then(|output| output.format()).unwrap_or(Format::F64);
+        let value = |x: f64| shortest(x, if format.holds(x) { format } else { Format::F64 });
+        let row = |worst: &Element| {
+            let [result, exact] = [(worst.left, worst.left_bits), (worst.right, worst.right_bits)];
+            vec![
+                shape_text(&worst.index),
+                value(result.0.0),
+                result.1.to_string(),
+                value(exact.0.0),
+                exact.1.to_string(),
+            ]
+        };
+        let header =
+            ["worst", "result", "bits", "correctly rounded", "bits"].map(String::from).to_vec();
+        out += &columns(std::iter::once(header).chain(error.worst.iter().map(row)), 4);
+    }
+    out
+}

@@ -1,0 +1,242 @@
+//! One case: an operation, its inputs, and the variants that compute it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::number::Format;
+use crate::op::{self, Input, Inputs, Op};
+use crate::tensor::{Tensor, memory};
+use crate::{error, keys};
+
+use super::input::InputOptions;
+use super::{Scenario, Source, Variant};
+
+/// The keys at the top of a scenario. The operation's parameters stand beside them.
+#[derive(Deserialize, JsonSchema)]
+pub struct CaseOptions {
+    /// What the scenario asks, in a line.
+    title: Option<String>,
+    /// What it teaches, in a paragraph.
+    description: Option<String>,
+    /// The operation.
+    op: String,
+    /// The format that inputs are rounded to. Without it each keeps its own.
+    dtype: Option<Format>,
+    /// The seed of the random inputs.
+    #[serde(default)]
+    seed: u64,
+    /// How many timed runs follow a warm-up. With 0, the only run is timed.
+    #[serde(default)]
+    time: u16,
+    /// Count floating-point exceptions in the variants on the cpu backend.
+    #[serde(default)]
+    exceptions: bool,
+    /// The operation's inputs, by name.
+    #[schemars(with = "IndexMap<String, serde_json::Value>")]
+    inputs: IndexMap<String, toml::Table>,
+    /// The ways to compute it, by name.
+    #[schemars(with = "IndexMap<String, serde_json::Value>")]
+    variants: IndexMap<String, toml::Table>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    parameters: toml::Table,
+}
+
+/// An operation, its inputs, and the variants that compute it.
+pub struct Case {
+    /// A name that stays the same from run to run.
+    pub name: String,
+    /// What the case asks, in a line.
+    pub title: Option<String>,
+    /// What it teaches.
+    pub description: Option<String>,
+    /// The operation.
+    pub op: Op,
+    /// The format that inputs are rounded to. Without it each keeps its own.
+    pub dtype: Option<Format>,
+    /// Where each input comes from, in the operation's order.
+    pub inputs: Vec<(Input, Source)>,
+    /// The ways to compute it.
+    pub variants: Vec<Variant>,
+    /// How many timed runs follow a warm-up. With 0, the only run is timed.
+    pub time: usize,
+    /// Whether floating-point exceptions are counted.
+    pub exceptions: bool,
+    /// The scenario that it was written in.
+    pub scenario: Option<Arc<Scenario>>,
+}
+
+impl Case {
+    /// A case over tensors at hand, with no variants yet.
+    pub fn over(name: &str, op: Op, dtype: Option<Format>, inputs: Inputs) -> Self {
+        Self {
+            name: name.into(),
+            title: None,
+            description: None,
+            op,
+            dtype,
+            inputs: inputs
+                .0
+                .into_iter()
+                .map(|(input, tensor)| (input, Source::Given(tensor)))
+                .collect(),
+            variants: Vec::new(),
+            time: 0,
+            exceptions: false,
+            scenario: None,
+        }
+    }
+
+    /// Reads and checks one case of a scenario.
+    pub(super) fn new(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
+        Self::read(scenario, name, table).map_err(|error| scenario.locate(error))
+    }
+
+    fn read(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
+        let options: CaseOptions =
+            keys::parse(table.clone()).map_err(|error| misspelling(&table, error))?;
+        let kind = op::Kind::named(&options.op).map_err(|error| error.at("op"))?;
+        let op = kind.with(options.parameters).map_err(|error| {
+            keys::suggest_among(error, &[keys::describe::<CaseOptions>, kind.parameters])
+        })?;
+
+        let known = || kind.inputs.iter().map(|input| input.name);
+        if let Some(name) = options.inputs.keys().find(|name| !known().any(|input| input == *name))
+        {
+            let error = error!("{} has no input `{name}`", kind.name);
+            return Err(error
+                .help(format!("its inputs are {}", kind.usage()))
+                .at(name)
+                .at("inputs"));
+        }
+        let mut inputs = Vec::new();
+        for input in kind.inputs {
+            match options.inputs.get(input.name) {
+                Some(table) => {
+                    let source = InputOptions::source(
+                        table.clone(),
+                        input,
+                        &op,
+                        options.dtype,
+                        options.seed,
+                        &scenario.folder,
+                    );
+                    inputs
+                        .push((*input, source.map_err(|error| error.at(input.name).at("inputs"))?));
+                }
+                None if input.optional => {}
+                None => {
+                    return Err(error!("the input `{}` is missing", input.name)
+                        .help(format!("{} takes {}", kind.name, kind.usage()))
+                        .at("inputs"));
+                }
+            }
+        }
+        let variant = |(name, table): (String, toml::Table)| {
+            Variant::new(&name, table, &scenario.folder)
+                .map_err(|error| error.at(&name).at("variants"))
+        };
+        let case = Self {
+            name,
+            title: options.title,
+            description: options.description,
+            op,
+            dtype: options.dtype,
+            inputs,
+            variants: options.variants.into_iter().map(variant).collect::<Result<_>>()?,
+            time: options.time.into(),
+            exceptions: options.exceptions,
+            scenario: Some(scenario.clone()),
+        };
+        case.check()?;
+        Ok(case)
+    }
+
+    /// Fails unless the shapes fit, each backend can do as asked, and the work fits in memory.
+    pub fn check(&self) -> Result<()> {
+        if self.variants.is_empty() {
+            return Err(error!("there are no variants")
+                .help("add a table such as [variants.plain]")
+                .at("variants"));
+        }
+        let outline = self.inputs_by(Source::outline);
+        memory::require(self.memory()?, &self.name)
+            .map_err(|error| error.help("use smaller shapes or fewer variants").at("inputs"))?;
+        self.variants.iter().try_for_each(|variant| {
+            let checked = variant.check(&self.op, self.declared(variant, &outline));
+            checked.map_err(|error| error.at(&variant.name).at("variants"))
+        })
+    }
+
+    /// Fails if a variant names a program or a library to run, since a scenario is only data.
+    pub fn refuse_execution(&self) -> Result<()> {
+        self.variants.iter().try_for_each(|variant| match variant.backend.executes() {
+            Some(what) => {
+                let error = error!("the variant `{}` would run {what}", variant.name);
+                Err(self.locate(
+                    error
+                        .help("pass --allow-exec if you trust it")
+                        .at(&variant.name)
+                        .at("variants"),
+                ))
+            }
+            None => Ok(()),
+        })
+    }
+
+    /// About the most bytes that auditing it holds at once.
+    pub fn memory(&self) -> Result<f64> {
+        let outputs = self.op.outputs(&self.inputs_by(Source::outline))?;
+        outputs.iter().try_for_each(|output| Tensor::checked_len(&output.shape).map(drop))?;
+        let results: f64 =
+            outputs.iter().map(|output| output.shape.iter().product::<usize>() as f64).sum();
+        let stored: f64 = self.inputs.iter().map(|(_, source)| source.stored()).sum();
+        // Each input is held as drawn, rounded and packed; each result beside a reference or two.
+        Ok(24.0 * stored + (32.0 + 8.0 * self.variants.len() as f64) * results)
+    }
+
+    /// The inputs before any rounding.
+    pub fn draw(&self) -> Inputs {
+        self.inputs_by(Source::tensor)
+    }
+
+    fn inputs_by(&self, tensor: impl Fn(&Source) -> Tensor) -> Inputs {
+        Inputs(self.inputs.iter().map(|(input, source)| (*input, tensor(source))).collect())
+    }
+
+    /// The format that a variant computes in.
+    pub fn declared(&self, variant: &Variant, inputs: &Inputs) -> Format {
+        variant.options.dtype.or(self.dtype).unwrap_or_else(|| inputs.widest_format())
+    }
+
+    /// Points an error about one of its keys at the scenario's line, if it has one.
+    pub fn locate(&self, error: Error) -> Error {
+        match &self.scenario {
+            Some(scenario) => scenario.locate(error),
+            None => error,
+        }
+    }
+}
+
+/// A required key that is missing is most often there, misspelt.
+fn misspelling(table: &toml::Table, error: Error) -> Error {
+    let Some(missing) =
+        error.message.strip_prefix("missing field `").map(|rest| rest.trim_end_matches('`'))
+    else {
+        return error;
+    };
+    let near = |key: &&String| {
+        key.starts_with(missing) || strsim::damerau_levenshtein(key, missing) <= missing.len() / 2
+    };
+    match table.keys().find(near) {
+        Some(key) => {
+            error!("unknown key `{key}`").help(format!("did you mean `{missing}`?")).at(key)
+        }
+        None => error!("the key `{missing}` is missing")
+            .help("`fpaudit new` prints a scenario to start from"),
+    }
+}

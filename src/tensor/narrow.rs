@@ -1,0 +1,57 @@
+//! Whether a tensor's values fit a narrower format, as those of a file widened for saving do.
+
+use rayon::prelude::*;
+
+use crate::number::{Format, Rounder, Rounding};
+
+use super::{CHUNK, Tensor};
+
+impl Tensor {
+    /// The first element that is not a value of `format`. Printed text stands for the value that it
+    /// parses to, so it fits unless it overflows or has digits that such a value would not print.
+    pub fn first_not_held_by(&self, format: Format) -> Option<usize> {
+        if self.format().is_some_and(|own| format.contains(own)) {
+            return None;
+        }
+        if let Some(entries) = self.sparse() {
+            let misfit = entries.iter().find(|(value, _)| !format.holds(**value));
+            return misfit.map(|(_, (row, column))| row * entries.cols() + column);
+        }
+        let search = |start: usize, count: usize| {
+            let mut values = vec![0.0; count];
+            self.read_f64(start, &mut values);
+            let mut rounded = values.clone();
+            Rounder::new(format, Rounding::NearestEven).round_all(&mut rounded);
+            let differs = |at: &usize| values[*at] != rounded[*at] && !values[*at].is_nan();
+            let prints_alike =
+                |at: usize| (values[at] - rounded[at]).abs() <= self.half_last_place(start + at);
+            (0..count).filter(differs).find(|&at| !prints_alike(at)).map(|at| start + at)
+        };
+        // Values that do not fit usually show it at once.
+        search(0, self.len().min(64)).or_else(|| {
+            let starts = (0..self.len()).into_par_iter().step_by(CHUNK);
+            starts.find_map_first(|start| search(start, CHUNK.min(self.len() - start)))
+        })
+    }
+
+    /// How far the value behind a printed element may be from it; 0 for a binary one.
+    pub fn half_last_place(&self, index: usize) -> f64 {
+        match self.last_places().map(|places| places[index]) {
+            None | Some(Self::PRINTED_EXACTLY) => 0.0,
+            // The power is inexact, so leave a little room.
+            Some(place) => 0.500_000_1 * 10f64.powf(place.into()),
+        }
+    }
+
+    /// The tensor in `format` if it is wider and loses nothing by that. Printed text stays marked as such.
+    pub fn narrowed_to(&self, format: Format) -> Self {
+        let is_narrower = self.format().is_some_and(|own| format.contains(own));
+        match (is_narrower, self.first_not_held_by(format)) {
+            (false, None) => {
+                Self { last_places: self.last_places.clone(), ..self.to_format(format) }
+            }
+            _ if self.format().is_none() => self.to_format(Format::F64),
+            _ => self.clone(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Tests that drive the binary as a user would.
+
+mod support;
+
+mod run;
+
+mod exact;
+
+// files
+
+// inspect
+
+// compare
+
+// gpu
+
+// judge
+
+// libraries
+
+// sweeps
+
+// layers
