@@ -34,6 +34,10 @@ impl Archive {
         self.zip.file_names().map(|name| name.map(String::from).about(CORRUPT)).collect()
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.zip.index_for_name(name).is_some()
+    }
+
     fn index(&self, name: &str) -> Result<usize> {
         self.zip
             .index_for_name(name)

@@ -2,26 +2,34 @@
 
 use std::path::{Path, PathBuf};
 
+use flate2::bufread::MultiGzDecoder;
+
 use crate::bail;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 use super::archive::Archive;
 use super::bytes::Bytes;
-use super::{Entry, ReadOptions, npy, npz, raw, safetensors};
+use super::{Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Npy,
     Zip,
     Safetensors,
+    Pickle,
+    MatrixMarket,
+    Text,
     Raw,
 }
 
-const EXTENSIONS: [(Kind, &[&str]); 4] = [
+const EXTENSIONS: [(Kind, &[&str]); 7] = [
     (Kind::Npy, &["npy"]),
     (Kind::Zip, &["npz"]),
     (Kind::Safetensors, &["safetensors"]),
+    (Kind::Pickle, &["pt", "pth", "ckpt", "pkl"]),
+    (Kind::MatrixMarket, &["mtx"]),
+    (Kind::Text, &["txt", "csv", "tsv"]),
     (Kind::Raw, &["bin", "raw"]),
 ];
 
@@ -49,17 +57,27 @@ impl Kind {
             _ if bytes.starts_with(npy::MAGIC) => Self::Npy,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
             _ if safetensors::recognises(bytes) => Self::Safetensors,
+            _ if torch::recognises(bytes) => Self::Pickle,
             _ => return None,
         })
     }
 
     pub fn holds_one_tensor(self) -> bool {
-        matches!(self, Self::Npy)
+        matches!(self, Self::Npy | Self::MatrixMarket | Self::Text)
     }
 }
 
 /// The tensors in a file. Its first bytes outrank its extension.
-pub fn entries(bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
+pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let named = Kind::of_extension(path);
+    // Raw data can start with any bytes, and gzip's mark has only three.
+    let may_be_raw = options.stored_as.is_some()
+        && without_gz(path) == path
+        && named.is_none_or(|kind| kind == Kind::Raw);
+    if bytes.starts_with(&[0x1f, 0x8b, 8]) && !may_be_raw {
+        bytes =
+            Bytes::spool(MultiGzDecoder::new(&bytes[..])).map_err(|error| error.about("gzip"))?;
+    }
     if bytes.is_empty() {
         bail!("it is empty");
     }
@@ -67,10 +85,26 @@ pub fn entries(bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<Vec<E
         let (bytes, options) = (bytes.clone(), options.clone());
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
-    match Kind::of_mark(&bytes).or(Kind::of_extension(path)).unwrap_or(Kind::Raw) {
+    let by_content = || if text::recognises(&bytes) { Kind::Text } else { Kind::Raw };
+    match Kind::of_mark(&bytes).or(named).unwrap_or_else(by_content) {
         Kind::Npy => lone(npy::read),
-        Kind::Zip => npz::entries(Archive::open(&bytes)?, options),
+        Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
         Kind::Safetensors => safetensors::entries(&bytes, options),
+        Kind::Pickle => torch::pickle_entries(&bytes, options),
+        Kind::MatrixMarket => lone(text::read_matrix_market),
+        Kind::Text => lone(text::read),
         Kind::Raw => lone(raw::read),
+    }
+}
+
+fn archive_entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
+    if let Some(folder) = torch::folder(&archive)? {
+        torch::archive_entries(archive, folder, options)
+    } else if let Some(layout) = scipy::layout(&archive) {
+        Ok(vec![Entry::new("", move || scipy::read(&archive, &layout))])
+    } else if archive.has("xl/workbook.xml") {
+        Err(crate::error!("it is a spreadsheet").help("save the sheet as CSV"))
+    } else {
+        npz::entries(archive, options)
     }
 }

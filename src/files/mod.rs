@@ -11,6 +11,12 @@ mod options;
 mod output;
 mod raw;
 mod safetensors;
+mod scipy;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod text;
+mod torch;
 
 use std::path::Path;
 
@@ -19,7 +25,7 @@ pub use options::{DecimalMark, ReadOptions};
 pub use output::replace;
 
 use crate::error::{Error, Result};
-use crate::tensor::Tensor;
+use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
 use bytes::Bytes;
@@ -154,6 +160,15 @@ fn excerpt(text: &str) -> String {
 fn complex_refusal() -> Error {
     error!("it holds complex numbers, which are not supported")
         .help("save the real and imaginary parts as real tensors, as torch.view_as_real does")
+}
+
+/// The type that PyTorch, NumPy or ml_dtypes knows by this name.
+fn named_type(name: &str) -> Result<Dtype> {
+    if name.to_lowercase().starts_with("complex") {
+        return Err(complex_refusal());
+    }
+    // ml_dtypes' float8_e4m3 has infinities, unlike the e4m3 of this program, its float8_e4m3fn.
+    name.parse().ok().filter(|_| name != "float8_e4m3").ok_or_else(|| type_refusal(name))
 }
 
 fn type_refusal(name: &str) -> Error {

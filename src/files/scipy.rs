@@ -1,0 +1,58 @@
+//! SciPy's sparse `.npz`: the arrays of one matrix, beside its format's name and its shape.
+
+use crate::bail;
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+use super::archive::Archive;
+use super::{ReadOptions, excerpt, npy, npz, sparse};
+
+/// The name of the sparse format, if this is such a file.
+pub fn layout(archive: &Archive) -> Option<String> {
+    let (head, _) = archive.head("format.npy", 1024).ok()?;
+    let header = npy::Header::parse(&head).ok().filter(npy::Header::holds_text)?;
+    let name =
+        head[header.length..].iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte));
+    (archive.has("shape.npy") && archive.has("data.npy")).then(|| name.collect())
+}
+
+pub fn read(archive: &Archive, layout: &str) -> Result<Tensor> {
+    let array = |name: &str| npz::array(archive, &format!("{name}.npy"), &ReadOptions::default());
+    let (shape, data) = (sparse::indices(&array("shape")?, 1 << 53)?, array("data")?);
+    match (layout, &shape[..]) {
+        ("coo", _) if archive.has("coords.npy") => {
+            sparse::from_coordinates(&shape, &sparse::axes_of(&array("coords")?)?, &data)
+        }
+        ("coo", _) => sparse::from_coordinates(&shape, &[array("row")?, array("col")?], &data),
+        ("csr", &[length]) => {
+            let arrays = [&array("indptr")?, &array("indices")?, &data];
+            Ok(sparse::from_compressed(layout, &[1, length], arrays)?.reshaped(&shape))
+        }
+        ("csr" | "csc" | "bsr", _) => {
+            sparse::from_compressed(layout, &shape, [&array("indptr")?, &array("indices")?, &data])
+        }
+        ("dia", &[rows, columns]) => from_diagonals(rows, columns, &array("offsets")?, &data),
+        _ => bail!("unknown sparse format `{}` of {} axes", excerpt(layout), shape.len()),
+    }
+}
+
+/// Zeros along a diagonal are padding, as in SciPy's own conversions.
+fn from_diagonals(rows: usize, columns: usize, offsets: &Tensor, data: &Tensor) -> Result<Tensor> {
+    Tensor::checked_len(&[rows, columns])?;
+    let length = match *data.shape() {
+        [count, length] if count == offsets.len() && offsets.format().is_none() => length,
+        _ => bail!("corrupt sparse data: its diagonals do not fit their offsets"),
+    };
+    let mut stored = Vec::new();
+    for (diagonal, offset) in
+        sparse::values(data)?.chunks(length.max(1)).zip(&*sparse::values(offsets)?)
+    {
+        for (column, &value) in diagonal.iter().enumerate().take(columns) {
+            let row = column as f64 - offset;
+            if value != 0.0 && (0.0..rows as f64).contains(&row) {
+                stored.push((row as usize * columns + column, value));
+            }
+        }
+    }
+    sparse::assemble(&[rows, columns], data.dtype(), stored)
+}

@@ -1,0 +1,319 @@
+//! Tables of numbers: savetxt's files, CSV from spreadsheets, and the listings of C and Fortran.
+//!
+//! This file works out how a table is written, and refuses one that can be read in two ways.
+
+use crate::error::Result;
+use crate::files::{DecimalMark, ReadOptions, excerpt};
+use crate::tensor::{Tensor, shape_text};
+use crate::{bail, error};
+
+use super::rows::{BLANKS, Dialect, Rows, cells, empty_cell};
+use super::scan::{self, Style, form};
+use super::{at_line, content_lines, is_comment, style};
+
+const MAX_TITLE_LINES: usize = 100;
+
+/// The cells of a line that are looked at to tell what it is.
+const SAMPLE: usize = 1 << 14;
+
+pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
+    let last = text[start..]
+        .rsplit(['\n', '\r'])
+        .find(|line| !is_comment(line) && line.contains(|c: char| c.is_alphanumeric() || c == '∞'));
+    let last = last.ok_or_else(|| error!("it holds no numbers"))?;
+    let last = last.split(" #").next().unwrap_or(last).trim();
+    let mut skipped = options.skip_columns.unwrap_or(0);
+    let guess =
+        b";\t|,".iter().copied().find(|&byte| last.as_bytes().contains(&byte)).unwrap_or(BLANKS);
+
+    let mut above = Vec::new();
+    let mut lines = content_lines(text, start)
+        .filter(|(_, line)| line.contains(|c: char| !c.is_whitespace() && !",;|\"".contains(c)));
+    let (body, first) = loop {
+        let Some((at, line)) = lines.next().filter(|_| above.len() < MAX_TITLE_LINES) else {
+            return Err(no_rows(text, &above, guess, options));
+        };
+        // An empty corner above the first column marks that as an index, as pandas and R write it.
+        let corner = above.last().is_some_and(|&(_, header)| has_empty_corner(header, line, guess));
+        let skip = if corner && options.skip_columns.is_none() { 1 } else { skipped };
+        if is_data(line, guess, skip)
+            && !(above.is_empty()
+                && is_numbered_header(line, guess, true)
+                && options.skip_rows.is_none())
+        {
+            skipped = skip;
+            break (at, line);
+        }
+        above.push((at, line));
+    };
+
+    let header = above.last().map(|line| line.1);
+    let (delimiter, mark) =
+        marks(&text[body..], guess, header, options).map_err(|error| at_line(text, body, error))?;
+    let dialect = Dialect {
+        delimiter,
+        style: Style { mark, ..style(options) },
+        skipped,
+        indices: 0,
+        ragged: false,
+    };
+    let filled = |line| cells(line, delimiter).skip(skipped).map(|cell| !cell.is_empty());
+    let width = filled(first).filter(|&filled| filled).count();
+    for &(at, line) in above.iter().filter(|(_, line)| !is_numbered_header(line, delimiter, true)) {
+        check_title(line, width, dialect).map_err(|error| at_line(text, at, error))?;
+    }
+    check_gaps(filled(first).collect(), header.map(|line| filled(line).collect()), delimiter)
+        .map_err(|error| at_line(text, body, error))?;
+
+    let (rows, shape) = match (Rows::read(text, body, dialect), &options.shape) {
+        (Ok(rows), _) if rows.count > 1 && rows.numbers.len() > rows.count => {
+            let shape = vec![rows.count, rows.numbers.len() / rows.count];
+            (rows, shape)
+        }
+        (Ok(rows), wanted) => {
+            let fits = |shape: &Vec<usize>| Tensor::checked_len(shape) == Ok(rows.numbers.len());
+            let shape = wanted.clone().filter(fits).unwrap_or(vec![rows.numbers.len()]);
+            (rows, shape)
+        }
+        (Err(_), Some(shape)) => {
+            let rows = Rows::read(text, body, Dialect { ragged: true, ..dialect })?;
+            if Tensor::checked_len(shape)? != rows.numbers.len() {
+                bail!(
+                    "its uneven rows hold {} numbers, which do not fill the shape {}",
+                    rows.numbers.len(),
+                    shape_text(shape)
+                );
+            }
+            (rows, shape.clone())
+        }
+        (Err(error), None) => return Err(error),
+    };
+    if header.is_none()
+        && options.skip_rows.is_none()
+        && !rows.numbers.all_integers()
+        && rows.count > 1
+        && is_numbered_header(first, delimiter, false)
+    {
+        let error =
+            error!("`{}` could be data or the column numbers that pandas writes", excerpt(first));
+        return Err(at_line(
+            text,
+            body,
+            error.help("give --skip-rows 1 for a header, or --skip-rows 0 for data"),
+        ));
+    }
+    rows.numbers.into_tensor(&shape, None, dialect.style)
+}
+
+/// Whether a cell is a number with either decimal mark.
+fn is_number(cell: &str) -> bool {
+    let reads =
+        |mark| scan::field(&scan::plain(cell, mark), Style { mark, patterns: None }).is_ok();
+    reads(b'.') || reads(b',') || crate::number::parse::pattern_digits(cell).is_some()
+}
+
+/// Whether a line holds numbers and nothing else, however they are separated.
+fn is_data(line: &str, delimiter: u8, skipped: usize) -> bool {
+    let line = line.split(" #").next().unwrap_or(line);
+    let parts = cells(line, delimiter)
+        .skip(skipped)
+        .flat_map(|cell| cell.split([' ', '\t', ',', ';', '"']));
+    let mut parts = parts.filter(|part| !part.is_empty()).take(SAMPLE).peekable();
+    parts.peek().is_some() && parts.all(is_number)
+}
+
+fn has_empty_corner(header: &str, row: &str, delimiter: u8) -> bool {
+    let filled = |line| cells(line, delimiter).map(|cell| !cell.is_empty());
+    filled(header).take(2).eq([false, true])
+        && filled(row).next() == Some(true)
+        && filled(header).count() == filled(row).count()
+}
+
+/// Whether a line counts its columns from zero, with or without an empty corner before them.
+fn is_numbered_header(line: &str, delimiter: u8, corner: bool) -> bool {
+    let mut cells = cells(line, delimiter);
+    let mut count = 0;
+    let counts = |cell: &str| {
+        count += 1;
+        cell == (count - 1).to_string()
+    };
+    delimiter != BLANKS
+        && (!corner || cells.next() == Some(""))
+        && cells.all(counts)
+        && count >= 2 - usize::from(corner)
+}
+
+/// Fails unless a line above the table is plainly a title or a header, not a damaged row.
+fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
+    const MISSING: [&str; 5] = ["na", "n/a", "null", "none", "<na>"];
+    if line.trim().strip_suffix('*').is_some_and(|factor| is_number(factor.trim())) {
+        return Err(error!("`{}` scales the numbers below it", excerpt(line))
+            .help("print them in full, or save them to a file"));
+    }
+    let cells: Vec<&str> = cells(line, dialect.delimiter)
+        .skip(dialect.skipped)
+        .filter(|cell| !cell.is_empty())
+        .collect();
+    let is_missing = |cell: &str| {
+        cell.starts_with('#') && cell.len() > 1 || MISSING.contains(&cell.to_lowercase().as_str())
+    };
+    let starts_as_number = |cell: &str| {
+        cell.trim_start_matches(['+', '-', '.', '(']).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let is_word = |cell: &str| {
+        !is_number(cell)
+            && !is_missing(cell)
+            && (!starts_as_number(cell) || cell.contains(' ') && cell.contains(char::is_alphabetic))
+    };
+    let words = cells.iter().filter(|cell| is_word(cell)).count();
+    let numbers: Vec<_> = cells
+        .iter()
+        .filter_map(|cell| scan::field(&scan::plain(cell, dialect.style.mark), dialect.style).ok())
+        .collect();
+    let whole = numbers.iter().all(|number| number.form == form::INTEGER);
+    let title = match numbers.len() {
+        _ if words == 0 => cells.is_empty(),
+        0 => true,
+        count if cells.len() == width => whole && words > count,
+        count => count < width || (whole && words >= count),
+    };
+    if title {
+        return Ok(());
+    }
+    let fault = cells
+        .iter()
+        .find_map(|cell| scan::field(&scan::plain(cell, dialect.style.mark), dialect.style).err());
+    let fault = fault.unwrap_or_else(|| error!("it is neither a title nor a row of the table"));
+    Err(if fault.help.is_some() {
+        fault
+    } else {
+        fault.help("pass over a title with --skip-rows N, and labels with --skip-columns N")
+    })
+}
+
+/// Fails if the first row lacks a value between two others or under a heading. Tabs may be doubled
+/// for alignment.
+fn check_gaps(row: Vec<bool>, header: Option<Vec<bool>>, delimiter: u8) -> Result<()> {
+    let named = header.filter(|header| header.len() == row.len());
+    let missing = match named {
+        Some(header) => header.iter().zip(&row).any(|(&named, &filled)| named && !filled),
+        None => delimiter != b'\t' && row.chunk_by(|a, b| a == b).filter(|run| run[0]).count() > 1,
+    };
+    if missing { Err(empty_cell()) } else { Ok(()) }
+}
+
+/// Explains why no line was a row of numbers, from the first that has any.
+fn no_rows(
+    text: &str,
+    lines: &[(usize, &str)],
+    delimiter: u8,
+    options: &ReadOptions,
+) -> crate::error::Error {
+    let skipped = options.skip_columns.unwrap_or(0);
+    let mixed =
+        lines.iter().find(|(_, line)| cells(line, delimiter).any(is_number)).or(lines.last());
+    let fault = mixed.and_then(|&(at, line)| {
+        let mut cells = cells(line, delimiter)
+            .skip(skipped)
+            .filter(|cell| !cell.is_empty() && !is_number(cell));
+        Some((at, scan::field(cells.next()?, style(options)).err()?))
+    });
+    match fault {
+        Some((at, fault)) if fault.help.is_some() => at_line(text, at, fault),
+        Some((at, fault)) => at_line(text, at, fault)
+            .help("no line holds numbers alone; pass over labels with --skip-columns N"),
+        None => error!("it holds no numbers"),
+    }
+}
+
+/// The delimiter and the decimal mark. `guess` is the separator that the last row holds.
+fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> Result<(u8, u8)> {
+    let rows = || content_lines(body, 0).map(|(_, line)| line.split(" #").next().unwrap_or(line));
+    let holds = |byte: u8| {
+        memchr::memchr(byte, body.as_bytes()).is_some()
+            && rows().any(|row| row.as_bytes().contains(&byte))
+    };
+    let first = rows().next().unwrap_or_default();
+    let given = options.decimal.map(|mark| if mark == DecimalMark::Comma { b',' } else { b'.' });
+    // Tabs may only indent, or pad after commas; and semicolons may only end the rows.
+    let guess = match guess {
+        b'\t' if first.contains(",\t") || first.contains("\t,") => b',',
+        b'\t' if cells(first, b'\t').any(|cell| cell.contains(' ') && !is_number(cell)) => BLANKS,
+        _ => guess,
+    };
+    if !holds(b',') {
+        return Ok((guess, b'.'));
+    }
+    let unquoted_comma = |row: &str| cells(row, b',').nth(1).is_some();
+    let commas_separate = (guess == b',' || guess == BLANKS) && rows().any(unquoted_comma) && {
+        let spaced = rows().take(SAMPLE).any(|row| {
+            cells(row, b',').take(SAMPLE).any(|cell| cell.contains(' ') && !is_number(cell))
+        });
+        let could_be_decimal = |row: &str| {
+            scan::decimal(row.trim().as_bytes(), 0, b',')
+                .is_some_and(|found| found.1 == row.trim().len())
+        };
+        match given {
+            _ if spaced && !first.contains(", ") => false,
+            _ if holds(b'.') && given != Some(b',') || !rows().all(could_be_decimal) => true,
+            Some(mark) => mark == b'.',
+            None if header.is_some_and(unquoted_comma) => true,
+            None if rows().any(|row| {
+                row.split(',').nth(1).is_some_and(|after| after.len() > 1 && after.starts_with('0'))
+            }) =>
+            {
+                false
+            }
+            None => {
+                let example = excerpt(rows().find(|row| row.contains(',')).unwrap_or(first));
+                return Err(error!(
+                    "`{example}` could be two integers or one number with a decimal comma"
+                )
+                .help("give --decimal point for two columns, or --decimal comma for one"));
+            }
+        }
+    };
+    let delimiter = match guess {
+        _ if commas_separate => b',',
+        b',' => BLANKS,
+        _ => guess,
+    };
+    if delimiter == b',' && !holds(b'"') {
+        return Ok((b',', b'.'));
+    }
+    let mark = match given {
+        Some(mark) if !holds(b'.') || mark == b'.' => mark,
+        _ => decimal_mark(rows().flat_map(|row| cells(row, delimiter)), delimiter, given)?,
+    };
+    Ok((delimiter, mark))
+}
+
+/// The mark of the first cell in which it cannot be a separator of thousands.
+fn decimal_mark<'a>(
+    cells: impl Iterator<Item = &'a str>,
+    delimiter: u8,
+    given: Option<u8>,
+) -> Result<u8> {
+    let mut doubtful = None;
+    for cell in cells {
+        let Some(at) = cell.rfind(['.', ',']) else { continue };
+        let mark = cell.as_bytes()[at];
+        match scan::is_grouped(cell, |c| c == char::from(mark)) {
+            false => return Ok(mark),
+            true if cell[..at].contains(char::from(mark)) => return Ok(b'.' + b',' - mark),
+            true if mark == b',' => doubtful = doubtful.or(Some(cell)),
+            true => {}
+        }
+    }
+    match (doubtful, given) {
+        (None, _) => Ok(b'.'),
+        (_, Some(mark)) => Ok(mark),
+        // Spreadsheets separate with semicolons only where the comma is the decimal mark.
+        _ if delimiter == b';' => Ok(b','),
+        (Some(cell), None) => Err(error!(
+            "the comma in `{}` could be a decimal mark or separate thousands",
+            excerpt(cell)
+        )
+        .help("give --decimal comma or --decimal point")),
+    }
+}

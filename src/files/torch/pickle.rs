@@ -1,0 +1,289 @@
+//! Reads a pickle as inert data. A call is recorded as its name and arguments, and never made.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::files::bytes::Bytes;
+use crate::{bail, error};
+
+/// Bounds the memory that a pickle can take. A tensor needs about 40.
+const MAX_OPERATIONS: usize = 10_000_000;
+
+/// A value's place in its [`Pickle`]. Values refer to each other this way, since they can form cycles.
+pub type Id = usize;
+
+pub enum Value {
+    None,
+    /// An integer or a boolean.
+    Integer(i64),
+    /// A float or a huge integer, which no tensor's description needs.
+    Number,
+    Text(Range<usize>),
+    Data(Range<usize>),
+    /// A list, a tuple or a set.
+    Sequence(Vec<Id>),
+    /// Keys and values in turn.
+    Mapping(Vec<Id>),
+    /// The texts of a module and of a name in it.
+    Global(Id, Id),
+    /// A reference to something outside the pickle, such as a storage.
+    Persistent(Id),
+    Object(Box<Object>),
+}
+
+/// What a call or a class would make, and what is then put into it.
+pub struct Object {
+    pub maker: Id,
+    pub arguments: Id,
+    /// Whether the maker is any function, not a class that is merely filled in.
+    pub called: bool,
+    pub state: Option<Id>,
+    pub items: Vec<Id>,
+    /// Keys and values in turn.
+    pub pairs: Vec<Id>,
+}
+
+pub struct Pickle {
+    bytes: Bytes,
+    pub values: Vec<Value>,
+    pub root: Id,
+    /// The bytes that the pickle takes.
+    pub length: usize,
+}
+
+impl Pickle {
+    /// Reads the pickle, of protocol 2 to 5, that `bytes` start with.
+    pub fn parse(bytes: Bytes) -> Result<Self> {
+        let mut machine = Machine { bytes: &bytes, ..Machine::default() };
+        for _ in 0..MAX_OPERATIONS {
+            let at = machine.at;
+            let Some(&operation) = bytes.get(at) else { bail!("truncated: the pickle has no end") };
+            machine.at += 1;
+            if let (b'.', &[root]) = (operation, &machine.stack[..]) {
+                let (values, length) = (machine.values, machine.at);
+                return Ok(Self { bytes, values, root, length });
+            }
+            machine.step(operation).ok_or_else(|| {
+                error!("truncated or corrupt pickle: operation {operation:#04x} at byte {at} cannot be read")
+            })?;
+        }
+        Err(error!("its pickle is past the limit of {MAX_OPERATIONS} operations")
+            .help("save long lists as tensors"))
+    }
+
+    pub fn text(&self, id: Id) -> Option<&str> {
+        let Value::Text(range) = &self.values[id] else { return None };
+        str::from_utf8(&self.bytes[range.clone()]).ok()
+    }
+
+    /// A byte string. Protocol 2 writes one as a call that encodes text.
+    pub fn data(&self, id: Id) -> Option<Bytes> {
+        match (&self.values[id], self.call(id)) {
+            (Value::Data(range) | Value::Text(range), _) => {
+                self.bytes.part(range.start, range.len()).ok()
+            }
+            (_, Some((("_codecs", "encode"), &[text, _]))) => {
+                let bytes: Option<Vec<u8>> =
+                    self.text(text)?.chars().map(|c| c.try_into().ok()).collect();
+                bytes.map(Bytes::new)
+            }
+            (_, Some(((_, "bytes"), []))) => Some(Bytes::new([])),
+            _ => None,
+        }
+    }
+
+    pub fn size(&self, id: Id) -> Option<usize> {
+        let Value::Integer(number) = self.values[id] else { return None };
+        number.try_into().ok()
+    }
+
+    /// A tuple of sizes, bare or as a `torch.Size`.
+    pub fn sizes(&self, id: Id) -> Option<Vec<usize>> {
+        let id = if let Some(((_, "Size"), &[inner])) = self.call(id) { inner } else { id };
+        self.sequence(id)?.iter().map(|&item| self.size(item)).collect()
+    }
+
+    pub fn sequence(&self, id: Id) -> Option<&[Id]> {
+        let Value::Sequence(items) = &self.values[id] else { return None };
+        Some(items)
+    }
+
+    /// The module and the name of a global.
+    pub fn global(&self, id: Id) -> Option<(&str, &str)> {
+        let Value::Global(module, name) = self.values[id] else { return None };
+        self.text(module).zip(self.text(name))
+    }
+
+    pub fn object(&self, id: Id) -> Option<&Object> {
+        let Value::Object(object) = &self.values[id] else { return None };
+        Some(object)
+    }
+
+    /// The global that would make an object, and its arguments.
+    pub fn call(&self, id: Id) -> Option<((&str, &str), &[Id])> {
+        let object = self.object(id)?;
+        self.global(object.maker).zip(self.sequence(object.arguments))
+    }
+
+    /// The items of the tuple that an object is filled from.
+    pub fn state(&self, id: Id) -> Option<&[Id]> {
+        self.sequence(self.object(id)?.state?)
+    }
+}
+
+#[derive(Default)]
+struct Machine<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    values: Vec<Value>,
+    stack: Vec<Id>,
+    marks: Vec<usize>,
+    memo: HashMap<usize, Id>,
+}
+
+impl Machine<'_> {
+    fn take(&mut self, count: usize) -> Option<Range<usize>> {
+        let range = self.at..self.at.checked_add(count).filter(|&end| end <= self.bytes.len())?;
+        self.at = range.end;
+        Some(range)
+    }
+
+    fn unsigned(&mut self, bytes: usize) -> Option<usize> {
+        let range = self.take(bytes)?;
+        Some(self.bytes[range].iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
+    }
+
+    fn signed(&mut self, bytes: usize) -> Option<Value> {
+        let unused = 64 - 8 * bytes as u32;
+        Some(Value::Integer(
+            (self.unsigned(bytes)? as i64).wrapping_shl(unused).wrapping_shr(unused),
+        ))
+    }
+
+    /// The bytes that follow a count of `bytes` bytes.
+    fn counted(&mut self, bytes: usize) -> Option<Range<usize>> {
+        let count = self.unsigned(bytes)?;
+        self.take(count)
+    }
+
+    fn line(&mut self) -> Option<Id> {
+        let range = self.take(memchr::memchr(b'\n', &self.bytes[self.at..])? + 1)?;
+        self.values.push(Value::Text(range.start..range.end - 1));
+        Some(self.values.len() - 1)
+    }
+
+    fn pop(&mut self, count: usize) -> Option<Vec<Id>> {
+        Some(self.stack.split_off(self.stack.len().checked_sub(count)?))
+    }
+
+    fn pop_to_mark(&mut self) -> Option<Vec<Id>> {
+        let mark = self.marks.pop()?;
+        self.pop(self.stack.len().checked_sub(mark)?)
+    }
+
+    fn top(&mut self) -> Option<&mut Value> {
+        Some(&mut self.values[*self.stack.last()?])
+    }
+
+    /// Carries out one operation, named as in Python's `pickletools`.
+    fn step(&mut self, operation: u8) -> Option<()> {
+        let value = match operation {
+            b'N' => Value::None,
+            0x88 | 0x89 => Value::Integer((operation == 0x88).into()), // NEWTRUE, NEWFALSE
+            b'K' => Value::Integer(self.unsigned(1)? as i64),
+            b'M' => Value::Integer(self.unsigned(2)? as i64),
+            b'J' => self.signed(4)?,
+            // LONG1, LONG4
+            0x8a | 0x8b => match self.unsigned(if operation == 0x8a { 1 } else { 4 })? {
+                bytes @ ..=8 => self.signed(bytes)?,
+                bytes => self.take(bytes).map(|_| Value::Number)?,
+            },
+            b'G' => self.take(8).map(|_| Value::Number)?,
+            b'U' | 0x8c => Value::Text(self.counted(1)?),
+            b'T' | b'X' => Value::Text(self.counted(4)?),
+            0x8d => Value::Text(self.counted(8)?),
+            b'C' => Value::Data(self.counted(1)?),
+            b'B' => Value::Data(self.counted(4)?),
+            0x8e | 0x96 => Value::Data(self.counted(8)?),
+            b')' | b']' | 0x8f => Value::Sequence(Vec::new()),
+            0x85..=0x87 => Value::Sequence(self.pop(usize::from(operation - 0x84))?), // TUPLE1 to 3
+            b't' | b'l' | 0x91 => Value::Sequence(self.pop_to_mark()?),
+            b'}' => Value::Mapping(Vec::new()),
+            b'd' => Value::Mapping(self.pop_to_mark().filter(|pairs| pairs.len() % 2 == 0)?),
+            b'c' => Value::Global(self.line()?, self.line()?),
+            0x93 => self.pop(2).map(|names| Value::Global(names[0], names[1]))?,
+            b'Q' => Value::Persistent(self.stack.pop()?),
+            // REDUCE, NEWOBJ, NEWOBJ_EX
+            b'R' | 0x81 | 0x92 => {
+                let parts = self.pop(if operation == 0x92 { 3 } else { 2 })?;
+                let (maker, arguments, called) = (parts[0], parts[1], operation == b'R');
+                Value::Object(Box::new(Object {
+                    maker,
+                    arguments,
+                    called,
+                    state: None,
+                    items: Vec::new(),
+                    pairs: Vec::new(),
+                }))
+            }
+            _ => return self.rearrange(operation),
+        };
+        self.stack.push(self.values.len());
+        self.values.push(value);
+        Some(())
+    }
+
+    /// The operations that make no new value.
+    fn rearrange(&mut self, operation: u8) -> Option<()> {
+        match operation {
+            0x80 => drop(self.unsigned(1).filter(|protocol| (2..=5).contains(protocol))?),
+            0x95 => drop(self.unsigned(8)?), // FRAME
+            0x98 => {}                       // READONLY_BUFFER
+            b'(' => self.marks.push(self.stack.len()),
+            b'0' => drop(self.stack.pop()?),
+            b'1' => drop(self.pop_to_mark()?),
+            b'2' => self.stack.push(*self.stack.last()?),
+            // BINPUT, LONG_BINPUT, MEMOIZE
+            b'q' | b'r' | 0x94 => {
+                let key = if operation == 0x94 {
+                    self.memo.len()
+                } else {
+                    self.unsigned(if operation == b'q' { 1 } else { 4 })?
+                };
+                self.memo.insert(key, *self.stack.last()?);
+            }
+            // BINGET, LONG_BINGET
+            b'h' | b'j' => {
+                let key = self.unsigned(if operation == b'h' { 1 } else { 4 })?;
+                self.stack.push(*self.memo.get(&key)?);
+            }
+            // APPEND, APPENDS, ADDITEMS
+            b'a' | b'e' | 0x90 => {
+                let added = if operation == b'a' { self.pop(1) } else { self.pop_to_mark() }?;
+                match self.top()? {
+                    Value::Sequence(items) => items.extend(added),
+                    Value::Object(object) => object.items.extend(added),
+                    _ => return None,
+                }
+            }
+            // SETITEM, SETITEMS
+            b's' | b'u' => {
+                let added = if operation == b's' { self.pop(2) } else { self.pop_to_mark() }?;
+                match self.top().filter(|_| added.len() % 2 == 0)? {
+                    Value::Mapping(pairs) => pairs.extend(added),
+                    Value::Object(object) => object.pairs.extend(added),
+                    _ => return None,
+                }
+            }
+            // BUILD
+            b'b' => {
+                let state = self.stack.pop()?;
+                let Value::Object(object) = self.top()? else { return None };
+                object.state = Some(state);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}

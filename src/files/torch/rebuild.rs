@@ -1,0 +1,197 @@
+//! Makes tensors from the calls that PyTorch and NumPy record in a pickle.
+
+use crate::error::{Error, Result};
+use crate::files::bytes::{Bytes, Layout};
+use crate::files::{ReadOptions, excerpt, named_type, npy, sparse};
+use crate::tensor::{Dtype, Tensor, shape_text};
+use crate::{bail, error};
+
+use super::Checkpoint;
+use super::pickle::{Id, Pickle, Value};
+
+/// A view can repeat its storage, so that a tiny file describes a tensor of any size.
+const MAX_EXPANDED: usize = 1 << 32;
+
+/// Enough for a subclass of a parameter that holds a sparse tensor.
+const MAX_WRAPPERS: usize = 6;
+
+/// Whether a value describes a tensor, even one of a kind that cannot be read.
+pub fn is_tensor(pickle: &Pickle, id: Id) -> bool {
+    match pickle.call(id) {
+        Some((("torch._utils" | "torch._tensor" | "torch.tensor", name), _)) => {
+            name.starts_with("_rebuild_")
+        }
+        Some(((module, "_reconstruct" | "_frombuffer"), arguments))
+            if module.starts_with("numpy") =>
+        {
+            let dtype = pickle.state(id).map_or(arguments.get(1), |state| state.get(2));
+            let code = dtype.and_then(|&dtype| pickle.text(*pickle.call(dtype)?.1.first()?));
+            !code.is_some_and(|code| code.starts_with(['S', 'U']))
+        }
+        _ => false,
+    }
+}
+
+pub fn corrupt() -> Error {
+    error!("corrupt: the pickle's description of the tensor makes no sense")
+}
+
+impl Checkpoint {
+    /// The tensor that a value describes, inside `depth` other descriptions.
+    pub fn tensor(&self, id: Id, options: &ReadOptions, depth: usize) -> Result<Tensor> {
+        let (maker, arguments) = self.pickle.call(id).ok_or_else(corrupt)?;
+        match (maker, arguments, self.pickle.state(id)) {
+            _ if !is_tensor(&self.pickle, id) => {
+                let name = excerpt(&format!("{}.{}", maker.0, maker.1));
+                Err(error!("it is made by calling `{name}`, and nothing in a pickle is ever run")
+                    .help("save plain tensors"))
+            }
+            ((_, "_reconstruct"), _, Some(&[_, shape, dtype, column_major, data, ..])) => {
+                self.array(shape, dtype, self.pickle.size(column_major) == Some(1), data, options)
+            }
+            ((_, "_frombuffer"), &[data, dtype, shape, order], _) => {
+                self.array(shape, dtype, self.pickle.text(order) == Some("F"), data, options)
+            }
+            ((_, name), ..) => self.rebuilt(name, arguments, options, depth),
+        }
+    }
+
+    fn rebuilt(
+        &self,
+        function: &str,
+        arguments: &[Id],
+        options: &ReadOptions,
+        depth: usize,
+    ) -> Result<Tensor> {
+        let pickle = &self.pickle;
+        match (function.strip_prefix("_rebuild_").unwrap_or(function), arguments) {
+            _ if depth > MAX_WRAPPERS => Err(corrupt()),
+            ("tensor" | "tensor_v2", _) => self.view(arguments, None, arguments.get(6), options),
+            ("tensor_v3", &[_, _, _, _, _, _, dtype, ..]) => {
+                let dtype = named_type(pickle.global(dtype).ok_or_else(corrupt)?.1)?;
+                self.view(arguments, Some(dtype), arguments.get(7), options)
+            }
+            ("parameter" | "parameter_with_state", &[data, ..]) => {
+                self.tensor(data, options, depth + 1)
+            }
+            ("from_type" | "from_type_v2", &[function, _, arguments, ..]) => {
+                let (function, arguments) =
+                    pickle.global(function).zip(pickle.sequence(arguments)).ok_or_else(corrupt)?;
+                self.rebuilt(function.1, arguments, options, depth + 1)
+            }
+            ("device_tensor_from_cpu_tensor" | "device_tensor_from_numpy", &[data, dtype, ..]) => {
+                let dtype = named_type(pickle.global(dtype).ok_or_else(corrupt)?.1)?;
+                let tensor = self.tensor(data, options, depth + 1)?;
+                Ok(dtype.format().map_or(tensor.clone(), |format| tensor.to_format(format)))
+            }
+            ("sparse_tensor", &[layout, parts]) => self.sparse(layout, parts, depth + 1),
+            ("qtensor", _) => Err(error!("it is a quantised tensor")
+                .help("save its .dequantize() or its .int_repr()")),
+            ("meta_tensor_no_storage", _) => bail!("it is a meta tensor, which has no values"),
+            _ => Err(error!(
+                "PyTorch's `{}` makes a kind of tensor that is not supported",
+                excerpt(function)
+            )
+            .help("save a plain dense or sparse tensor")),
+        }
+    }
+
+    fn view(
+        &self,
+        arguments: &[Id],
+        dtype: Option<Dtype>,
+        flags: Option<&Id>,
+        options: &ReadOptions,
+    ) -> Result<Tensor> {
+        let pickle = &self.pickle;
+        let &[storage, offset, shape, strides, ..] = arguments else { return Err(corrupt()) };
+        let (bytes, stored) = self.storage(storage)?;
+        let dtype = options.viewed(dtype.unwrap_or(stored));
+        let (shape, strides) =
+            pickle.sizes(shape).zip(pickle.sizes(strides)).ok_or_else(corrupt)?;
+        let count = Tensor::checked_len(&shape)?;
+        if count > MAX_EXPANDED.max(bytes.len()) {
+            bail!(
+                "the shape {} repeats its storage past the limit of {MAX_EXPANDED} elements",
+                shape_text(&shape)
+            );
+        }
+        let offset = pickle
+            .size(offset)
+            .and_then(|offset| offset.checked_mul(dtype.bytes()))
+            .ok_or_else(corrupt)?;
+        let tensor = bytes.after(if count == 0 { 0 } else { offset })?.strided(
+            &shape,
+            dtype,
+            strides,
+            self.big_endian,
+        )?;
+
+        // The imaginary part of a conjugate is stored as it was, with a flag that negates it.
+        let is_negation = |&[key, value]: &[Id; 2]| {
+            pickle.text(key) == Some("neg") && pickle.size(value) == Some(1)
+        };
+        let negated = matches!(flags.map(|&id| &pickle.values[id]), Some(Value::Mapping(pairs)) if pairs.as_chunks().0.iter().any(is_negation));
+        match dtype.format() {
+            _ if !negated => Ok(tensor),
+            Some(format) => {
+                crate::tensor::memory::require(
+                    (count * dtype.bytes()) as f64,
+                    "negating the view",
+                )?;
+                Ok(tensor.mapped(format, &|values| values.iter_mut().for_each(|x| *x = -*x)))
+            }
+            None => bail!("a negated view of integers is not supported"),
+        }
+    }
+
+    fn sparse(&self, layout: Id, parts: Id, depth: usize) -> Result<Tensor> {
+        let pickle = &self.pickle;
+        let name = pickle.call(layout).and_then(|(_, arguments)| pickle.text(*arguments.first()?));
+        let array = |id| {
+            let array = self.tensor(id, &ReadOptions::default(), depth)?;
+            if array.sparse().is_some() { Err(corrupt()) } else { Ok(array) }
+        };
+        let sizes = |id| pickle.sizes(id).ok_or_else(corrupt);
+        match (name.and_then(|name| name.strip_prefix("torch.sparse_")), pickle.sequence(parts)) {
+            (Some("coo"), Some(&[indices, data, shape, ..])) => sparse::from_coordinates(
+                &sizes(shape)?,
+                &sparse::axes_of(&array(indices)?)?,
+                &array(data)?,
+            ),
+            (
+                Some(layout @ ("csr" | "csc" | "bsr" | "bsc")),
+                Some(&[starts, others, data, shape]),
+            ) => sparse::from_compressed(
+                layout,
+                &sizes(shape)?,
+                [&array(starts)?, &array(others)?, &array(data)?],
+            ),
+            _ => Err(corrupt()),
+        }
+    }
+
+    /// A NumPy array.
+    fn array(
+        &self,
+        shape: Id,
+        dtype: Id,
+        column_major: bool,
+        data: Id,
+        options: &ReadOptions,
+    ) -> Result<Tensor> {
+        let pickle = &self.pickle;
+        let code = *pickle.call(dtype).and_then(|call| call.1.first()).ok_or_else(corrupt)?;
+        let order = pickle.state(dtype).and_then(|state| pickle.text(*state.get(1)?));
+        let dtype = match pickle.global(code) {
+            Some((_, name)) => named_type(name)?,
+            None => npy::element_type(
+                pickle.text(code).filter(|code| !code.starts_with('V')).unwrap_or("a structure"),
+                options,
+            )?,
+        };
+        let (shape, data): (_, Bytes) =
+            pickle.sizes(shape).zip(pickle.data(data)).ok_or_else(corrupt)?;
+        data.packed(&Layout { shape, dtype, big_endian: order == Some(">"), column_major })
+    }
+}
