@@ -18,7 +18,7 @@ pub mod recipe;
 
 pub mod measure;
 
-// inspect
+pub mod inspect;
 
 pub mod op;
 

@@ -272,10 +272,11 @@ fn claims_past_the_limits_are_refused() {
         "nest past the limit",
     );
     // Each tuple holds the one before twice.
-    refusal(
-        load(&[&b"\x80\x02N"[..], &b"2\x86".repeat(60), b"."].concat(), "x.pt"),
-        "more than the limit",
+    assert!(
+        load(&[&b"\x80\x02N"[..], &b"2\x86".repeat(60), b"."].concat(), "x.pt").unwrap().is_empty()
     );
+    let shared = [&b"\x80\x02ctorch._utils\n_rebuild_tensor\n)R"[..], &b"2\x86".repeat(18), b"."];
+    refusal(load(&shared.concat(), "x.pt"), "limit of 200000 tensors");
     assert!(load(b"\x80\x02]2a.", "x.pt").unwrap().is_empty(), "a list that holds itself");
 }
 

@@ -102,6 +102,44 @@ fn decimal(text: &str, format: Format) -> Option<f64> {
     Some(rounder.round_pair(nearest, outward * nearest.signum()))
 }
 
+/// What the nearest f64 leaves out of a number that [`literal`] reads, over that number. It is zero
+/// only if nothing is left out, and is good to a few digits.
+pub fn relative_rest(text: &str) -> f64 {
+    let (text, Ok(nearest)) = (text.trim(), literal(text, Format::F64)) else { return 0.0 };
+    let hex = text.contains(['x', 'X']);
+    let written = if hex {
+        significant_bits(text)
+    } else {
+        leading_digits(text).map(|found| found.1).unwrap_or_default()
+    };
+    if !written.starts_with(|c: char| c.is_ascii_digit()) {
+        return 0.0;
+    }
+    if nearest == 0.0 || nearest.is_infinite() {
+        return if nearest == 0.0 { 1.0 } else { f64::NEG_INFINITY };
+    }
+    let held = match hex {
+        true => significant_bits(&super::print::hex_float(nearest)),
+        false => leading_digits(&format!("{nearest:.800e}")).unwrap_or_default().1,
+    };
+    // Both are nearly equal, so their digits align unless one has rounded up to a power of the base.
+    let (base, length) = if hex { (2u8, 120) } else { (10, 36) };
+    let leading = |digits: &str| {
+        i128::from_str_radix(&format!("{digits:0<length$.length$}"), base.into()).unwrap_or(0)
+    };
+    let (whole, part) = (leading(&written), leading(&held));
+    let gaps = [whole - part, whole - part * i128::from(base), whole - part / i128::from(base)];
+    let gap = gaps.into_iter().min_by_key(|gap| gap.abs()).unwrap_or(0);
+    if gap == 0 && written != held { 1e-36 } else { gap as f64 / whole as f64 }
+}
+
+/// The binary digits of a hex float, from its first one to its last.
+fn significant_bits(text: &str) -> String {
+    let digits =
+        text.split(['p', 'P']).next().unwrap_or(text).chars().filter_map(|c| c.to_digit(16));
+    digits.map(|digit| format!("{digit:04b}")).collect::<String>().trim_matches('0').into()
+}
+
 /// A non-zero decimal's power of ten and significant digits, which order it by size.
 fn leading_digits(text: &str) -> Option<(i64, String)> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));

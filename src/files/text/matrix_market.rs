@@ -129,7 +129,8 @@ fn from_entries(
             bail!("entry {} is on the diagonal of a skew-symmetric matrix", entry + 1);
         }
         (above, below) = (above || row < column, below || row > column);
-        let mirrored = mirror.filter(|_| row != column).map(|factor| (column, row, factor * value));
+        let mirrored =
+            mirror.filter(|_| row != column).map(|factor| (column, row, reflected(value, factor)));
         for (row, column, value) in [(row, column, value)].into_iter().chain(mirrored) {
             let index = (row - 1) * columns + column - 1;
             stored.push((index, value));
@@ -149,6 +150,11 @@ fn from_entries(
             .help("mark it as `general`"));
     }
     Ok(places.into_iter().fold(tensor, Tensor::printed))
+}
+
+/// A zero does not change its sign across the diagonal.
+fn reflected(value: f64, factor: f64) -> f64 {
+    if value == 0.0 { value } else { factor * value }
 }
 
 /// The values run down the columns, from the diagonal or from just below it if there is a `mirror`.
@@ -171,7 +177,8 @@ fn from_columns(
         }
         Some(_) => {
             let listed = values.to_f64();
-            let value = |index| source(index).map_or(0.0, |(at, factor)| factor * listed[at]);
+            let value =
+                |index| source(index).map_or(0.0, |(at, factor)| reflected(listed[at], factor));
             Tensor::from_stored(
                 &[rows, columns],
                 Format::F64,

@@ -39,13 +39,12 @@ pub fn corrupt() -> Error {
 impl Checkpoint {
     /// The tensor that a value describes, inside `depth` other descriptions.
     pub fn tensor(&self, id: Id, options: &ReadOptions, depth: usize) -> Result<Tensor> {
-        let (maker, arguments) = self.pickle.call(id).ok_or_else(corrupt)?;
+        let Some((maker, arguments)) = self.pickle.call(id).filter(|_| is_tensor(&self.pickle, id))
+        else {
+            return Err(error!("it is the result of a call, and nothing in a pickle is ever run")
+                .help("save plain tensors"));
+        };
         match (maker, arguments, self.pickle.state(id)) {
-            _ if !is_tensor(&self.pickle, id) => {
-                let name = excerpt(&format!("{}.{}", maker.0, maker.1));
-                Err(error!("it is made by calling `{name}`, and nothing in a pickle is ever run")
-                    .help("save plain tensors"))
-            }
             ((_, "_reconstruct"), _, Some(&[_, shape, dtype, column_major, data, ..])) => {
                 self.array(shape, dtype, self.pickle.size(column_major) == Some(1), data, options)
             }

@@ -14,8 +14,14 @@ const MAX_VISITS: usize = 20_000_000;
 
 /// The name of each tensor, and the value that describes it.
 pub fn tensors(pickle: &Pickle) -> Result<Vec<(String, Id)>> {
-    let mut walk =
-        Walk { pickle, path: Vec::new(), enclosing: Vec::new(), found: Vec::new(), visits: 0 };
+    let mut walk = Walk {
+        pickle,
+        path: Vec::new(),
+        closed: vec![false; pickle.values.len()],
+        depth: 0,
+        found: Vec::new(),
+        visits: 0,
+    };
     walk.visit(pickle.root)?;
     Ok(walk.found)
 }
@@ -28,7 +34,9 @@ enum Step<'a> {
 struct Walk<'a> {
     pickle: &'a Pickle,
     path: Vec<Step<'a>>,
-    enclosing: Vec<Id>,
+    /// Containers that are being visited, or that held no tensor.
+    closed: Vec<bool>,
+    depth: usize,
     found: Vec<(String, Id)>,
     visits: usize,
 }
@@ -44,21 +52,22 @@ impl<'a> Walk<'a> {
         }
         let value = &self.pickle.values[id];
         if !matches!(value, Value::Sequence(_) | Value::Mapping(_) | Value::Object(_))
-            || self.enclosing.contains(&id)
+            || self.closed[id]
         {
             return Ok(());
         }
-        if self.enclosing.len() >= MAX_DEPTH {
+        if self.depth >= MAX_DEPTH {
             bail!("its containers nest past the limit of {MAX_DEPTH}");
         }
-        self.enclosing.push(id);
+        let before = self.found.len();
+        (self.closed[id], self.depth) = (true, self.depth + 1);
         match value {
             Value::Sequence(items) => self.items(items)?,
             Value::Mapping(pairs) => self.pairs(pairs)?,
             Value::Object(object) => self.object(id, object)?,
             _ => {}
         }
-        self.enclosing.pop();
+        (self.closed[id], self.depth) = (self.found.len() == before, self.depth - 1);
         Ok(())
     }
 

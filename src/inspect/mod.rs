@@ -1,0 +1,11 @@
+//! What one number is made of, and what a whole tensor holds.
+
+mod census;
+mod hint;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use census::{Census, Counts};
+pub use hint::{Hint, HintKind, hints};
+pub use value::{Anatomy, Rounded};
