@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error};
 use crate::exact::Reference;
-use crate::number::{Real, power_of_two};
+use crate::number::{Real, power_of_two, print};
 use crate::tensor::Tensor;
 
 use super::histogram::Bin;
@@ -95,7 +95,7 @@ pub struct Bits {
 
 impl fmt::Display for Bits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "0x{:01$x}", self.pattern, 2 * self.bytes)
+        f.pad(&print::bits(self.pattern, self.bytes))
     }
 }
 
@@ -147,7 +147,7 @@ impl Diff {
             nan_mismatches: specials.lone_nan.iter().sum(),
             inf_mismatches: specials.infinity,
             zero_sign_mismatches: specials.zero_sign,
-            nan_payload_mismatches: if sides.has_payloads { specials.payload } else { 0 },
+            nan_payload_mismatches: if sides.has_payloads() { specials.payload } else { 0 },
             flushed: specials.flushed.iter().sum(),
             misrounded: sides.is_error.then(|| tally.unequal + specials.mismatches()),
             bias: Real(sums.signed.over(measured as f64).get()),

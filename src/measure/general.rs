@@ -65,6 +65,18 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
     tally
 }
 
+/// Marks the elements beyond `atol` and `rtol`, and the NaN and infinity mismatches.
+pub fn mark(piece: &Piece, gate: &Bounds, marks: &mut [bool]) {
+    let (mut gaps, mut marks) = ([0.0; Block::SIZE], marks.chunks_mut(Block::SIZE));
+    piece.for_each_block(|block| {
+        block.gaps(&mut gaps);
+        let elements = marks.next().unwrap_or_default().iter_mut().zip(&gaps).zip(&block.right);
+        vectorized!(for ((mark, &gap), &right) in elements {
+            *mark = gate.is_broken(gap, right, 0.0) | (gap == f64::INFINITY);
+        });
+    });
+}
+
 impl Bounds {
     #[inline(always)]
     fn is_broken(&self, size: f64, right: f64, ulps: f64) -> bool {

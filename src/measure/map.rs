@@ -112,6 +112,36 @@ impl Grid {
         }
     }
 
+    /// How many elements a cell covers.
+    pub fn area(&self, cell: usize) -> usize {
+        let at = [cell / self.cells_along(1), cell % self.cells_along(1)];
+        let side =
+            |axis: usize| self.cell[axis].min(self.extent[axis] - at[axis] * self.cell[axis]);
+        side(0) * side(1)
+    }
+
+    /// Adds to each cell's count the elements of `run` that it covers.
+    pub fn add_run(&self, run: &Range<usize>, counts: &mut [u64]) {
+        let (width, across) = (self.extent[1], self.cells_along(1));
+        let mut at = run.start;
+        while at < run.end {
+            // One rectangle: part of a row, or whole rows down to the edge of their cells.
+            let (row, first) = (at / width, at % width);
+            let (band, end) = (row / self.cell[0], width.min(first + run.end - at));
+            let height = match end - first == width {
+                true => ((run.end - at) / width).min((band + 1) * self.cell[0] - row),
+                false => 1,
+            };
+            let (mut column, mut cell) = (first, first / self.cell[1]);
+            while column < end {
+                let edge = end.min((cell + 1) * self.cell[1]);
+                counts[band * across + cell] += (height * (edge - column)) as u64;
+                (column, cell) = (edge, cell + 1);
+            }
+            at += height * (end - first);
+        }
+    }
+
     /// A map with these figures.
     pub fn map(&self, cells: impl IntoIterator<Item = f64>) -> Map {
         let cells = cells.into_iter().map(Real).collect();

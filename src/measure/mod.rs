@@ -18,13 +18,13 @@ mod specials;
 mod sums;
 mod tally;
 mod tolerance;
-mod words;
+pub mod words;
 
-pub use comparison::Comparison;
+pub use comparison::{Comparison, Gate, Operand, Relation, Tolerances};
 pub use diff::{Bits, Diff, Element, diff, error};
 pub use digest::digest;
 pub use histogram::Bin;
-pub use locate::{Location, locate};
+pub use locate::{Location, Marker, locate};
 pub use map::Map;
 pub use nearer::{Nearer, Side, nearer};
 pub use tolerance::Tolerance;

@@ -56,8 +56,8 @@ pub struct Sides<'a> {
     pub unit: Unit,
     /// Whether the right side is an exact reference.
     pub is_error: bool,
-    /// Whether the bits of a NaN mean something on both sides.
-    pub has_payloads: bool,
+    /// How many of the two were read from text.
+    pub text_sides: usize,
     /// The shape as given.
     pub shape: Vec<usize>,
     order: Order,
@@ -66,19 +66,14 @@ pub struct Sides<'a> {
 impl<'a> Sides<'a> {
     /// Two results. Text is read in the format of a binary side.
     pub fn between(left: &Tensor, right: &Tensor) -> Self {
-        let is_text = |side: &Tensor| side.last_places().is_some();
-        let parsed = |side: &Tensor, other: &Tensor| match other.format() {
-            Some(format) if is_text(side) && !is_text(other) => side.to_format(format),
-            _ => side.clone(),
-        };
-        let has_payloads = !is_text(left) && !is_text(right);
-        let (left, right) = (parsed(left, right), parsed(right, left));
+        let text_sides = [left, right].iter().filter(|side| side.last_places().is_some()).count();
+        let [left, right] = read_text(left, right);
         let unit = match (left.format(), right.format()) {
             (Some(a), Some(b)) if a == b => Unit::Step(a),
             (Some(a), Some(b)) => Unit::Spacing(a.narrower(b)),
             (a, b) => a.or(b).map_or(Unit::One, Unit::Spacing),
         };
-        Self { has_payloads, ..Self::new(left, right, unit) }
+        Self { text_sides, ..Self::new(left, right, unit) }
     }
 
     /// A result and its true value. Text is read in the reference's format.
@@ -95,16 +90,7 @@ impl<'a> Sides<'a> {
     fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
         assert_eq!(left.len(), right.len());
         let (shape, order) = (left.shape().to_vec(), Order::Same);
-        Self {
-            left,
-            right,
-            remainder: &[],
-            unit,
-            is_error: false,
-            has_payloads: false,
-            shape,
-            order,
-        }
+        Self { left, right, remainder: &[], unit, is_error: false, text_sides: 0, shape, order }
     }
 
     /// The same elements in the order that is quickest to walk, less the zeros that neither stores.
@@ -121,7 +107,7 @@ impl<'a> Sides<'a> {
     }
 
     /// Where both sides are stored with their axes in one other order, a view in that order.
-    pub fn in_storage_order(self) -> Self {
+    fn in_storage_order(self) -> Self {
         let reorderable = self.left.contiguous_bytes().is_none()
             && self.remainder.is_empty()
             && self.left.shape() == self.right.shape();
@@ -133,6 +119,11 @@ impl<'a> Sides<'a> {
             return self;
         }
         Self { left, right: right(), order: Order::Permuted(axes), ..self }
+    }
+
+    /// Whether the bits of a NaN mean something on both sides.
+    pub fn has_payloads(&self) -> bool {
+        self.text_sides == 0 && !self.is_error
     }
 
     /// Whether both sides are f32, which has a kernel of its own.
@@ -165,6 +156,15 @@ impl<'a> Sides<'a> {
         let windows = [&self.left, &self.right].map(|side| Window::new(side, range.clone()));
         Piece { windows, remainder: self.remainder, range }
     }
+}
+
+/// Both sides, with text that faces binary values parsed in their format.
+pub fn read_text(left: &Tensor, right: &Tensor) -> [Tensor; 2] {
+    let is_text = |side: &Tensor| side.last_places().is_some();
+    [(left, right), (right, left)].map(|(side, other)| match other.format() {
+        Some(format) if is_text(side) && !is_text(other) => side.to_format(format),
+        _ => side.clone(),
+    })
 }
 
 /// Runs `job` on consecutive ranges, in parallel. The cuts depend on `len` alone.

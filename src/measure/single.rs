@@ -74,6 +74,17 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
     tally
 }
 
+/// Marks the elements beyond `atol` and `rtol`, and the NaN and infinity mismatches.
+pub fn mark(piece: &Piece, gate: &Bounds, marks: &mut [bool]) {
+    let [left, right] = piece.bytes().map(|bytes| bytes.as_chunks::<4>().0);
+    let gate = *gate;
+    vectorized!(for ((mark, &x), &y) in marks.iter_mut().zip(left).zip(right) {
+        let (x, y) = (value(x), value(y));
+        let same = (x == y) | (x.is_nan() & y.is_nan());
+        *mark = !same & (is_far(x, y, &gate) | !(x.is_finite() & y.is_finite()));
+    });
+}
+
 #[inline(always)]
 fn value(word: Word) -> f32 {
     f32::from_le_bytes(word)

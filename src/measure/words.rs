@@ -7,3 +7,26 @@ pub fn grouped(count: u64) -> String {
         _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
     }
 }
+
+/// `1 element`, `12,345 elements`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// `a, b and c`.
+pub fn listed(items: &[String]) -> String {
+    match items {
+        [] => String::new(),
+        [only] => only.clone(),
+        [most @ .., last] => format!("{} and {last}", most.join(", ")),
+    }
+}
+
+/// `x` to some significant digits, without trailing zeros; scientific when tiny or huge.
+pub fn significant(x: f64, digits: usize) -> String {
+    let rounded: f64 = format!("{x:.*e}", digits.max(1) - 1).parse().unwrap_or(x);
+    match rounded.abs() {
+        0.0 | 0.001..1e6 => rounded.to_string(),
+        _ => format!("{rounded:e}").to_lowercase(),
+    }
+}

@@ -1,0 +1,224 @@
+//! What two outputs tell by themselves, without the inputs that they came from.
+
+mod gates;
+mod likeness;
+mod place;
+mod printing;
+mod sample;
+mod shapes;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::number::Real;
+use crate::tensor::{Dtype, Tensor, shape_text};
+
+use super::sides::{Sides, Unit};
+use super::tally::Tally;
+use super::words::{counted, grouped, listed};
+use super::{Diff, Location, Tolerance};
+
+pub use gates::{Gate, Tolerances};
+pub use likeness::Relation;
+
+use printing::Printing;
+use sample::Sample;
+
+/// The names of the two sides.
+const SIDES: [&str; 2] = ["left", "right"];
+
+/// What two outputs tell by themselves. None of it says whether a difference is rounding or a bug.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Comparison {
+    /// The answer, in a phrase.
+    pub summary: String,
+    /// What else was found, in sentences, the most telling first.
+    pub findings: Vec<String>,
+    /// What the left and right sides are.
+    pub operands: Vec<Operand>,
+    /// Differing elements that agree as far as their printed digits go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub printing: Option<u64>,
+    /// Leading bits that agree, norm-wise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agreeing_bits: Option<Real>,
+    /// The format whose arithmetic leaves differences of this size.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resembles: Option<String>,
+    /// A simple rule that turns one side into the other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relation: Option<Relation>,
+    /// Where the differences, or the large ones among them, sit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
+    /// Which tolerances pass. Absent where the shapes differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerances: Option<Tolerances>,
+}
+
+/// One side of a comparison.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Operand {
+    /// The type of its elements.
+    pub dtype: Dtype,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// Whether it was read from text.
+    pub printed: bool,
+}
+
+impl From<&Tensor> for Operand {
+    fn from(tensor: &Tensor) -> Self {
+        let printed = tensor.last_places().is_some();
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), printed }
+    }
+}
+
+/// `f32 [700, 500]`, `text [10]`.
+impl std::fmt::Display for Operand {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kind = if self.printed { "text".into() } else { self.dtype.to_string() };
+        f.pad(&format!("{kind} {}", shape_text(&self.shape)))
+    }
+}
+
+impl Comparison {
+    /// Measures and interprets `left - right`. There is no [`Diff`] if the shapes differ.
+    pub fn of(left: &Tensor, right: &Tensor, gate: Option<Tolerance>) -> (Option<Diff>, Self) {
+        let mut this = Self { operands: vec![left.into(), right.into()], ..Self::default() };
+        let Some([left, right]) = shapes::aligned(left, right) else {
+            let [a, b] = [left, right].map(|side| shape_text(side.shape()));
+            this.summary = format!("the shapes differ: left is {a} and right is {b}");
+            this.findings.extend(shapes::suggestion(left, right));
+            return (None, this);
+        };
+        let sides = Sides::between(&left, &right);
+        let compact = sides.clone().compacted();
+        let tally = Tally::of(&compact, &gates::to_check(&sides, gate));
+        let mut diff = Diff::new(&compact, &tally);
+        this.summary = summary(&diff, &sides);
+        this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
+
+        let printing = Printing::of(&left, &right, &sides).filter(|_| diff.differing > 0);
+        let mut flushed = tally.specials.flushed;
+        if let Some(printing) = &printing {
+            flushed = [0, 1].map(|side| flushed[side] - printing.seemingly_flushed[side]);
+            diff.flushed = flushed.iter().sum();
+            this.printing = Some(printing.explained);
+        }
+        match printing {
+            Some(printing) if printing.explained == diff.differing => {
+                this.summary += ", only because of printing";
+                this.findings.extend(printing.sentences(true));
+            }
+            _ if diff.differing > 0 => {
+                if diff.flushed == diff.differing {
+                    this.summary += ", only by flushed subnormals";
+                }
+                this.interpret(&sides, &compact, &diff, &tally, gate);
+                this.findings.extend(printing.iter().flat_map(|found| found.sentences(false)));
+            }
+            _ => {}
+        }
+        this.findings.extend(special_values(&diff, &tally, flushed));
+        (Some(diff), this)
+    }
+
+    fn interpret(
+        &mut self,
+        sides: &Sides,
+        compact: &Sides,
+        diff: &Diff,
+        tally: &Tally,
+        gate: Option<Tolerance>,
+    ) {
+        let sample = Sample::of(compact);
+        let has_sizes = diff.differing > tally.specials.mismatches() + diff.flushed;
+        if has_sizes {
+            self.relation = Relation::find(sides, diff, tally, &sample);
+            self.findings.extend(self.relation.as_ref().map(|found| found.sentence(&sample)));
+        }
+        let failing = self.tolerances.as_ref().and_then(|all| all.gate).map(|gate| gate.failing);
+        let place = place::find(sides, diff, &sample, gate.zip(failing));
+        let outliers_beyond = place.as_ref().and_then(|place| place.outliers_beyond);
+        if let Some(place) = place.filter(|place| self.relation.is_none() || place.is_patterned()) {
+            self.findings.push(place.sentence);
+            self.location = place.location;
+        }
+        if has_sizes && let Some(format) = sides.unit.format() {
+            let bits = likeness::agreeing_bits(diff.relative_rms.0, format);
+            self.agreeing_bits = Some(Real(bits));
+            if let Some(limit) = outliers_beyond {
+                self.findings.extend(sample.agreement_within(limit, format));
+            } else if self.relation.is_none() {
+                self.resembles = likeness::resemblance(diff, format).map(String::from);
+                self.findings.push(likeness::sentence(bits, self.resembles.as_deref(), format));
+                self.findings.extend(sample.narrower_side(compact));
+            }
+        }
+    }
+
+    /// Whether the shapes agree and the values meet the tolerance, or are equal if none was given.
+    pub fn passes(&self, diff: &Diff) -> bool {
+        let gate = self.tolerances.as_ref().map(|tolerances| tolerances.gate);
+        gate.is_some_and(|gate| gate.map_or(diff.differing, |gate| gate.failing) == 0)
+    }
+
+    /// The findings, then what the tolerances say.
+    pub fn sentences(&self) -> Vec<String> {
+        let tolerances = self.tolerances.iter().flat_map(Tolerances::sentences);
+        self.findings.iter().cloned().chain(tolerances).collect()
+    }
+}
+
+fn summary(diff: &Diff, sides: &Sides) -> String {
+    let elements = counted(diff.count, "element");
+    let same_encoding = sides.has_payloads() && sides.left.dtype() == sides.right.dtype();
+    match diff.differing {
+        _ if diff.count == 0 => "nothing checked: there are no elements".into(),
+        0 if same_encoding && diff.is_identical() => format!("identical, bit for bit ({elements})"),
+        0 => match sides.unit {
+            Unit::Step(format) if sides.text_sides == 1 => {
+                format!("equal, with the text read as {format} ({elements})")
+            }
+            _ if sides.text_sides == 2 => format!("equal as far as the text can tell ({elements})"),
+            _ => format!("equal in value ({elements})"),
+        },
+        1 => format!("1 of {elements} differs"),
+        all if all == diff.count => format!("all {elements} differ"),
+        some => format!("{} of {elements} differ", grouped(some)),
+    }
+}
+
+fn special_values(diff: &Diff, tally: &Tally, flushed: [u64; 2]) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for (side, (own, other)) in [("Left", "right"), ("Right", "left")].into_iter().enumerate() {
+        if let count @ 1.. = tally.specials.lone_nan[side] {
+            sentences
+                .push(format!("{own} has {} where {other} has a number.", counted(count, "NaN")));
+        }
+        if let count @ 1.. = flushed[side] {
+            sentences.push(format!(
+                "{own} has {} where {other} has a subnormal: it seems to flush subnormals to zero.",
+                counted(count, "zero")
+            ));
+        }
+    }
+    if let count @ 1.. = diff.inf_mismatches {
+        let elements = counted(count, "element");
+        sentences.push(format!("In {elements}, an infinity faces a different value."));
+    }
+    let bit_changes =
+        [(diff.zero_sign_mismatches, "zero sign"), (diff.nan_payload_mismatches, "NaN payload")];
+    let bit_changes: Vec<String> =
+        bit_changes.iter().filter(|kind| kind.0 > 0).map(|kind| counted(kind.0, kind.1)).collect();
+    if !bit_changes.is_empty() {
+        sentences.push(format!("Changed in bits but not in value: {}.", listed(&bit_changes)));
+    }
+    if let count @ 1.. = tally.specials.both_nan {
+        let elements = counted(count, "element");
+        sentences.push(format!("Both sides are NaN in {elements}, which counts as equal."));
+    }
+    sentences
+}

@@ -1,0 +1,133 @@
+//! Chooses which differences are worth locating: those that fail, all of them, or the outliers.
+
+use crate::measure::locate::{SCATTERED, locate_among};
+use crate::measure::sides::Sides;
+use crate::measure::words::counted;
+use crate::measure::{Diff, Location, Tolerance, general, single};
+use crate::tensor::CHUNK;
+
+use super::sample::{Sample, quantile};
+use super::{SIDES, shapes};
+
+/// Where some of the differences sit.
+pub struct Place {
+    pub sentence: String,
+    /// Absent where only the start of the tensor was searched.
+    pub location: Option<Location>,
+    /// The score above which differences were marked, if the rest are far smaller.
+    pub outliers_beyond: Option<f64>,
+}
+
+impl Place {
+    pub fn is_patterned(&self) -> bool {
+        self.location.as_ref().is_some_and(|location| location.patterned)
+    }
+}
+
+/// The first choice that shows a pattern, or else the outliers, or else all the differences.
+pub fn find(
+    sides: &Sides,
+    diff: &Diff,
+    sample: &Sample,
+    gate: Option<(Tolerance, u64)>,
+) -> Option<Place> {
+    if shapes::is_too_sparse_to_walk(&sides.left) && shapes::is_too_sparse_to_walk(&sides.right) {
+        return None;
+    }
+    let all = known(sides, Tolerance::default(), diff.differing, "difference");
+    if all.as_ref().is_some_and(Place::is_patterned) {
+        return all;
+    }
+    let outliers = outliers(sides, diff, sample);
+    let failures = || match gate? {
+        (tolerance, count) if tolerance.max_ulp.is_none() && count < diff.differing => {
+            known(sides, tolerance, count, "failing element").filter(Place::is_patterned)
+        }
+        _ => None,
+    };
+    outliers.or_else(failures).or(all)
+}
+
+fn sentence(count: u64, noun: &str, place: &str) -> String {
+    match count {
+        1 => format!("The {noun} is {place}."),
+        _ => format!("The {noun}s are {place}."),
+    }
+}
+
+/// Locates the `count` elements beyond a tolerance.
+fn known(sides: &Sides, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
+    let share = count as f64 / sides.len() as f64;
+    if count == 0 || share == 1.0 {
+        return None;
+    }
+    // If the start has its fair share, scattered, then a second pass over the rest is not worth it.
+    let start = leading_shape(&sides.shape);
+    let start_len = start.iter().product::<usize>();
+    let expected = share * start_len as f64;
+    if 8 * start_len < sides.len()
+        && expected > 50.0
+        && let Some(found) = search(sides, &start, tolerance)
+        && !found.patterned
+        && (found.marked as f64 / expected - 1.0).abs() < (0.25 * (1.0 - share)).max(0.02)
+    {
+        let searched = counted(start_len as u64, "element");
+        let place = format!("{SCATTERED} (first {searched} searched)");
+        let sentence = sentence(count, noun, &place);
+        return Some(Place { sentence, location: None, outliers_beyond: None });
+    }
+    let location = search(sides, &sides.shape, tolerance)?;
+    let sentence = sentence(count, noun, &location.place);
+    Some(Place { sentence, location: Some(location), outliers_beyond: None })
+}
+
+/// The shape of a tensor's first few tens of thousands of elements.
+fn leading_shape(shape: &[usize]) -> Vec<usize> {
+    let mut room = CHUNK / 2;
+    let mut leading = shape.to_vec();
+    for length in leading.iter_mut().rev() {
+        *length = room.min(*length).max(1);
+        room /= *length;
+    }
+    leading
+}
+
+/// Locates the differences that stand far above a background of small ones.
+fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
+    // A low quantile still lies in the background when most of a tensor is broken.
+    let noise = quantile(sample.pairs.iter().map(|&pair| sample.score(pair)), 0.1);
+    let limit = match noise {
+        Some(noise) if noise < 0.01 => (512.0 * noise).min((32.0 * noise).max(0.05)),
+        _ => f64::MAX,
+    };
+    let atol = (limit * sample.scale).min(f64::MAX);
+    let has_large = limit < 1.0 && diff.max_abs.0 > 4.0 * atol && diff.max_rel.0 > 4.0 * limit;
+    if !has_large {
+        let count = diff.nan_mismatches + diff.inf_mismatches;
+        let finite = Tolerance::close(f64::INFINITY, 0.0);
+        return known(sides, finite, count, "mismatched NaN or infinite value")
+            .filter(|_| count < diff.differing);
+    }
+    let location = search(sides, &sides.shape, Tolerance::close(atol, limit))?;
+    // A tail of one distribution is not a separate population.
+    let is_apart = location.patterned || diff.max_abs.0 > 64.0 * atol;
+    if !is_apart || location.marked == diff.differing {
+        return None;
+    }
+    let verb = if location.marked == 1 { "is" } else { "are" };
+    let sentence = format!(
+        "{} {verb} far larger than the rest, {}.",
+        counted(location.marked, "difference"),
+        location.place
+    );
+    Some(Place { sentence, location: Some(location), outliers_beyond: Some(limit) })
+}
+
+fn search(sides: &Sides, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
+    let bounds = tolerance.bounds();
+    let mark = |start: usize, marks: &mut [bool]| match sides.piece(start..start + marks.len()) {
+        piece if sides.is_single() => single::mark(&piece, &bounds, marks),
+        piece => general::mark(&piece, &bounds, marks),
+    };
+    locate_among(shape, &mark, &[(SIDES[0], &sides.left), (SIDES[1], &sides.right)])
+}
