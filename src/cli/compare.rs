@@ -1,1 +1,54 @@
 //! `fpaudit compare`.
+
+use crate::audit::{self, compare::Plan};
+use crate::error::Result;
+use crate::files::ReadOptions;
+use crate::measure::Tolerance;
+use crate::number::Real;
+use crate::report::Report;
+
+use super::output::{Outcome, Output, progress};
+
+/// Show how two tensors, archives or folders differ, where their inputs are unknown
+///
+/// Archives and folders are matched by tensor name. With no tolerance, any difference in value is
+/// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`.
+#[derive(clap::Args)]
+pub struct Args {
+    /// FILE, FILE:NAME, a folder, or - for standard input
+    left: String,
+    /// The same; relative figures are relative to this side
+    right: String,
+    /// More accurate values, to tell which side is nearer
+    #[arg(long, value_name = "REF")]
+    reference: Option<String>,
+    /// Pass where |left - right| <= atol + rtol * |right|, as in NumPy [default: 0]
+    #[arg(long, value_name = "X", value_parser = limit, allow_hyphen_values = true)]
+    atol: Option<Real>,
+    /// See --atol [default: 0]
+    #[arg(long, value_name = "X", value_parser = limit, allow_hyphen_values = true)]
+    rtol: Option<Real>,
+    /// Pass where the two are at most N ULPs apart; with --atol or --rtol, both tests must pass
+    #[arg(long, value_name = "N", value_parser = limit, allow_hyphen_values = true)]
+    max_ulp: Option<Real>,
+    #[command(flatten)]
+    reading: ReadOptions,
+}
+
+fn limit(text: &str) -> std::result::Result<Real, &'static str> {
+    let limit = text.parse().ok().filter(|x| (0.0..f64::INFINITY).contains(x));
+    limit.map(Real).ok_or("a tolerance is a finite number, zero or above")
+}
+
+impl Args {
+    pub fn execute(self, output: &Output) -> Result<Outcome> {
+        let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
+        let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);
+        let sides = [self.left.as_str(), self.right.as_str()];
+        let plan = Plan::new(sides, self.reference.as_deref(), tolerance, &self.reading)?;
+        let bar = progress(plan.names());
+        let cases = plan.run(|| bar.inc(1))?;
+        drop(bar);
+        output.report(&Report::new(audit::environment(), cases))
+    }
+}

@@ -42,8 +42,8 @@ enum Command {
     Run(run::Args),
 
     // judge
+    Compare(compare::Args),
 
-    // compare
     Exact(exact::Args),
 
     // reveal
@@ -69,8 +69,8 @@ impl Cli {
             Command::Run(args) => args.execute(output),
 
             // judge
+            Command::Compare(args) => args.execute(output),
 
-            // compare
             Command::Exact(args) => args.execute(),
 
             // reveal

@@ -20,11 +20,12 @@ mod tally;
 mod tolerance;
 pub mod words;
 
-pub use comparison::{Comparison, Gate, Operand, Relation, Tolerances};
+pub use comparison::{Comparison, Gate, Operand, Relation, Tolerances, aligned};
 pub use diff::{Bits, Diff, Element, diff, error};
 pub use digest::digest;
 pub use histogram::Bin;
 pub use locate::{Location, Marker, locate};
 pub use map::Map;
 pub use nearer::{Nearer, Side, nearer};
+pub use sides::read_text;
 pub use tolerance::Tolerance;

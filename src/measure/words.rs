@@ -22,6 +22,12 @@ pub fn listed(items: &[String]) -> String {
     }
 }
 
+/// The text with a capital first letter.
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// `x` to some significant digits, without trailing zeros; scientific when tiny or huge.
 pub fn significant(x: f64, digits: usize) -> String {
     let rounded: f64 = format!("{x:.*e}", digits.max(1) - 1).parse().unwrap_or(x);

@@ -20,6 +20,7 @@ use super::{Diff, Location, Tolerance};
 
 pub use gates::{Gate, Tolerances};
 pub use likeness::Relation;
+pub use shapes::aligned;
 
 use printing::Printing;
 use sample::Sample;
@@ -52,6 +53,9 @@ pub struct Comparison {
     /// Where the differences, or the large ones among them, sit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<Location>,
+    /// Where the difference jumps at this tensor, how many times that of the ones before it it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jump: Option<Real>,
     /// Which tolerances pass. Absent where the shapes differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerances: Option<Tolerances>,
@@ -60,7 +64,7 @@ pub struct Comparison {
 /// One side of a comparison.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Operand {
-    /// The type of its elements.
+    /// The type of its elements; for text, the one that it was read as.
     pub dtype: Dtype,
     /// Its shape.
     pub shape: Vec<usize>,
@@ -75,14 +79,6 @@ impl From<&Tensor> for Operand {
     }
 }
 
-/// `f32 [700, 500]`, `text [10]`.
-impl std::fmt::Display for Operand {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let kind = if self.printed { "text".into() } else { self.dtype.to_string() };
-        f.pad(&format!("{kind} {}", shape_text(&self.shape)))
-    }
-}
-
 impl Comparison {
     /// Measures and interprets `left - right`. There is no [`Diff`] if the shapes differ.
     pub fn of(left: &Tensor, right: &Tensor, gate: Option<Tolerance>) -> (Option<Diff>, Self) {
@@ -94,6 +90,8 @@ impl Comparison {
             return (None, this);
         };
         let sides = Sides::between(&left, &right);
+        (this.operands[0].dtype, this.operands[1].dtype) =
+            (sides.left.dtype(), sides.right.dtype());
         let compact = sides.clone().compacted();
         let tally = Tally::of(&compact, &gates::to_check(&sides, gate));
         let mut diff = Diff::new(&compact, &tally);
