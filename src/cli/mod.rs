@@ -47,8 +47,7 @@ enum Command {
     Exact(exact::Args),
 
     // reveal
-
-    // inspect
+    Inspect(inspect::Args),
 
     // report
 
@@ -74,8 +73,7 @@ impl Cli {
             Command::Exact(args) => args.execute(),
 
             // reveal
-
-            // inspect
+            Command::Inspect(args) => args.execute(output),
 
             // report
 
@@ -89,7 +87,8 @@ impl Cli {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let outcome = Cli::parse().execute().unwrap_or_else(|error| {
+    let arguments = inspect::with_negatives_shielded(std::env::args_os());
+    let outcome = Cli::parse_from(arguments).execute().unwrap_or_else(|error| {
         output::warn(&printable(&format!("error: {error}")));
         Outcome::Incomplete
     });

@@ -25,6 +25,8 @@ const CANDIDATES: [Format; 7] =
 pub struct Census {
     /// The type of the elements.
     pub dtype: Dtype,
+    /// The type that they had, where they were rounded to `dtype` first.
+    pub rounded_from: Option<Dtype>,
     /// The length of each axis.
     pub shape: Vec<usize>,
     /// The number of elements.
@@ -199,6 +201,7 @@ impl Census {
         }
         Self {
             dtype: tensor.dtype(),
+            rounded_from: None,
             shape: tensor.shape().to_vec(),
             count: tensor.len(),
             stored: tensor.sparse().map(|entries| entries.nnz()),
@@ -222,7 +225,7 @@ impl Census {
                 .map(|index| unravel(index, tensor.shape())),
             narrowest: held_by.first().copied().filter(|_| !tensor.is_empty()),
             held_by,
-            hints: hints(&stored),
+            hints: hints(&stored, tensor.last_places().is_some()),
         }
     }
 }

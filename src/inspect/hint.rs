@@ -42,7 +42,8 @@ pub enum HintKind {
 }
 
 /// The signs in a dense tensor, or in an even sample of a large one.
-pub fn hints(tensor: &Tensor) -> Vec<Hint> {
+/// `printed` says that the values were read from decimals, which lose their low bits.
+pub fn hints(tensor: &Tensor, printed: bool) -> Vec<Hint> {
     let sampled = tensor.len() > RUNS * RUN;
     let mut words = vec![0; tensor.len().min(RUNS * RUN)];
     for (index, run) in words.chunks_mut(RUN).enumerate() {
@@ -52,8 +53,7 @@ pub fn hints(tensor: &Tensor) -> Vec<Hint> {
         tensor.read_bits(start, run);
     }
     let mut dtype = tensor.dtype();
-    // Short text is most often printed from f32, and its low bits are lost.
-    let printed = tensor.last_places().is_some();
+    // Text is most often printed from f32.
     let fits_f32 =
         |&bits: &u64| f64::from_bits(bits) == 0.0 || Format::F32.round(f64::from_bits(bits)) != 0.0;
     if printed && dtype == Format::F64.into() && words.iter().all(fits_f32) {

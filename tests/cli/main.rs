@@ -6,9 +6,9 @@ mod run;
 
 mod exact;
 
-// files
+mod files;
 
-// inspect
+mod inspect;
 
 // compare
 
