@@ -39,6 +39,7 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     let outputs = case.op.outputs(&drawn)?;
     let mut auditor = Auditor {
         case,
+        settings,
         outputs,
         truth: Truth::new(&case.op, &drawn),
         environment: Environment::new(),
@@ -87,6 +88,7 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
 
 struct Auditor<'a> {
     case: &'a Case,
+    settings: &'a Settings,
     outputs: Vec<Output>,
     truth: Truth<'a>,
     environment: Environment,
@@ -179,6 +181,12 @@ impl<'a> Auditor<'a> {
         let mut errors = Vec::new();
         for (name, tensor) in &outputs {
             errors.push(measure::error(tensor, &self.reference(&version, format, name)?));
+        }
+        if let Some(values) =
+            outputs.get("values").filter(|values| self.settings.maps && values.len() > SMALL)
+        {
+            report.map =
+                Some(measure::Map::of_error(values, &self.reference(&version, format, "values")?));
         }
         let mut errors = errors.into_iter();
         (report.error, report.indices_error) = (errors.next(), errors.next());

@@ -19,6 +19,8 @@ pub use execute::Prepared;
 pub struct Settings {
     /// The folder to write each case's tensors under.
     pub save: Option<PathBuf>,
+    /// Whether each result that is not small gets a map of its error.
+    pub maps: bool,
     /// The coordinates of an element to follow step by step.
     pub trace: Option<Vec<usize>>,
 }

@@ -37,7 +37,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let cases = self.cases()?;
-        let settings = Settings { save: self.save, trace: self.trace };
+        let settings = Settings { save: self.save, maps: true, trace: self.trace };
         let (mut environment, mut audited) = (audit::environment(), Vec::new());
         let bar = progress(cases.len());
         for case in &cases {

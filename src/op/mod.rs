@@ -2,6 +2,7 @@
 
 mod axes;
 mod elementwise;
+mod expectation;
 mod inputs;
 mod matmul;
 mod operation;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use expectation::{Arithmetic, Departure, Evidence, Expected, Explanation};
 pub use inputs::{Input, Inputs, Role};
 pub use operation::{Form, Operation, Output, Work};
 

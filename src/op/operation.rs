@@ -7,7 +7,7 @@ use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
-use super::Inputs;
+use super::{Arithmetic, Evidence, Explanation, Inputs};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -110,6 +110,27 @@ pub trait Operation: Send + Sync {
             Form::Other => unreachable!("an operation without a form gives its own evaluation"),
         };
         Ok(vec![result.reshaped(&self.outputs(inputs)?[0].shape)])
+    }
+
+    /// How far each element of a sound algorithm's result may be from `reference` before its final
+    /// rounding; empty for not at all. Not asked of a [`Form::Product`], which has a rule of its own.
+    fn allowance(
+        &self,
+        _inputs: &Inputs,
+        _reference: &Reference,
+        _arithmetic: Arithmetic,
+    ) -> Result<Vec<f64>> {
+        Ok(Vec::new())
+    }
+
+    /// Recipes that may reproduce a result computed elsewhere, the most ordinary first.
+    fn candidates(&self, _inputs: &Inputs, _declared: Format) -> Vec<Recipe> {
+        Vec::new()
+    }
+
+    /// Its usual conventions, unstable formulas and mistakes, the likeliest first.
+    fn explanations<'a>(&'a self, _evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+        Vec::new()
     }
 
     /// The floating-point exceptions that `evaluate` raises, where they can be counted.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::Environment;
 use crate::diagnose::{Diagnosis, Verdict};
-use crate::measure::{Comparison, Diff, Nearer};
+use crate::measure::{Comparison, Diff, Map, Nearer};
 use crate::number::arithmetic::Exceptions;
 use crate::number::{Format, Real};
 use crate::tensor::Dtype;
@@ -133,6 +133,9 @@ pub struct Variant {
     /// Of a small result, the values by output.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub values: IndexMap<String, Vec<Element>>,
+    /// The largest error in each part of its result, for a heat map.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub map: Option<Map>,
     /// How repeated runs differed, if they were asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Repeats>,

@@ -31,7 +31,7 @@ fn the_built_ins_pass_from_an_empty_folder_within_100_columns() {
     assert_eq!(finished.stdout.lines().find(|line| line.chars().count() > 100), None);
     for entry in Sandbox::new().run("list --format json").json().as_array().unwrap() {
         assert!(
-            finished.stdout.contains(&format!("{}: ", entry["name"].as_str().unwrap())),
+            finished.stdout.contains(&format!("{}:", entry["name"].as_str().unwrap())),
             "{entry}"
         );
         assert!(entry["description"].as_str().unwrap().len() > 60, "{entry}");
