@@ -1,8 +1,10 @@
 //! The pipeline for one case: inputs, results, measures, diagnoses.
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use crate::backend::Environment;
+use crate::diagnose::{self, Diagnosis, Measured, Origin, Subject};
 use crate::error::Result;
 use crate::exact::Reference;
 use crate::measure;
@@ -78,6 +80,17 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
         report.exact = outputs
             .map(|(output, reference)| (output.name.into(), elements(&reference.rounded, None)))
             .collect();
+    }
+    if report.ran().all(|variant| variant.backend == "file")
+        && report.pairs.iter().any(|pair| pair.diff.differing > 0)
+    {
+        let together = diagnose::reordering_or_race(
+            &report.ran().map(|variant| &variant.diagnosis).collect::<Vec<_>>(),
+        );
+        report.notes.extend(
+            together
+                .map(|finding| format!("If these are repeated runs of one program, {finding}.")),
+        );
     }
     if let Some(root) = &settings.save {
         auditor.save(&Folder::create(root, &case.name)?, &outcomes)?;
@@ -165,9 +178,8 @@ impl<'a> Auditor<'a> {
         });
         let executed = prepared.execute()?;
         self.environment.extend(executed.environment);
-        let outputs = self.named(&executed.results[0], prepared.output())?;
-        let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
-        let print = variant.options.print.as_ref();
+        let (print, outputs) =
+            (variant.options.print.as_ref(), self.named(&executed.results[0], prepared.output())?);
         if outputs[0].len() <= SMALL {
             report.values = outputs
                 .iter()
@@ -175,34 +187,104 @@ impl<'a> Auditor<'a> {
                 .collect();
         }
         report.output = Some(outputs[0].dtype());
-        report.digest = Some(digest(&executed.results[0]));
-        let outputs: IndexMap<_, _> =
-            outputs.into_iter().map(|(name, tensor)| (name, printed(tensor, print))).collect();
-        let mut errors = Vec::new();
-        for (name, tensor) in &outputs {
-            errors.push(measure::error(tensor, &self.reference(&version, format, name)?));
+        let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
+        let (mut measured, mut diagnosis) = self.diagnose(&prepared, &version, &outputs)?;
+        if executed.results.len() > 1 {
+            diagnosis =
+                self.diagnose_repeats(&prepared, &version, diagnosis, &executed.results[1..])?;
         }
-        if let Some(values) =
-            outputs.get("values").filter(|values| self.settings.maps && values.len() > SMALL)
+        if let Some((print, values)) =
+            print.zip(measured.first_mut()).filter(|_| outputs.contains_key("values"))
         {
-            report.map =
-                Some(measure::Map::of_error(values, &self.reference(&version, format, "values")?));
+            let text = printed(&values.result, print);
+            if measure::diff(&text, &values.result).differing > 0 {
+                diagnosis = diagnose::after_printing(diagnosis, &format!(" with {print}"));
+            }
+            (values.error, values.result) = (measure::error(&text, &values.reference), text);
         }
-        let mut errors = errors.into_iter();
-        (report.error, report.indices_error) = (errors.next(), errors.next());
         if outputs.contains_key("values") {
+            let Measured { result, reference, .. } = &measured[0];
+            report.map = (self.settings.maps && result.len() > SMALL)
+                .then(|| measure::Map::of_error(result, reference));
             report.input_error = self.truth.input_error(&version, format)?;
         }
-        let recipe = variant.backend.recipe().filter(|_| variant.backend_name == "cpu");
-        if let Some(recipe) = recipe.filter(|_| self.case.exceptions) {
-            report.exceptions =
-                self.case.op.exceptions(&prepared.inputs, recipe, prepared.declared)?;
+        if let Origin::Executed(recipe) = prepared.origin() {
+            report.emulated = recipe.tensor_core.is_some();
+            if self.case.exceptions {
+                report.exceptions =
+                    self.case.op.exceptions(&prepared.inputs, recipe, prepared.declared)?;
+            }
         }
-        report.emulated = recipe.is_some_and(|recipe| recipe.tensor_core.is_some());
-        (report.timing, report.repeat) = (executed.timing, executed.repeats);
+        let (results, errors): (Vec<_>, Vec<_>) =
+            measured.into_iter().map(|output| (output.result, output.error)).unzip();
+        let mut errors = errors.into_iter();
+        (report.error, report.indices_error) = (errors.next(), errors.next());
+        (report.timing, report.repeat, report.digest) =
+            (executed.timing, executed.repeats, Some(digest(&results)));
         report.passed =
-            report.diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
-        Ok(Outcome { prepared, version, format, outputs })
+            diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
+        report.diagnosis = diagnosis;
+        Ok(Outcome {
+            prepared,
+            version,
+            format,
+            outputs: outputs.into_keys().zip(results).collect(),
+        })
+    }
+
+    fn diagnose(
+        &mut self,
+        prepared: &Prepared,
+        version: &Version,
+        outputs: &IndexMap<&'static str, Tensor>,
+    ) -> Result<(Vec<Measured>, Diagnosis)> {
+        let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
+        let references = self.truth.reference(version, format)?;
+        let measure = |(position, (output, reference)): (usize, (&Output, Reference))| {
+            let result = outputs.get(output.name)?.clone();
+            Some(Measured {
+                position,
+                error: measure::error(&result, &reference),
+                result,
+                reference,
+            })
+        };
+        let measured: Vec<_> =
+            self.outputs.iter().zip(references).enumerate().filter_map(measure).collect();
+        let Prepared { inputs, declared, standard, .. } = prepared;
+        let subject = Subject {
+            op: &self.case.op,
+            inputs,
+            declared: *declared,
+            standard,
+            origin: prepared.origin(),
+            outputs: &measured,
+        };
+        let diagnosis = diagnose::diagnose(&subject)?;
+        Ok((measured, diagnosis))
+    }
+
+    /// The worst diagnosis of a variant's different runs.
+    fn diagnose_repeats(
+        &mut self,
+        prepared: &Prepared,
+        version: &Version,
+        first: Diagnosis,
+        others: &[Vec<Tensor>],
+    ) -> Result<Diagnosis> {
+        let mut diagnoses = vec![first];
+        for run in others {
+            diagnoses
+                .push(self.diagnose(prepared, version, &self.named(run, prepared.output())?)?.1);
+        }
+        let together = diagnose::reordering_or_race(&diagnoses.iter().collect::<Vec<_>>());
+        let mut worst = diagnoses
+            .into_iter()
+            .rev()
+            .max_by_key(|diagnosis| diagnosis.verdict)
+            .expect("there is a first");
+        worst.notes.extend(together.map(|finding| format!("Across its runs, {finding}.")));
+        Ok(worst)
     }
 
     /// Names a backend's tensors, and undoes any widening that they went through to be saved.
@@ -283,9 +365,7 @@ impl<'a> Auditor<'a> {
 }
 
 /// The values as they read after passing through a C format.
-fn printed(tensor: Tensor, print: Option<&Printf>) -> Tensor {
-    use rayon::prelude::*;
-    let Some(print) = print.filter(|_| tensor.format().is_some()) else { return tensor };
+fn printed(tensor: &Tensor, print: &Printf) -> Tensor {
     let (values, places): (Vec<f64>, _) =
         tensor.to_f64().par_iter().map(|&x| print.read_back(x)).unzip();
     Tensor::from_stored(tensor.shape(), Format::F64, values).printed(places)

@@ -1,6 +1,7 @@
 //! Runs one variant: once, or again and again for timing and for run-to-run spread.
 
 use crate::backend::{Environment, Job, Run};
+use crate::diagnose::Origin;
 use crate::error::Result;
 use crate::measure;
 use crate::number::{Format, Real};
@@ -58,6 +59,15 @@ impl<'a> Prepared<'a> {
     /// The format that its result should have.
     pub fn output(&self) -> Format {
         self.standard.output.unwrap_or(self.declared)
+    }
+
+    /// What is known of how it computes.
+    pub fn origin(&self) -> Origin<'a> {
+        match self.variant.backend.recipe() {
+            Some(recipe) if self.variant.backend_name == "cpu" => Origin::Executed(recipe),
+            Some(recipe) => Origin::Intended(recipe),
+            None => Origin::Unknown,
+        }
     }
 
     /// Runs it once, and checks the shapes of what came back.

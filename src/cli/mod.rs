@@ -4,6 +4,7 @@ mod compare;
 mod devices;
 mod exact;
 mod inspect;
+mod judge;
 mod list;
 mod new;
 mod operation;
@@ -41,7 +42,7 @@ const EXIT_STATUS: &str =
 enum Command {
     Run(run::Args),
 
-    // judge
+    Judge(judge::Args),
     Compare(compare::Args),
 
     Exact(exact::Args),
@@ -67,7 +68,7 @@ impl Cli {
         match self.command {
             Command::Run(args) => args.execute(output),
 
-            // judge
+            Command::Judge(args) => args.execute(output),
             Command::Compare(args) => args.execute(output),
 
             Command::Exact(args) => args.execute(),

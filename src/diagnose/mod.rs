@@ -1,7 +1,58 @@
 //! Is it rounding or a bug, and what caused it?
 
+mod advice;
 mod diagnosis;
+mod general;
+mod hypotheses;
+mod printing;
+mod product;
+mod repeats;
+mod replay;
+mod stability;
+mod subject;
+mod verdict;
 
 pub mod search;
 
 pub use diagnosis::{Basis, Cause, Diagnosis, Verdict};
+pub use printing::after_printing;
+pub use repeats::reordering_or_race;
+pub use subject::{Measured, Origin, Subject};
+
+use crate::error::Result;
+
+/// Gives a result its verdict, its cause and the next step. An empty result gets none.
+pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
+    let result = &subject.main().result;
+    if result.is_empty() {
+        return Ok(Diagnosis::default());
+    }
+    let mut diagnosis = verdict::judge(subject)?;
+    let is_proven = diagnosis.basis == Some(Basis::Proven)
+        && diagnosis.cause.as_ref().is_none_or(|cause| !cause.witness);
+    if !is_proven && printing::is_coarse(result, subject.output()) {
+        diagnosis = after_printing(diagnosis, "");
+    }
+    let promised = subject.standard.output.unwrap_or(subject.declared);
+    if result
+        .format()
+        .is_some_and(|format| !format.contains(promised) && format.narrower(promised) == format)
+        && diagnosis.verdict <= Some(Verdict::Unstable)
+    {
+        let (found, behind) = (
+            subject.output(),
+            diagnosis.cause.map(|cause| format!("Apart from that: {}.", cause.summary)),
+        );
+        let next_step = format!(
+            "keep the result in {promised}, or if {found} is meant, declare it with --output {found}."
+        );
+        diagnosis = Diagnosis::new(
+            Verdict::ReducedPrecision,
+            Basis::Proven,
+            format!("the result is stored in {found}, not {promised}"),
+            next_step,
+        )
+        .noting(behind);
+    }
+    printing::doubt_inputs(subject, diagnosis)
+}

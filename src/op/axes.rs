@@ -85,7 +85,8 @@ impl Split {
         shape
     }
 
-    /// `x` as a matrix with one row for each position along the kept axes.
+    /// `x` as a matrix with one row for each position along the kept axes. Its chosen axes may have
+    /// other lengths than those that were split.
     pub fn rows(&self, x: &Tensor) -> Tensor {
         let count = self.reduced_shape(false).iter().product();
         x.permuted(&self.order)

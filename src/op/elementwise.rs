@@ -4,11 +4,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::number::Format;
+use crate::exact::Reference;
 use crate::number::arithmetic::Elementwise;
+use crate::number::{Format, Rounding};
+use crate::recipe::{Recipe, Subnormals, Unstored};
 use crate::tensor::broadcast_shapes;
 
-use super::{Form, Input, Inputs, Kind, Operation, Output, Role};
+use super::{
+    Arithmetic, Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation,
+    Output, Role,
+};
 
 const X: &[Input] = &[Input::operand("x")];
 const AB: &[Input] = &[Input::operand("a"), Input::operand("b")];
@@ -53,6 +58,32 @@ fn form(kind: Elementwise, inputs: &Inputs) -> Form {
     Form::Elementwise(kind, inputs.numbers().map(|operand| operand.broadcast_to(&shape)).collect())
 }
 
+/// Each way to round, in each way to treat subnormals and unstored entries that could matter.
+fn candidates(inputs: &Inputs, declared: Format, has_product: bool) -> Vec<Recipe> {
+    let plain = Recipe::default;
+    let mut recipes = vec![plain()];
+    recipes.extend(has_product.then(|| Recipe { fma: Some(false), ..plain() }));
+    let wider = Some(Format::F32).filter(|_| declared.bytes() < 4);
+    recipes.extend(wider.into_iter().flat_map(|wider| {
+        [None, has_product.then_some(false)].map(|fma| Recipe {
+            accumulate: Some(wider),
+            fma,
+            ..plain()
+        })
+    }));
+    recipes.dedup();
+    for ordinary in recipes.clone() {
+        if inputs.numbers().any(|input| input.sparse().is_some()) {
+            recipes.push(Recipe { unstored: Some(Unstored::Skip), ..ordinary.clone() });
+        }
+        let modes = [Subnormals::Flush, Subnormals::FlushResults, Subnormals::FlushInputs];
+        recipes.extend(modes.map(|mode| Recipe { subnormals: Some(mode), ..ordinary.clone() }));
+    }
+    let directions = [Rounding::TowardZero, Rounding::NearestAway, Rounding::Up, Rounding::Down];
+    recipes.extend(directions.map(|direction| Recipe { rounding: Some(direction), ..plain() }));
+    recipes
+}
+
 /// The operation at this position in `BASIC`.
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -69,6 +100,69 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
 
     fn recipe_keys(&self) -> &'static [&'static str] {
         if BASIC[WHICH] == Elementwise::Fma { RECIPE_KEYS } else { &RECIPE_KEYS[1..] }
+    }
+
+    fn allowance(
+        &self,
+        inputs: &Inputs,
+        reference: &Reference,
+        arithmetic: Arithmetic,
+    ) -> Result<Vec<f64>> {
+        let Arithmetic { declared, accumulator, output } = arithmetic;
+        let working = declared.narrower(accumulator);
+        let truths = reference.rounded.to_f64();
+        let addends = inputs
+            .get("c")
+            .map(|c| c.broadcast_to(reference.rounded.shape()).to_f64().into_owned());
+        let allowance = |(index, &truth): (usize, &f64)| match (BASIC[WHICH], &addends) {
+            // Fast division multiplies by a reciprocal, and vector square roots are within an ULP or two.
+            (Elementwise::Div, _) => 1.5 * working.ulp(truth),
+            (Elementwise::Sqrt, _) => 1.5 * accumulator.ulp(truth),
+            (_, Some(addends)) => (working.ulp(truth - addends[index]) + working.ulp(truth)) / 2.0,
+            // The result may be rounded to the declared format before the output's.
+            _ => working.ulp(truth) / 2.0,
+        };
+        let rounds_once = output == declared && accumulator.contains(declared) && WHICH < 3;
+        Ok(if rounds_once {
+            Vec::new()
+        } else {
+            truths.iter().enumerate().map(allowance).collect()
+        })
+    }
+
+    fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
+        candidates(inputs, declared, BASIC[WHICH] == Elementwise::Fma)
+    }
+
+    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+        let Form::Elementwise(_, operands) = self.form(evidence.inputs) else {
+            unreachable!("the form is elementwise")
+        };
+        // Sparse results drop -0 and are never computed where no operand is stored.
+        let fits = move || {
+            let Some(values) = evidence.values else { return Ok(false) };
+            let expected = Expected {
+                reference: evidence.reference.clone(),
+                allowance: self.allowance(
+                    evidence.inputs,
+                    evidence.reference,
+                    evidence.arithmetic,
+                )?,
+            };
+            let is_unvisited = |&index: &usize| {
+                values.get(index) == 0.0 && operands.iter().all(|operand| operand.get(index) == 0.0)
+            };
+            Ok(expected.outliers(values, evidence.arithmetic.output).iter().all(is_unvisited))
+        };
+        let next_step =
+            "if those NaNs matter, compute densely; otherwise compare only the stored entries."
+                .into();
+        vec![Explanation {
+            departure: Departure::Convention,
+            summary: "entries that neither operand stores stay zero".into(),
+            next_step,
+            fits: Box::new(fits),
+        }]
     }
 }
 
@@ -95,5 +189,25 @@ impl Operation for Cast {
 
     fn recipe_keys(&self) -> &'static [&'static str] {
         &RECIPE_KEYS[1..]
+    }
+
+    /// Libraries convert f64 to the narrow formats by way of f32.
+    fn allowance(
+        &self,
+        _inputs: &Inputs,
+        reference: &Reference,
+        arithmetic: Arithmetic,
+    ) -> Result<Vec<f64>> {
+        let by_way_of_f32 =
+            arithmetic.declared == Format::F64 && !arithmetic.output.contains(Format::F32);
+        Ok(if by_way_of_f32 {
+            reference.rounded.to_f64().iter().map(|&truth| Format::F32.ulp(truth) / 2.0).collect()
+        } else {
+            Vec::new()
+        })
+    }
+
+    fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
+        candidates(inputs, declared, false)
     }
 }

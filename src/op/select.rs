@@ -12,11 +12,11 @@ use crate::error::Result;
 use crate::exact::Reference;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
-use crate::recipe::{self, NanPolicy, Recipe, Ties};
+use crate::recipe::{self, NanPolicy, Recipe, Subnormals, Ties};
 use crate::tensor::{CHUNK, Dtype, Tensor};
 
 use super::axes::{Along, Split};
-use super::{Input, Inputs, Kind, Operation, Output};
+use super::{Departure, Evidence, Explanation, Input, Inputs, Kind, Operation, Output};
 
 const X: &[Input] = &[Input::operand("x")];
 
@@ -205,7 +205,103 @@ impl Selection {
     }
 }
 
+const NAN_POLICIES: [NanPolicy; 4] =
+    [NanPolicy::Propagate, NanPolicy::Ignore, NanPolicy::Largest, NanPolicy::Smallest];
+
+impl Selection {
+    /// An output as rows, like those of the input.
+    fn rows_of(&self, output: &Tensor) -> Vec<f64> {
+        (if self.nan_wins { output.clone() } else { self.split.rows(output) }).to_f64().into_owned()
+    }
+
+    /// Whether each row of a result picks the right values under some policy for NaN, with any
+    /// choice among equals; in any order too, unless `in_order`.
+    fn is_valid(&self, evidence: Evidence, in_order: bool) -> bool {
+        let (rows, length, keep) =
+            (self.split.rows(&evidence.inputs["x"]), self.split.row_length(), self.keep);
+        let [values, indices] = [evidence.values, evidence.indices]
+            .map(|output| output.map(|output| self.rows_of(output)));
+        let key = |x: f64| self.rank(evidence.arithmetic.output.round(x), NanPolicy::Propagate);
+        let keys = |values: &mut dyn Iterator<Item = f64>| {
+            let mut keys: Vec<u64> = values.map(key).collect();
+            if !in_order {
+                keys.sort_unstable();
+            }
+            keys
+        };
+        (0..rows.shape()[0]).into_par_iter().all(|number| {
+            let mut row = vec![0.0; length];
+            rows.read_f64(number * length, &mut row);
+            let [values, indices] = [&values, &indices]
+                .map(|output| output.as_ref().map(|output| &output[number * keep..][..keep]));
+            let mut picked = values.unwrap_or_default().to_vec();
+            if let Some(indices) = indices {
+                let mut seen = vec![false; length];
+                if indices.iter().any(|&at| {
+                    at < 0.0
+                        || at >= length as f64
+                        || std::mem::replace(&mut seen[at as usize], true)
+                }) {
+                    return false;
+                }
+                picked = indices.iter().map(|&at| row[at as usize]).collect();
+                if values.is_some_and(|values| {
+                    values.iter().zip(&picked).any(|(value, picked)| key(*value) != key(*picked))
+                }) {
+                    return false;
+                }
+            }
+            let (picked, mut kept) = (keys(&mut picked.into_iter()), vec![0; keep]);
+            NAN_POLICIES.into_iter().any(|nan| {
+                self.select(&row, nan, Ties::First, &mut kept);
+                keys(&mut kept.iter().map(|&at| row[at as usize])) == picked
+            })
+        })
+    }
+}
+
 impl<T: Selects> Operation for T {
+    fn candidates(&self, _inputs: &Inputs, _declared: Format) -> Vec<Recipe> {
+        let recipe = |nan, ties| Recipe {
+            nan: Some(nan).filter(|nan| *nan != NanPolicy::Propagate),
+            ties,
+            ..Recipe::default()
+        };
+        let policies = [None, Some(Ties::Last)]
+            .into_iter()
+            .flat_map(|ties| NAN_POLICIES.map(|nan| recipe(nan, ties)));
+        policies
+            .chain([Recipe { subnormals: Some(Subnormals::Flush), ..Recipe::default() }])
+            .collect()
+    }
+
+    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+        let shape = evidence.inputs["x"].shape();
+        let explanation = |in_order: bool, summary: &str, next_step: &str| Explanation {
+            departure: Departure::Convention,
+            summary: summary.into(),
+            next_step: next_step.into(),
+            fits: Box::new(move || {
+                let selection = self.selection(shape)?;
+                // A sort has nothing to give but its order.
+                Ok((in_order || selection.keep < selection.split.row_length())
+                    && selection.is_valid(evidence, in_order))
+            }),
+        };
+        vec![
+            explanation(
+                true,
+                "another choice among equal values or NaNs",
+                "use a stable sort, or compare the selected values instead of their indices.",
+            ),
+            explanation(
+                false,
+                "the right elements, not in order",
+                "ask for them sorted, or sort both sides before comparing.",
+            ),
+        ]
+    }
+
     fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
         Ok(self.selection(inputs["x"].shape())?.outputs)
     }

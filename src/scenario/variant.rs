@@ -81,9 +81,25 @@ impl Variant {
         Ok(Self { name: name.into(), backend_name: kind.name, backend, options })
     }
 
+    /// A saved result, which passes with the `expected` verdicts or else the default ones.
+    pub fn of_file(
+        name: String,
+        file: backend::file::File,
+        expected: Option<Vec<Verdict>>,
+    ) -> Self {
+        let options =
+            VariantOptions { expect: expected.map(OneOrMany), ..VariantOptions::default() };
+        Self { name, backend_name: "file", backend: Box::new(file), options }
+    }
+
+    /// Whether no variant of `op` may have this name.
+    pub fn is_reserved(name: &str, op: &Op) -> bool {
+        name == "exact" || op.kind.inputs.iter().any(|input| input.name == name)
+    }
+
     /// Fails unless it can compute `op` as it asks to.
     pub(super) fn check(&self, op: &Op, declared: Format) -> Result<()> {
-        if self.name == "exact" || op.kind.inputs.iter().any(|input| input.name == self.name) {
+        if Self::is_reserved(&self.name, op) {
             let error = crate::error!("a variant may not be called `{}`", self.name);
             return Err(error
                 .help("`exact` and the inputs' names are taken by the files that --save writes"));

@@ -1,0 +1,138 @@
+//! Mistakes in where a product reads its factors or writes its results.
+
+use crate::tensor::Tensor;
+
+use super::sample::Sample;
+use super::terms::{Element, Source};
+
+/// The mistake that gives a sample of outliers, in a phrase.
+pub fn name(source: &Source, sample: &Sample) -> Option<String> {
+    let stale = || {
+        let is_unrelated = |element: &&Element| element.error.abs() > element.truth.abs() / 4.0;
+        let unrelated = sample.elements.iter().filter(is_unrelated).count();
+        (!sample.is_few() && 4 * unrelated >= 3 * sample.elements.len())
+            .then(|| "values unrelated to the inputs, as in a stale region".into())
+    };
+    results(source, sample).or_else(|| factors(source, sample)).or_else(stale)
+}
+
+/// Right values in the wrong places.
+fn results(source: &Source, sample: &Sample) -> Option<String> {
+    let (m, _, n) = source.product.sizes();
+    let reference = source.reference;
+    let is_from = |origin: &dyn Fn(usize) -> usize, element: &Element| {
+        let at = origin(element.index);
+        let truth = |index| reference.rounded.get(index) + reference.remainder_at(index);
+        if at < source.result.len() { truth(at) - truth(element.index) } else { f64::NAN }
+    };
+    let fits = |choices: usize, origin: &dyn Fn(usize) -> usize| {
+        sample.settles(choices as f64)
+            && sample.misfit(|_, element| is_from(origin, element)).is_finite()
+    };
+    let within = |index: usize| (index / (m * n) * (m * n), index % (m * n));
+    let column_major = |index| {
+        let (batch, at) = within(index);
+        batch + at % m * n + at / m
+    };
+    if m > 1 && n > 1 && fits(1, &column_major) {
+        return Some("the result is transposed, or was written column by column".into());
+    }
+    // Lines along one axis that hold the results of other lines.
+    for (noun, length, stride) in
+        [("row", m, n), ("column", n, 1), ("batch", source.product.batches(), m * n)]
+    {
+        let line = |index: usize| index / stride % length;
+        let moved = |index: usize, to: usize| index - line(index) * stride + to * stride;
+        let first = line(sample.elements[0].index);
+        for other in (0..length.min(1 << 16)).filter(|&other| other != first) {
+            let exchanged = |at: usize| if at == first { other } else { first };
+            if sample.elements.iter().all(|element| [first, other].contains(&line(element.index)))
+                && fits(length, &|index| moved(index, exchanged(line(index))))
+            {
+                let is_swap = sample.elements.iter().any(|element| line(element.index) == other);
+                let (low, high) = (first.min(other), first.max(other));
+                return Some(if is_swap {
+                    format!("{noun} {low} and {noun} {high} are swapped")
+                } else {
+                    format!("{noun} {first} holds the results of {noun} {other}")
+                });
+            }
+            if fits(length, &|index| moved(index, (line(index) + length + other - first) % length))
+            {
+                return Some(format!(
+                    "each {noun} holds the results of the {noun} {} further on",
+                    (length + other - first) % length
+                ));
+            }
+            if fits(length, &|index| moved(index, other)) {
+                return Some(format!("each {noun} holds the results of {noun} {other}"));
+            }
+        }
+    }
+    None
+}
+
+/// Factors read from the wrong places: `read(line, term)` gives a position in row-major storage.
+fn factors(source: &Source, sample: &Sample) -> Option<String> {
+    /// How far a wrong leading dimension may be from the right one, unless it is another dimension.
+    const PADDING: usize = 64;
+    type Read<'a> = &'a dyn Fn(usize, usize) -> usize;
+    let product = source.product;
+    let (m, k, n) = product.sizes();
+    let b = product.b.as_ref()?;
+    if product.a.sparse().is_some() || b.sparse().is_some() || k == 0 {
+        return None;
+    }
+    let batch = sample.elements[0].index / (m * n);
+    let stored: [Tensor; 2] = [&product.a, b].map(|factors| factors.matrix(batch));
+    let stored = stored.each_ref().map(Tensor::to_f64);
+    let fits = |choices: usize, (left, read_a): (usize, Read), (right, read_b): (usize, Read)| {
+        let shift = |_, element: &Element| {
+            if element.index / (m * n) != batch {
+                return element.error;
+            }
+            let line = |values: &[f64], read: Read, line| {
+                (0..k).map(|term| values[read(line, term) % values.len()]).collect::<Vec<_>>()
+            };
+            sample.moved_by(
+                element,
+                &line(&stored[left], read_a, element.index / n % m),
+                &line(&stored[right], read_b, element.index % n),
+            )
+        };
+        sample.settles(choices as f64) && sample.misfit(shift).is_finite()
+    };
+    let (rows, columns): (Read, Read) =
+        (&|row, term| row * k + term, &|column, term| term * n + column);
+    let (rows_across, columns_across): (Read, Read) =
+        (&|row, term| term * m + row, &|column, term| column * k + term);
+    let readings = [
+        ("a was transposed, or read column by column", (0, rows_across), (1, columns)),
+        ("b was transposed, or read column by column", (0, rows), (1, columns_across)),
+        (
+            "a and b were both transposed, or read column by column",
+            (0, rows_across),
+            (1, columns_across),
+        ),
+        ("the operands were swapped: this is b @ a", (1, rows), (0, columns)),
+    ];
+    if let Some((slip, ..)) = readings.into_iter().find(|&(_, left, right)| fits(4, left, right)) {
+        return Some(slip.into());
+    }
+    let near = |right: usize| {
+        (right.saturating_sub(PADDING / 8).max(1)..=right + PADDING)
+            .chain([m, k, n, right.next_power_of_two()])
+            .filter(move |&wrong| wrong != right)
+    };
+    let of_a = near(k)
+        .find(|&stride| fits(PADDING, (0, &|row, term| row * stride + term), (1, columns)))
+        .map(|stride| ("a", stride, k));
+    let of_b = || {
+        near(n)
+            .find(|&stride| fits(PADDING, (0, rows), (1, &|column, term| term * stride + column)))
+            .map(|stride| ("b", stride, n))
+    };
+    of_a.or_else(of_b).map(|(operand, wrong, right)| {
+        format!("{operand} was read with a leading dimension of {wrong}, not {right}")
+    })
+}

@@ -1,0 +1,210 @@
+//! The statistical rule for sums of products, and the location of their faults.
+//!
+//! Each addition errs by at most the unit roundoff times the partial sum, so an element's tolerance
+//! comes from its partial sums. `screen` estimates them for all elements with one matrix product.
+//! `tolerance` walks the terms of those that fail. docs/verdicts.md gives the formulas.
+
+mod faults;
+mod misplaced;
+mod orders;
+mod sample;
+mod screen;
+mod terms;
+mod tolerance;
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::recipe::InputRounding;
+use crate::tensor::{Product, Tensor};
+
+use super::hypotheses;
+use super::subject::{Fit, Hypothesis, Subject};
+use sample::Sample;
+use terms::Source;
+use tolerance::{Depth, Model, Standing};
+
+/// Examining an element costs about 50 passes over its terms. This many terms take about a second.
+const BUDGET: usize = 1 << 24;
+
+/// Tests every element of a result against a hypothesis, except those equal to `replayed`.
+pub fn fit(
+    product: &Product,
+    result: &Tensor,
+    hypothesis: &Hypothesis,
+    replayed: Option<&Tensor>,
+) -> Result<Fit> {
+    /// Once this many have failed, those that look worse than any that passed are taken to fail too.
+    const ENOUGH: usize = 32;
+    let model = Model::new(product, hypothesis);
+    let source = Source::new(product, result, &hypothesis.reference);
+    let mut suspects = screen::suspects(&source, &model, replayed)?;
+    let by_ratio = |a: &screen::Suspect, b: &screen::Suspect| {
+        b.ratio.total_cmp(&a.ratio).then(a.index.cmp(&b.index))
+    };
+    suspects.par_sort_unstable_by(by_ratio);
+
+    let mut fit = Fit::default();
+    let (mut known, mut left) = (HashMap::new(), (BUDGET / product.sizes().1.max(64)).max(ENOUGH));
+    let mut worst_cleared: f32 = 0.0;
+    for suspect in suspects {
+        let has_enough = fit.outliers.len() >= ENOUGH;
+        let standing = match known.get(&suspect.likeness) {
+            _ if has_enough && suspect.ratio > 4.0 * worst_cleared => Standing::Outside,
+            Some(standing) => *standing,
+            None if has_enough || left == 0 => {
+                fit.unexamined += 1;
+                continue;
+            }
+            None => {
+                let (standing, depth) = model.examine(&source.element(suspect.index));
+                // Only a walk through every order counts in full.
+                left -= usize::from(depth == Depth::Drift || known.len() % 8 == 0);
+                known.insert(suspect.likeness, standing);
+                standing
+            }
+        };
+        match standing {
+            Standing::Inside if suspect.ratio.is_finite() => {
+                worst_cleared = worst_cleared.max(suspect.ratio)
+            }
+            Standing::Inside | Standing::Overflowed => {}
+            Standing::Outside | Standing::Impossible => fit.outliers.push(suspect.index),
+        }
+        fit.proven |= standing == Standing::Impossible;
+    }
+    Ok(fit)
+}
+
+/// The legitimate error of a result's elements.
+#[derive(Clone, Copy)]
+pub struct Tolerances {
+    pub typical: f64,
+    pub largest: f64,
+}
+
+/// The tests of one result that work on a sample of its elements.
+pub struct Examiner<'a> {
+    subject: &'a Subject<'a>,
+    product: &'a Product,
+    source: Source<'a>,
+    model: Model,
+    sample: OnceCell<Sample>,
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(subject: &'a Subject<'a>, product: &'a Product) -> Self {
+        let source = Source::new(product, &subject.main().result, &subject.main().reference);
+        Self {
+            subject,
+            product,
+            source,
+            model: Model::new(product, &subject.as_declared()),
+            sample: OnceCell::new(),
+        }
+    }
+
+    fn sample(&self) -> &Sample {
+        self.sample.get_or_init(|| Sample::spread(&self.source, &self.model, 400))
+    }
+
+    /// The tolerance at the elements with the most error, and at a few others.
+    pub fn tolerances(&self) -> Tolerances {
+        let error = &self.subject.main().error;
+        let strides = crate::tensor::row_major_strides(self.source.result.shape());
+        let worst = error.worst.iter().take(2).map(|element| {
+            element.index.iter().zip(&strides).map(|(at, stride)| at * stride).sum()
+        });
+        let mut indices: Vec<usize> =
+            sample::scattered(self.source.result.len()).take(5).chain(worst).collect();
+        indices.sort_unstable();
+        indices.dedup();
+        let tolerances = indices
+            .into_iter()
+            .map(|index| self.model.tolerance(&self.source.element(index), Depth::Prefixes));
+        let mut tolerances: Vec<f64> =
+            tolerances.filter(|tolerance| tolerance.is_finite()).collect();
+        tolerances.sort_by(f64::total_cmp);
+        let at = |position: usize| tolerances.get(position).copied().unwrap_or(0.0);
+        Tolerances {
+            typical: at(tolerances.len() / 2),
+            largest: at(tolerances.len().saturating_sub(1)),
+        }
+    }
+
+    /// The roundings of the inputs for which the sample is evidence, the likeliest first.
+    pub fn rounded_inputs(&self, fits_as_declared: bool) -> Vec<InputRounding> {
+        self.sample()
+            .rounded_inputs(hypotheses::input_roundings(self.factor_format()), fits_as_declared)
+    }
+
+    fn factor_format(&self) -> crate::number::Format {
+        let formats = [Some(&self.product.a), self.product.b.as_ref()]
+            .into_iter()
+            .flatten()
+            .filter_map(Tensor::format);
+        formats.reduce(crate::number::Format::wider).unwrap_or(self.subject.declared)
+    }
+
+    /// Elements that each fit their tolerance and still cannot be rounding: most of the sample near
+    /// its limit at once, or a lone large error among elements that `replayed` reproduces.
+    pub fn subtle_outliers(&self, replayed: Option<&Tensor>) -> Vec<usize> {
+        /// Fewer than the smallest edge tile of any library.
+        const LONE: usize = 3;
+        let Some(replayed) = replayed else {
+            return self.sample().collective_outliers(&self.model);
+        };
+        if self.model.rounds_output()
+            || super::replay::mismatches(replayed, self.source.result) > LONE as u64
+        {
+            return Vec::new();
+        }
+        let (replayed, values) = (replayed.to_f64(), self.source.result.to_f64());
+        let unmatched = (0..values.len())
+            .filter(|&index| replayed[index] != values[index] && values[index].is_finite());
+        unmatched
+            .filter(|&index| self.model.is_beyond_real_orders(&self.source.element(index)))
+            .collect()
+    }
+
+    /// The mistake that gives the outliers, in a phrase.
+    pub fn fault(&self, fit: &Fit) -> Option<String> {
+        let sample = Sample::of_outliers(&self.source, &self.model, &fit.outliers);
+        faults::name(&self.source, &sample).or_else(|| misplaced::name(&self.source, &sample))
+    }
+
+    /// Narrow arithmetic that the result fits without that being evidence for it, in a phrase.
+    pub fn narrow_doubt(&self, fit: &Fit) -> Result<Option<String>> {
+        let subject = self.subject;
+        let is_few = self.sample().is_few();
+        if !is_few && !self.is_widespread(fit) {
+            return Ok(None);
+        }
+        if subject.declared.bytes() == 2 && subject.accumulator() != subject.declared {
+            let mut narrow = Hypothesis { truncating: false, ..subject.as_declared() };
+            narrow.arithmetic.accumulator = subject.declared;
+            return Ok(subject
+                .fit(&narrow, None)?
+                .holds()
+                .then(|| format!("a {} accumulator", subject.declared)));
+        }
+        let bits = self.sample().bits_kept().filter(|_| !is_few).filter(|&bits| bits >= 6);
+        Ok(bits.map(|bits| format!("arithmetic with about {bits} bits")))
+    }
+
+    /// Whether most rows and most columns of the result hold an outlier.
+    fn is_widespread(&self, fit: &Fit) -> bool {
+        let columns = self.product.sizes().2;
+        let (mut in_row, mut in_column) =
+            (vec![false; self.source.result.len() / columns], vec![false; columns]);
+        fit.outliers
+            .iter()
+            .for_each(|index| (in_row[index / columns], in_column[index % columns]) = (true, true));
+        [in_row, in_column]
+            .iter()
+            .all(|marks| 2 * marks.iter().filter(|mark| **mark).count() > marks.len())
+    }
+}

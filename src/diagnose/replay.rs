@@ -1,0 +1,156 @@
+//! Finds the recipe behind a result, and says what that recipe means for the verdict.
+
+use crate::error::Result;
+use crate::measure;
+use crate::number::Format;
+use crate::op::Form;
+use crate::recipe::{Recipe, Subnormals};
+use crate::tensor::Tensor;
+
+use super::subject::{Origin, Subject};
+use super::{Cause, general};
+
+/// A recipe that reproduces some or all of a result.
+pub struct Match {
+    pub recipe: Recipe,
+    /// The share of all elements that it reproduces.
+    pub matched: f64,
+    /// Whether there are enough elements to tell it from other recipes.
+    pub decisive: bool,
+    /// How many other recipes match as well, if they were counted.
+    pub rivals: Option<usize>,
+    /// What it gives, where that is not the result itself.
+    pub replayed: Option<Tensor>,
+}
+
+/// The number of elements whose bits differ, taking all NaNs as one.
+pub fn mismatches(left: &Tensor, right: &Tensor) -> u64 {
+    if left.dtype() == right.dtype()
+        && left.contiguous_bytes().is_some_and(|bytes| Some(bytes) == right.contiguous_bytes())
+    {
+        return 0;
+    }
+    let diff = measure::diff(left, right);
+    diff.differing + diff.zero_sign_mismatches
+}
+
+/// The recipe that is known to be behind a result, or else the best that a search finds.
+pub fn find(subject: &Subject) -> Result<Option<Match>> {
+    let known = |recipe: &Recipe| Match {
+        recipe: recipe.clone(),
+        matched: 1.0,
+        decisive: true,
+        rivals: None,
+        replayed: None,
+    };
+    match subject.origin {
+        Origin::Executed(recipe) => return Ok(Some(known(recipe))),
+        Origin::Intended(recipe) if reproduces(subject, recipe)? => return Ok(Some(known(recipe))),
+        _ => {}
+    }
+    Ok(general::replay(subject))
+}
+
+fn reproduces(subject: &Subject, recipe: &Recipe) -> Result<bool> {
+    let replayed = subject.op.evaluate(subject.inputs, recipe, subject.declared)?;
+    Ok(subject
+        .outputs
+        .iter()
+        .all(|output| mismatches(&output.result, &replayed[output.position]) == 0))
+}
+
+impl Match {
+    /// Of the elements that are not correctly rounded, about the share that it reproduces.
+    pub fn explained(&self, subject: &Subject) -> f64 {
+        let error = &subject.main().error;
+        1.0 - (1.0 - self.matched) * error.count as f64
+            / error.misrounded.unwrap_or(0).max(1) as f64
+    }
+
+    /// The match as a cause.
+    pub fn cause(&self, subject: &Subject) -> Cause {
+        Cause {
+            summary: describe(subject, &self.recipe),
+            recipe: Some(self.recipe.clone()),
+            matched: self.matched,
+            witness: !self.decisive,
+            rivals: self.rivals.filter(|&rivals| rivals > 0 || !self.decisive),
+        }
+    }
+
+    /// The narrowest format that it uses although the subject does not declare it.
+    pub fn undeclared_format(&self, subject: &Subject) -> Option<Format> {
+        let (recipe, standard) = (&self.recipe, subject.standard);
+        if !matches!(subject.origin, Origin::Unknown)
+            && standard == &(Recipe { output: standard.output, ..recipe.clone() })
+        {
+            return None;
+        }
+        let factors =
+            subject.inputs.numbers().next().and_then(Tensor::format).unwrap_or(subject.declared);
+        let read_as = |recipe: &Recipe| match (recipe.round_inputs, recipe.tensor_core) {
+            (Some(rounding), _) => rounding.format.narrower(factors),
+            (None, Some(_)) => Format::Tf32.narrower(factors),
+            (None, None) => factors,
+        };
+        // One operation on each element is as good in the declared format as in a wider one.
+        let is_elementwise = matches!(subject.op.form(subject.inputs), Form::Elementwise(..));
+        let sums = if is_elementwise {
+            subject.declared.narrower(subject.accumulator())
+        } else {
+            subject.accumulator()
+        };
+        let uses = [
+            (Some(read_as(recipe)), read_as(standard)),
+            (recipe.accumulate, sums),
+            (recipe.partials, sums),
+            (recipe.combine_in, sums),
+            (recipe.intermediate, subject.declared),
+            (recipe.output, subject.output()),
+        ];
+        uses.into_iter()
+            .filter_map(|(used, allowed)| {
+                used.filter(|used| used.precision() < allowed.precision())
+            })
+            .reduce(Format::narrower)
+    }
+
+    /// The conventions that it follows, if any of them changes the result.
+    pub fn conventions(&self, subject: &Subject) -> Result<Option<Recipe>> {
+        let Recipe { subnormals, unstored, nan, ties, .. } = self.recipe;
+        let conventions = Recipe {
+            subnormals: subnormals.filter(|mode| *mode != Subnormals::Keep),
+            unstored,
+            nan,
+            ties,
+            ..Recipe::default()
+        };
+        if conventions == Recipe::default() {
+            return Ok(None);
+        }
+        let without = Recipe {
+            subnormals: None,
+            unstored: None,
+            nan: None,
+            ties: None,
+            ..self.recipe.clone()
+        };
+        let matters = self.matched < 1.0 || !reproduces(subject, &without)?;
+        Ok(matters.then_some(conventions))
+    }
+}
+
+/// A recipe in a phrase, leaving out what does not apply to the operation.
+pub fn describe(subject: &Subject, recipe: &Recipe) -> String {
+    let applies = |key| subject.op.recipe_keys().contains(&key);
+    let phrase = match (applies("order"), applies("fma")) {
+        (true, true) => recipe.describe(),
+        (true, false) => recipe.describe().replace(", no FMA", ""),
+        (false, _) => {
+            let unfused = (recipe.fma == Some(false))
+                .then(|| "a rounded product, then a rounded sum".to_string());
+            unfused.into_iter().chain(recipe.describe_options()).collect::<Vec<_>>().join(", ")
+        }
+    };
+    if phrase.is_empty() { "the plain formula".into() } else { phrase }
+}

@@ -1,0 +1,60 @@
+//! Tells when legal arithmetic has served its inputs badly.
+
+use crate::error::Result;
+use crate::measure;
+use crate::recipe::{Order, Recipe};
+
+use super::subject::Subject;
+
+/// How many times less error a standard algorithm must have.
+const GAIN: f64 = 100.0;
+
+/// If a legal result is unstable, why, in a sentence.
+pub fn instability(subject: &Subject) -> Result<Option<String>> {
+    let (main, output) = (subject.main(), subject.output());
+    if main.result.format().is_none() {
+        return Ok(None);
+    }
+    let lost = main.error.nan_mismatches + main.error.inf_mismatches;
+    if lost > 0 && overflows_needlessly(subject) {
+        return Ok(Some(format!(
+            "{lost} of its elements are NaN or infinite although the exact value is in range."
+        )));
+    }
+    let half_the_digits = output.narrower(subject.declared).unit_roundoff().sqrt();
+    if main.error.relative_rms.0 <= half_the_digits {
+        return Ok(None);
+    }
+    // Pairwise summation and each operation's default formula, in the same formats.
+    let order = subject.op.recipe_keys().contains(&"order").then_some(Order::Pairwise);
+    let Recipe { accumulate, round_inputs, intermediate, .. } = *subject.standard;
+    let sound = Recipe {
+        order,
+        accumulate,
+        round_inputs,
+        intermediate,
+        output: Some(output),
+        ..Recipe::default()
+    };
+    let Ok(results) = subject.op.evaluate(subject.inputs, &sound, subject.declared) else {
+        return Ok(None);
+    };
+    let error = measure::error(&results[main.position], &main.reference);
+    let is_better = error.nan_mismatches + error.inf_mismatches <= lost
+        && GAIN * error.rms.0 <= main.error.rms.0;
+    Ok(is_better.then(|| {
+        let theirs = if error.rms.0 == 0.0 { "is exact".into() } else { format!("keeps {:.1}", error.correct_digits.0) };
+        format!("It keeps {:.1} digits, where pairwise summation of a sound formula in the same formats {theirs}.", main.error.correct_digits.0)
+    }))
+}
+
+/// Whether an element is not finite although its true value is, by more than a rounding.
+pub fn overflows_needlessly(subject: &Subject) -> bool {
+    let (main, output) = (subject.main(), subject.output());
+    let in_range = output.max_finite() * (1.0 - 4.0 * output.epsilon());
+    let (values, truths) = (main.result.to_f64(), main.reference.rounded.to_f64());
+    values
+        .iter()
+        .zip(truths.iter())
+        .any(|(value, truth)| !value.is_finite() && truth.abs() <= in_range)
+}

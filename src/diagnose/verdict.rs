@@ -1,0 +1,419 @@
+//! The rule: replay first, then the tolerance, then what else could explain a misfit.
+
+use crate::error::Result;
+use crate::measure;
+use crate::number::Format;
+use crate::op::Departure;
+use crate::recipe::{InputRounding, Recipe};
+
+use super::product::Examiner;
+use super::replay::{self, Match};
+use super::subject::{Fit, Flushing, Hypothesis, Origin, Subject};
+use super::{Basis, Cause, Diagnosis, Verdict, advice, hypotheses, stability};
+
+/// The share of the misrounded elements that a partial replay must reproduce to count as evidence.
+const CONVINCING: f64 = 0.75;
+
+impl Diagnosis {
+    pub(super) fn new(
+        verdict: Verdict,
+        basis: Basis,
+        cause: impl Into<Cause>,
+        next_step: impl Into<String>,
+    ) -> Self {
+        Self {
+            verdict: Some(verdict),
+            cause: Some(cause.into()),
+            basis: Some(basis),
+            next_step: Some(next_step.into()),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn noting(mut self, note: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(note);
+        self
+    }
+}
+
+impl<T: Into<String>> From<T> for Cause {
+    fn from(summary: T) -> Self {
+        Self { summary: summary.into(), recipe: None, matched: 0.0, witness: false, rivals: None }
+    }
+}
+
+/// Judges a binary result, or text with the interval that each number stands for.
+pub fn judge(subject: &Subject) -> Result<Diagnosis> {
+    if subject.outputs.iter().all(|output| output.error.misrounded == Some(0)) {
+        return Ok(match subject.main().error.zero_sign_mismatches {
+            0 => Diagnosis {
+                verdict: Some(Verdict::Exact),
+                basis: Some(Basis::Proven),
+                ..Diagnosis::default()
+            },
+            _ => Diagnosis::new(
+                Verdict::Convention,
+                Basis::Proven,
+                "the sign of zero",
+                advice::ZERO_SIGN,
+            ),
+        });
+    }
+    let found = replay::find(subject)?;
+    let narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
+    let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
+    let product = subject.product(subject.inputs);
+    let examiner = product.as_ref().map(|product| Examiner::new(subject, product));
+    let inquiry = Inquiry { subject, examiner, found, narrow, conventions };
+    match &inquiry.found {
+        Some(found) if found.matched == 1.0 && (found.decisive || inquiry.is_ordinary()) => {
+            inquiry.replayed(found)
+        }
+        _ => inquiry.tested(),
+    }
+}
+
+/// What is known of a result that is not exact.
+struct Inquiry<'a> {
+    subject: &'a Subject<'a>,
+    /// The tests that only a sum of products has.
+    examiner: Option<Examiner<'a>>,
+    found: Option<Match>,
+    /// The undeclared format that the recipe found uses.
+    narrow: Option<Format>,
+    /// The conventions that it follows.
+    conventions: Option<Recipe>,
+}
+
+impl Inquiry<'_> {
+    fn is_ordinary(&self) -> bool {
+        self.narrow.is_none() && self.conventions.is_none()
+    }
+
+    /// The verdict that a recipe implies.
+    fn replayed(&self, found: &Match) -> Result<Diagnosis> {
+        let basis = if found.matched == 1.0 { Basis::Proven } else { Basis::Statistical };
+        let cause = found.cause(self.subject);
+        if let Some(format) = self.narrow {
+            let in_inputs = found.recipe.round_inputs.is_some()
+                || found.recipe.tensor_core.is_some() && format == Format::Tf32;
+            return Ok(Diagnosis::new(
+                Verdict::ReducedPrecision,
+                basis,
+                cause,
+                advice::for_narrow(self.subject, format, in_inputs),
+            ));
+        }
+        let legal = self.legal(basis, cause.clone())?;
+        // What flushing or skipping loses is the convention's doing, not the algorithm's, but an overflow is not.
+        let overflowed = legal.verdict == Some(Verdict::Unstable)
+            && stability::overflows_needlessly(self.subject);
+        Ok(
+            match self
+                .conventions
+                .as_ref()
+                .filter(|conventions| !overflowed || conventions.subnormals.is_none())
+            {
+                Some(conventions) => Diagnosis::new(
+                    Verdict::Convention,
+                    basis,
+                    cause,
+                    advice::for_conventions(conventions),
+                ),
+                None => legal,
+            },
+        )
+    }
+
+    /// The verdict on arithmetic that is known to be legal.
+    fn legal(&self, basis: Basis, cause: Cause) -> Result<Diagnosis> {
+        let (subject, error) = (self.subject, &self.subject.main().error);
+        if let Some(why) = stability::instability(subject)? {
+            let next_step = if stability::overflows_needlessly(subject) {
+                advice::OVERFLOW
+            } else {
+                advice::UNSTABLE
+            };
+            return Ok(Diagnosis::new(Verdict::Unstable, basis, cause, next_step).noting([why]));
+        }
+        let tolerances = self.examiner.as_ref().map(Examiner::tolerances);
+        let largest =
+            tolerances.map_or(0.0, |tolerances| tolerances.largest).max(2.0 * error.max_abs.0);
+        let witness = cause.rivals.filter(|_| cause.witness).map(|rivals| {
+            format!("With so few elements the match only shows that rounding suffices; {rivals} other recipes give the same bits.")
+        });
+        let smallest_visible_fault = tolerances
+            .filter(|_| basis == Basis::Statistical)
+            .map(|tolerances| crate::number::Real(tolerances.typical));
+        Ok(Diagnosis {
+            smallest_visible_fault,
+            ..Diagnosis::new(Verdict::Rounding, basis, cause, advice::tolerance(largest))
+        }
+        .noting(witness))
+    }
+
+    /// A recipe that reproduces enough of the result to be evidence.
+    fn convincing(&self) -> Option<&Match> {
+        self.found
+            .as_ref()
+            .filter(|found| found.decisive && found.explained(self.subject) >= CONVINCING)
+    }
+
+    fn tested(&self) -> Result<Diagnosis> {
+        let subject = self.subject;
+        if let Some(found) = self.convincing().filter(|_| !self.is_ordinary())
+            && subject.fit(&self.hypothesis_of(found)?, found.replayed.as_ref())?.holds()
+        {
+            return self.replayed(found);
+        }
+        let ordinary = self.found.as_ref().filter(|_| self.is_ordinary());
+        let mut fit = subject
+            .fit(&subject.as_declared(), ordinary.and_then(|found| found.replayed.as_ref()))?;
+        if subject.outputs[1..].iter().any(|output| output.error.misrounded != Some(0))
+            && fit.holds()
+        {
+            return self.other_indices();
+        }
+        let convincing = self.convincing().filter(|_| self.is_ordinary());
+        if let Some(examiner) = &self.examiner {
+            if convincing.is_none()
+                && let Some(diagnosis) = self.narrow_inputs(examiner.rounded_inputs(fit.holds()))?
+            {
+                return Ok(diagnosis);
+            }
+            if fit.holds() {
+                fit.outliers =
+                    examiner.subtle_outliers(convincing.and_then(|found| found.replayed.as_ref()));
+            }
+        }
+        if !fit.holds() {
+            return self.misfit(&fit);
+        }
+        let cause = match ordinary.filter(|found| found.explained(subject) >= 0.25) {
+            Some(found) => found.cause(subject),
+            None => {
+                "within the error of ordinary arithmetic; no recipe that was tried gives these bits"
+                    .into()
+            }
+        };
+        let unexamined = (fit.unexamined > 0).then(|| {
+            format!("The elements with the most suspicious errors were examined and cleared; {} less suspicious ones were not examined.", fit.unexamined)
+        });
+        Ok(self.legal(Basis::Statistical, cause)?.noting(unexamined))
+    }
+
+    /// What a recipe's formats and flushing allow, in any order.
+    fn hypothesis_of(&self, found: &Match) -> Result<Hypothesis> {
+        let recipe = &found.recipe;
+        let implied = (recipe.tensor_core.is_some() && self.subject.declared == Format::F32)
+            .then_some(InputRounding {
+                format: Format::Tf32,
+                direction: crate::number::Rounding::TowardZero,
+            });
+        let mut hypothesis = match recipe.round_inputs.or(implied) {
+            Some(rounding) => hypotheses::rounded_inputs(self.subject, rounding)?,
+            None => self.subject.as_declared(),
+        };
+        let arithmetic = &mut hypothesis.arithmetic;
+        arithmetic.accumulator = [recipe.accumulate, recipe.partials, recipe.combine_in]
+            .into_iter()
+            .flatten()
+            .fold(arithmetic.accumulator, Format::narrower);
+        hypothesis.truncating &= arithmetic.accumulator == Format::F32;
+        hypothesis.flushing =
+            if recipe.subnormals.is_some() { Flushing::Steps } else { Flushing::Nothing };
+        Ok(hypothesis)
+    }
+
+    /// Confirms on every element that the inputs were rounded in the first of these ways.
+    fn narrow_inputs(&self, likeliest_first: Vec<InputRounding>) -> Result<Option<Diagnosis>> {
+        let subject = self.subject;
+        let Some(&best) = likeliest_first.first() else { return Ok(None) };
+        if !subject.fit(&hypotheses::rounded_inputs(subject, best)?, None)?.holds() {
+            return Ok(None);
+        }
+        let mut names: Vec<_> =
+            likeliest_first.iter().map(|rounding| rounding.format.name()).collect();
+        names.dedup();
+        let how = if best.direction == crate::number::Rounding::TowardZero {
+            "truncated"
+        } else {
+            "rounded"
+        };
+        let cause = format!("inputs {how} to {}", names.join(" or "));
+        let allowed = subject
+            .standard
+            .round_inputs
+            .map(|rounding| rounding.format)
+            .or(subject.standard.tensor_core.map(|_| Format::Tf32));
+        Ok(Some(match allowed.filter(|allowed| allowed.precision() <= best.format.precision()) {
+            Some(_) => self.legal(Basis::Statistical, format!("{cause}, as declared").into())?,
+            None => Diagnosis::new(
+                Verdict::ReducedPrecision,
+                Basis::Statistical,
+                cause,
+                advice::for_narrow(subject, best.format, true),
+            ),
+        }))
+    }
+
+    /// The values of a selection are right, and its indices are not the reference's.
+    fn other_indices(&self) -> Result<Diagnosis> {
+        let wrong = || {
+            Diagnosis::new(
+                Verdict::Wrong,
+                Basis::Proven,
+                "the indices do not point at the values",
+                advice::FIX,
+            )
+        };
+        Ok(self.explained_by_operation()?.unwrap_or_else(wrong))
+    }
+
+    fn explained_by_operation(&self) -> Result<Option<Diagnosis>> {
+        for explanation in self.subject.op.explanations(self.subject.evidence()) {
+            if (explanation.fits)()? {
+                let verdict = match explanation.departure {
+                    Departure::Convention => Verdict::Convention,
+                    Departure::Unstable => Verdict::Unstable,
+                    Departure::ReducedPrecision => Verdict::ReducedPrecision,
+                    Departure::Mistake => Verdict::Wrong,
+                };
+                return Ok(Some(Diagnosis::new(
+                    verdict,
+                    Basis::Statistical,
+                    explanation.summary,
+                    explanation.next_step,
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Looks for what explains a result that its declared arithmetic does not.
+    fn misfit(&self, fit: &Fit) -> Result<Diagnosis> {
+        let subject = self.subject;
+        let witness = self.found.as_ref().filter(|found| found.matched == 1.0);
+        if let Some(found) = witness.filter(|_| self.narrow.is_none() || self.examiner.is_none()) {
+            return self.replayed(found);
+        }
+        // Most elements are proven to be ordinary arithmetic, so the rest are not flushed or narrow.
+        let mostly_ordinary = self.convincing().filter(|_| self.is_ordinary());
+        if subject.main().result.format().is_some() {
+            if let Some(convention) = self.convention(fit)? {
+                return Ok(convention);
+            }
+            if mostly_ordinary.is_none()
+                && let Some(format) = hypotheses::narrow_storage(subject)?
+            {
+                let cause = witness.map_or_else(
+                    || {
+                        format!("computed or stored in {format}: every value fits that format")
+                            .into()
+                    },
+                    |found| found.cause(subject),
+                );
+                return Ok(Diagnosis::new(
+                    Verdict::ReducedPrecision,
+                    Basis::Statistical,
+                    cause,
+                    advice::for_narrow(subject, format, false),
+                ));
+            }
+        }
+        if let Some(diagnosis) = self.explained_by_operation()? {
+            return Ok(diagnosis);
+        }
+        if self.examiner.is_none() && subject.main().result.format().is_some() {
+            for rounding in hypotheses::input_roundings(subject.declared) {
+                if let Some(diagnosis) = self.narrow_inputs(vec![rounding])? {
+                    return Ok(diagnosis);
+                }
+            }
+        }
+        if let Some(found) = witness {
+            let note =
+                "A narrow recipe gives these bits, but with so few elements that may be chance."
+                    .to_string();
+            return Ok(Diagnosis::new(
+                Verdict::Undecided,
+                Basis::Statistical,
+                found.cause(subject),
+                advice::MORE_EVIDENCE,
+            )
+            .noting([note]));
+        }
+        let fault = self.examiner.as_ref().and_then(|examiner| examiner.fault(fit));
+        if fault.is_none()
+            && mostly_ordinary.is_none()
+            && let Some(doubt) = self.doubt(fit)?
+        {
+            return Ok(doubt);
+        }
+        let rest = mostly_ordinary.map(|found| {
+            format!(
+                "{:.4}% of the elements are reproduced bit for bit by {}.",
+                100.0 * found.matched,
+                replay::describe(subject, &found.recipe)
+            )
+        });
+        let device = matches!(subject.origin, Origin::Intended(_))
+            .then(|| "It does not follow its recipe.".to_string());
+        let basis = if fit.proven { Basis::Proven } else { Basis::Statistical };
+        Ok(Diagnosis::new(Verdict::Wrong, basis, self.locate(fit, fault), advice::FIX)
+            .noting(rest)
+            .noting(device))
+    }
+
+    fn convention(&self, fit: &Fit) -> Result<Option<Diagnosis>> {
+        let subject = self.subject;
+        let (cause, next_step) = if hypotheses::skipped_zeros(subject, fit)? {
+            ("zeros skipped, so that they make no NaN", advice::UNSTORED)
+        } else if hypotheses::saturated(subject, fit)? {
+            ("overflow saturates at the largest finite number", advice::SATURATION)
+        } else if hypotheses::flushed(subject, fit, Flushing::Output)? {
+            ("subnormals flushed to zero", advice::FLUSHING)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Diagnosis::new(Verdict::Convention, Basis::Statistical, cause, next_step)))
+    }
+
+    /// An innocent explanation that can be neither shown nor ruled out.
+    fn doubt(&self, fit: &Fit) -> Result<Option<Diagnosis>> {
+        let Some(examiner) = &self.examiner else { return Ok(None) };
+        let cause = if hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
+            Some(
+                "not plain rounding: flushed subnormals or a bug, as the values are near underflow"
+                    .into(),
+            )
+        } else {
+            examiner.narrow_doubt(fit)?.map(|narrow| format!("not rounding: {narrow} or a bug"))
+        };
+        Ok(cause.map(|cause| {
+            Diagnosis::new(Verdict::Undecided, Basis::Statistical, cause, advice::MORE_EVIDENCE)
+        }))
+    }
+
+    /// The fault, if it has a name, and where it is.
+    fn locate(&self, fit: &Fit, fault: Option<String>) -> String {
+        let result = &self.subject.main().result;
+        let mut marked = vec![false; result.len()];
+        fit.outliers.iter().for_each(|&index| marked[index] = true);
+        let mark =
+            |start: usize, out: &mut [bool]| out.copy_from_slice(&marked[start..][..out.len()]);
+        let place = measure::locate(result.shape(), &mark, Some(result))
+            .filter(|_| result.len() > 1)
+            .map_or(String::new(), |location| format!(", {}", location.place));
+        let count = match result.len() {
+            1 => "the result is".into(),
+            len => format!(
+                "{} of {len} elements {}",
+                fit.outliers.len(),
+                if fit.outliers.len() == 1 { "is" } else { "are" }
+            ),
+        };
+        let beyond = format!("{count} beyond rounding{place}");
+        fault.map_or_else(|| beyond.clone(), |fault| format!("{fault}; {beyond}"))
+    }
+}
