@@ -12,7 +12,7 @@ use crate::inspect::{Anatomy, Census, Hint, hints};
 use crate::number::print::shortest;
 use crate::number::{Format, Real, parse};
 use crate::report::Style;
-use crate::report::text::{WIDTH, columns, count, number, paragraph};
+use crate::report::text::{WIDTH, columns, count, number, paragraph, printable};
 use crate::tensor::{Tensor, memory, shape_text};
 use crate::{bail, error};
 
@@ -115,9 +115,7 @@ impl Args {
         }
         // One tensor that cannot be read should not hide the rest of its archive.
         let Some(last) = unread.pop() else { return Ok(Outcome::Passed) };
-        unread
-            .iter()
-            .for_each(|error| warn(&crate::report::text::printable(&format!("error: {error}"))));
+        unread.iter().for_each(|error| warn(&printable(&format!("error: {error}"))));
         Err(last)
     }
 
@@ -230,10 +228,7 @@ fn value_in_full(value: &Anatomy) -> String {
             _ => number(other.relative_error.0),
         };
         // The fewest digits of a narrow format would hide what rounding did.
-        let digits = shortest(
-            other.value.0,
-            if other.format == Format::F32 { Format::F64 } else { other.format.accumulator() },
-        );
+        let digits = shortest(other.value.0, Format::F64);
         vec![other.format.to_string(), digits, other.bits.clone(), other.class.into(), error]
     });
     let header = ["format", "value", "bits", "class", "relative error"].map(String::from).to_vec();
@@ -359,7 +354,13 @@ fn census_rows(tensors: &[Named]) -> String {
             [census.counts.nan, census.counts.infinite, census.counts.subnormal]
                 .map(|count| count.to_string()),
         );
-        row.push(census.narrowest.map_or("-".into(), |format| format.to_string()));
+        row.push(
+            census
+                .dtype
+                .format()
+                .and(census.narrowest)
+                .map_or("-".into(), |format| format.to_string()),
+        );
         row
     });
     let hints = tensors.iter().flat_map(|named| {

@@ -85,7 +85,7 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
         let (bytes, options) = (bytes.clone(), options.clone());
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
-    let by_content = || if text::recognises(&bytes) { Kind::Text } else { Kind::Raw };
+    let by_content = || if text::recognises(&bytes, options) { Kind::Text } else { Kind::Raw };
     match Kind::of_mark(&bytes).or(named).unwrap_or_else(by_content) {
         Kind::Npy => lone(npy::read),
         Kind::Zip => archive_entries(Archive::open(&bytes)?, options),

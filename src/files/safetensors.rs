@@ -38,7 +38,7 @@ const MAX_HEADER: u64 = 100_000_000;
 
 /// Whether the file starts with a plausible length and then a JSON object.
 pub fn recognises(bytes: &[u8]) -> bool {
-    matches!(bytes.split_first_chunk(), Some((size, [b'{', b'"' | b'}' | b' ' | b'\n', ..])) if u64::from_le_bytes(*size) <= MAX_HEADER)
+    matches!(bytes.split_first_chunk(), Some((size, [b'{', b'"', b' '..=0xff, ..])) if u64::from_le_bytes(*size) <= MAX_HEADER)
 }
 
 pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {

@@ -15,10 +15,14 @@ use crate::tensor::{Tensor, memory};
 use super::ReadOptions;
 use super::bytes::Bytes;
 
-/// Whether the file starts as text does: with a byte-order mark, or with no control codes.
-pub fn recognises(bytes: &[u8]) -> bool {
+/// Whether a file whose name says nothing starts as text does: with no control codes. Raw data can
+/// lack them too, so where the user has named a format, text must also be valid and have separators.
+pub fn recognises(bytes: &[u8], options: &ReadOptions) -> bool {
     let head = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1024)]).0;
+    let valid =
+        !head.trim_end_matches(char::REPLACEMENT_CHARACTER).contains(char::REPLACEMENT_CHARACTER);
     !head.contains(|c: char| c.is_ascii_control() && !"\t\n\r\x0c\x1a".contains(c))
+        && (options.stored_as.is_none() || (valid && head.contains(['\n', ' ', ',', '('])))
 }
 
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
@@ -31,7 +35,10 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     match printout::find(&text, start)
         .or_else(|| printout::find(&text, 0).filter(|&at| text[..at].trim().is_empty()))
     {
-        Some(start) => printout::read(&text, start, options),
+        // What looks like a list may be the label of a row, as in `[0] 1.5`.
+        Some(at) => printout::read(&text, at, options).or_else(|error| {
+            options.skip_columns.map_or(Err(error), |_| table::read(&text, start, options))
+        }),
         None => table::read(&text, start, options),
     }
 }
@@ -51,12 +58,23 @@ fn style(options: &ReadOptions) -> scan::Style {
     scan::Style { mark: b'.', patterns: options.stored_as.and_then(|dtype| dtype.format()) }
 }
 
-/// Whether a line is a comment. A spreadsheet's `#DIV/0!` and the like are cells.
+/// Whether a line is a comment or a Markdown fence. A spreadsheet's `#DIV/0!` and the like are cells.
 fn is_comment(line: &str) -> bool {
     const FAULTS: [&str; 7] = ["#N/A", "#DIV/0!", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!"];
     let line = line.trim_start_matches([' ', '\t']);
-    (line.starts_with(['#', '%']) || line.starts_with("//"))
+    ["#", "%", "//", "```"].iter().any(|mark| line.starts_with(mark))
         && !FAULTS.iter().any(|fault| line.starts_with(fault))
+}
+
+/// A line less the comment at its end. The `#` of a label such as `run #1` starts none.
+fn without_comment(line: &str) -> &str {
+    let starts_comment = |&at: &usize| {
+        line[..at].ends_with([' ', '\t'])
+            && !line[at + 1..].starts_with(|c: char| c.is_ascii_digit())
+    };
+    memchr::memchr_iter(b'#', line.as_bytes())
+        .find(starts_comment)
+        .map_or(line, |at| &line[..at - 1])
 }
 
 /// Where each line starts. A line ends at LF, CRLF or a lone CR.

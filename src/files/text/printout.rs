@@ -26,7 +26,8 @@ fn is_wrapper(name: &str) -> bool {
 
 /// Whether a value, or the end of an empty list, comes next after any opening brackets.
 fn leads_to_value(rest: &str) -> bool {
-    let rest = rest.trim_start_matches(|c: char| c == '[' || c.is_whitespace());
+    let rest = rest[..rest.floor_char_boundary(1024)]
+        .trim_start_matches(|c: char| c == '[' || c.is_whitespace());
     let token = &rest
         [..rest.find(|c: char| c.is_whitespace() || ",[]()=".contains(c)).unwrap_or(rest.len())];
     token.trim_start_matches(['+', '-', '\u{2212}', '.']).starts_with(|c: char| c.is_ascii_digit())

@@ -7,10 +7,13 @@ use crate::error::{Error, Result};
 
 use super::numbers::Numbers;
 use super::scan::{self, Style};
-use super::{at_line, is_comment};
+use super::{at_line, is_comment, without_comment};
 
 /// Stands for any run of spaces and tabs.
 pub const BLANKS: u8 = b' ';
+
+/// How a missing value is written in a table of one column.
+pub const LONE_EMPTY_CELL: &str = "\"\"";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Dialect {
@@ -123,6 +126,11 @@ impl Rows {
                 return Err(at_line(text, start, uneven(filled, first, delimiter)));
             }
             self.count += 1;
+        } else if dialect.skipped > 0
+            && !is_comment(&text[start..at])
+            && cells(&text[start..at], delimiter).any(|label| !label.is_empty())
+        {
+            return Err(at_line(text, start, empty_cell()));
         }
         Ok(at + 1)
     }
@@ -156,15 +164,16 @@ impl Rows {
         let after_blank = text[..at].ends_with([' ', '\t'])
             && !text[..at].ends_with(char::from(dialect.delimiter))
             || dialect.delimiter == BLANKS;
-        if is_comment(rest) && (column == 0 || after_blank) {
+        if (column == 0 || after_blank) && is_comment(rest) {
             return Ok(at + rest.find(['\n', '\r']).unwrap_or(rest.len()));
         }
         let length = cell_length(rest, dialect.delimiter);
-        let cell = rest[..length].split(" #").next().unwrap_or_default();
+        if column < dialect.skipped {
+            return Ok(at + length);
+        }
+        let cell = without_comment(&rest[..length]);
         match scan::bare(cell) {
-            _ if column < dialect.skipped => {}
-            // This is how a missing value is written in a table of one column.
-            "" if cell == "\"\""
+            "" if cell == LONE_EMPTY_CELL
                 && column == 0
                 && !rest[length..].starts_with(char::from(dialect.delimiter)) =>
             {

@@ -262,6 +262,13 @@ pub fn field(text: &str, style: Style) -> Result<Number> {
         _ if text.parse::<f64>().is_ok_and(f64::is_infinite) => {
             bail!("`{}` is beyond the range of f64", excerpt(text))
         }
+        _ if text.replace(',', ".").parse::<f64>().is_ok() => {
+            bail!(
+                "`{}` does not have the decimal mark `{}` of the other numbers",
+                excerpt(text),
+                char::from(style.mark)
+            )
+        }
         _ => Err(not_a_number(text)),
     }
 }

@@ -7,28 +7,29 @@ use crate::files::{DecimalMark, ReadOptions, excerpt};
 use crate::tensor::{Tensor, shape_text};
 use crate::{bail, error};
 
-use super::rows::{BLANKS, Dialect, Rows, cells, empty_cell};
+use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, Rows, cells, empty_cell};
 use super::scan::{self, Style, form};
-use super::{at_line, content_lines, is_comment, style};
+use super::{at_line, content_lines, is_comment, style, without_comment};
 
 const MAX_TITLE_LINES: usize = 100;
 
-/// The cells of a line that are looked at to tell what it is.
-const SAMPLE: usize = 1 << 14;
+/// How many rows, and cells of a row, are looked at to tell how a table is written.
+const SAMPLE: usize = 64;
 
 pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
-    let last = text[start..]
-        .rsplit(['\n', '\r'])
+    let last = lines_from_the_end(&text[start..])
         .find(|line| !is_comment(line) && line.contains(|c: char| c.is_alphanumeric() || c == '∞'));
     let last = last.ok_or_else(|| error!("it holds no numbers"))?;
-    let last = last.split(" #").next().unwrap_or(last).trim();
+    let last = without_comment(last).trim();
     let mut skipped = options.skip_columns.unwrap_or(0);
     let guess =
         b";\t|,".iter().copied().find(|&byte| last.as_bytes().contains(&byte)).unwrap_or(BLANKS);
 
     let mut above = Vec::new();
-    let mut lines = content_lines(text, start)
-        .filter(|(_, line)| line.contains(|c: char| !c.is_whitespace() && !",;|\"".contains(c)));
+    let mut lines = content_lines(text, start).filter(|(_, line)| {
+        *line == LONE_EMPTY_CELL
+            || line.contains(|c: char| !c.is_whitespace() && !",;|\"".contains(c))
+    });
     let (body, first) = loop {
         let Some((at, line)) = lines.next().filter(|_| above.len() < MAX_TITLE_LINES) else {
             return Err(no_rows(text, &above, guess, options));
@@ -105,6 +106,13 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     rows.numbers.into_tensor(&shape, None, dialect.style)
 }
 
+fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
+    let starts = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).rev().map(|at| at + 1);
+    starts
+        .chain([0])
+        .scan(text.len() + 1, |next, start| Some(&text[start..std::mem::replace(next, start) - 1]))
+}
+
 /// Whether a cell is a number with either decimal mark.
 fn is_number(cell: &str) -> bool {
     let reads =
@@ -114,7 +122,7 @@ fn is_number(cell: &str) -> bool {
 
 /// Whether a line holds numbers and nothing else, however they are separated.
 fn is_data(line: &str, delimiter: u8, skipped: usize) -> bool {
-    let line = line.split(" #").next().unwrap_or(line);
+    let line = without_comment(line);
     let parts = cells(line, delimiter)
         .skip(skipped)
         .flat_map(|cell| cell.split([' ', '\t', ',', ';', '"']));
@@ -146,6 +154,9 @@ fn is_numbered_header(line: &str, delimiter: u8, corner: bool) -> bool {
 /// Fails unless a line above the table is plainly a title or a header, not a damaged row.
 fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
     const MISSING: [&str; 5] = ["na", "n/a", "null", "none", "<na>"];
+    if line == LONE_EMPTY_CELL {
+        return Err(empty_cell());
+    }
     if line.trim().strip_suffix('*').is_some_and(|factor| is_number(factor.trim())) {
         return Err(error!("`{}` scales the numbers below it", excerpt(line))
             .help("print them in full, or save them to a file"));
@@ -157,9 +168,8 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
     let is_missing = |cell: &str| {
         cell.starts_with('#') && cell.len() > 1 || MISSING.contains(&cell.to_lowercase().as_str())
     };
-    let starts_as_number = |cell: &str| {
-        cell.trim_start_matches(['+', '-', '.', '(']).starts_with(|c: char| c.is_ascii_digit())
-    };
+    let starts_as_number =
+        |cell: &str| cell.trim_start_matches(['+', '-', '.', '(']).starts_with(char::is_numeric);
     let is_word = |cell: &str| {
         !is_number(cell)
             && !is_missing(cell)
@@ -221,14 +231,14 @@ fn no_rows(
     match fault {
         Some((at, fault)) if fault.help.is_some() => at_line(text, at, fault),
         Some((at, fault)) => at_line(text, at, fault)
-            .help("no line holds numbers alone; pass over labels with --skip-columns N"),
+            .help("no line holds numbers alone; remove columns of text, or pass over leading ones with --skip-columns N"),
         None => error!("it holds no numbers"),
     }
 }
 
 /// The delimiter and the decimal mark. `guess` is the separator that the last row holds.
 fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> Result<(u8, u8)> {
-    let rows = || content_lines(body, 0).map(|(_, line)| line.split(" #").next().unwrap_or(line));
+    let rows = || content_lines(body, 0).map(|(_, line)| without_comment(line));
     let holds = |byte: u8| {
         memchr::memchr(byte, body.as_bytes()).is_some()
             && rows().any(|row| row.as_bytes().contains(&byte))

@@ -31,6 +31,7 @@ const SAME_MATRIX: &[&str] = &[
     "\"\",\"V1\",\"V2\"\n\"r1\",1.5,-2\n\"r2\",0.25,3000\n",
     "# made by savetxt, 2 rows\n1.5 -2 # first\n0.25 3000 # last, really\n# end\n",
     " 0.15D+01 -0.2d1\n 2.5D-001 0.3E4\n",
+    "```text\n1.5 -2\n0.25 3000\n```\n",
     "0x1.8p0 -0x1p+1\n0X1P-2 0x1.77p11\n",
     "tensor([[ 1.5000e+00, -2.0000e+00],\n        [ 2.5000e-01,  3.0000e+03]], device='cuda:0', grad_fn=<MmBackward0>)",
     "[12:00:01] torch.Size([2, 2])\nParameter containing:\ntensor([[1.5, -2.], [.25, 3000.]], requires_grad=True)\n",
@@ -56,11 +57,14 @@ const REFUSED: &[(&str, &str)] = &[
     ("1.0 2.O\n3.0 4.0\n", "line 1: `2.O`"),
     ("1.0 oops\n3.0 4.0\n", "line 1: `oops`"),
     ("1.0\r2.0\rTotal\r", "line 3: `Total`"),
+    ("x\n\"\"\n2.5\n", "line 2: a cell is empty"),
+    (",a,b\n0,1.5,2.5\n1,,\n2,3.5,4.5\n", "line 3: a cell is empty"),
+    ("x\n\u{ff11}.5\n2.5\n", "line 2"),
     ("N/A\n1.5\n", "`N/A`"),
     ("1.5\n#DIV/0!\n2.5\n", "`#DIV/0!`"),
     ("a,1.5\nb,2.5\n", "--skip-columns"),
     ("   1.0e+03 *\n\n 1.0 2.0 3.0\n", "scales"),
-    ("1;2,5\n3;4.5\n", "`4.5`"),
+    ("1;2,5\n3;4.5\n", "`4.5` does not have the decimal mark `,`"),
     ("1e400\n", "beyond the range"),
     ("0x3f800000\n", "--stored-as"),
     ("0.5 9007199254740993\n", "9007199254740993 would change"),
@@ -98,7 +102,7 @@ fn one_matrix_reads_the_same_however_it_is_written() {
             .encode_utf16()
             .flat_map(u16::to_be_bytes)
             .collect();
-        assert!(recognises(&utf16));
+        assert!(recognises(&utf16, &ReadOptions::default()));
         for tensor in [parse(text), read(&Bytes::new(utf16), &ReadOptions::default()).unwrap()] {
             assert_eq!(
                 (tensor.shape(), &*tensor.to_f64()),
@@ -163,6 +167,8 @@ fn options_settle_the_doubts() {
         &[1.0, -2.0],
     );
     check("0.1234-100 -1.#INF", none(), &[2], &[0.1234e-100, f64::NEG_INFINITY]);
+    check("[0] 1.5\n[1] 2.5\n", ReadOptions { skip_columns: Some(1), ..none() }, &[2], &[1.5, 2.5]);
+    check(",x\nrun #1,1.5\nrun #2,2.5\n", none(), &[2], &[1.5, 2.5]);
     check("tensor(2.5000)", none(), &[], &[2.5]);
     check("tensor([], size=(0, 3))", none(), &[0, 3], &[]);
 }

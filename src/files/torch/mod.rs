@@ -119,15 +119,23 @@ impl Checkpoint {
     fn referenced(&self, id: Id) -> Result<(Bytes, Dtype)> {
         let (class, key, count) = reference(&self.pickle, id).ok_or_else(corrupt)?;
         let dtype = storage_type(class)?;
+        let needed = count.saturating_mul(dtype.bytes());
         let bytes = match &self.storages {
             Storages::Members(archive, folder) => {
-                archive.member(&format!("{folder}/data/{key}"))?
+                let name = format!("{folder}/data/{key}");
+                let size = archive.head(&name, 0)?.1;
+                if size != needed as u64 {
+                    bail!(
+                        "truncated or corrupt: its storage has {size} bytes, not the {needed} claimed"
+                    );
+                }
+                archive.member(&name)?
             }
             Storages::Appended(storages) => {
                 storages.get(key).cloned().ok_or_else(|| error!("its storage is missing"))?
             }
         };
-        Ok((bytes.part(0, count.saturating_mul(dtype.bytes()))?, dtype))
+        Ok((bytes.part(0, needed)?, dtype))
     }
 }
 

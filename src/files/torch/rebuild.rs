@@ -119,12 +119,9 @@ impl Checkpoint {
             .size(offset)
             .and_then(|offset| offset.checked_mul(dtype.bytes()))
             .ok_or_else(corrupt)?;
-        let tensor = bytes.after(if count == 0 { 0 } else { offset })?.strided(
-            &shape,
-            dtype,
-            strides,
-            self.big_endian,
-        )?;
+        let (offset, strides) =
+            if count == 0 { (0, vec![0; shape.len()]) } else { (offset, strides) };
+        let tensor = bytes.after(offset)?.strided(&shape, dtype, strides, self.big_endian)?;
 
         // The imaginary part of a conjugate is stored as it was, with a flag that negates it.
         let is_negation = |&[key, value]: &[Id; 2]| {
