@@ -1,10 +1,12 @@
 //! Backends: the things that compute a variant's result.
 
+mod child;
 mod cpu;
 pub mod cuda;
 pub mod file;
 mod layout;
 mod ndarray;
+mod python;
 mod sprs;
 
 use std::path::Path;
@@ -24,7 +26,8 @@ use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
 /// Every family of backends.
-const FAMILIES: &[&[Kind]] = &[&[cpu::KIND, ndarray::KIND, sprs::KIND], cuda::KINDS, &[file::KIND]];
+const FAMILIES: &[&[Kind]] =
+    &[&[cpu::KIND, ndarray::KIND, sprs::KIND], cuda::KINDS, python::KINDS, &[file::KIND]];
 
 /// Facts about where results were computed: versions, devices, variables that change arithmetic.
 pub type Environment = IndexMap<String, String>;

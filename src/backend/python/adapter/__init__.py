@@ -1,0 +1,1 @@
+"""Runs operations in the user's Python libraries, on behalf of fpaudit."""

@@ -1,0 +1,113 @@
+//! The `numpy`, `scipy`, `torch` and `jax` backends, which run in the user's own Python.
+
+mod options;
+mod session;
+mod wire;
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::error::Result;
+use crate::keys;
+use crate::number::Format;
+use crate::op::{Op, Role};
+use crate::recipe::Recipe;
+
+use super::child::locate;
+use super::{Backend, Job, Kind, Layouts, Run, require_format};
+use options::{Jax, Library, Numpy, Scipy, Torch};
+use session::Interpreter;
+
+/// The Python backends.
+pub const KINDS: &[Kind] = &[kind::<Numpy>(), kind::<Scipy>(), kind::<Torch>(), kind::<Jax>()];
+
+const fn kind<L: Library + DeserializeOwned + schemars::JsonSchema + Default>() -> Kind {
+    Kind {
+        name: L::NAME,
+        options: keys::describe::<L>,
+        probe: || Ok(Python::new(L::default(), Path::new("")).load()?.summary),
+        configure: |options, folder| {
+            Ok(Box::new(Python::new(keys::parse_with_rest::<L>(options)?, folder)))
+        },
+    }
+}
+
+/// One library with its options, and the interpreter that it runs in.
+struct Python<L> {
+    library: L,
+    interpreter: Interpreter,
+}
+
+impl<L: Library> Python<L> {
+    fn new(library: L, folder: &Path) -> Self {
+        let program = match &library.process().python {
+            Some(name) => locate(folder, name),
+            None => std::env::var_os("FPAUDIT_PYTHON")
+                .filter(|name| !name.is_empty())
+                .map_or_else(|| "python3".into(), Into::into),
+        };
+        Self { interpreter: Interpreter { program, flushing: library.flushes() }, library }
+    }
+
+    fn load(&self) -> Result<session::Loaded> {
+        self.interpreter.load(L::NAME, self.library.device(), self.library.process().timeout)
+    }
+}
+
+impl<L: Library> Backend for Python<L> {
+    fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
+        self.library.check()?;
+        require_format(L::NAME, declared, L::FORMATS)?;
+        require_format(L::NAME, op.output_format(declared), L::FORMATS)?;
+        layouts.require(L::NAME, op, |layout| L::SPARSE || !layout.is_sparse())
+    }
+
+    fn available(&self) -> Result<()> {
+        self.load().map(drop)
+    }
+
+    fn run(&self, job: Job<'_>) -> Result<Run> {
+        let environment = self.load()?.environment;
+        let (mut inputs, mut payloads) = (serde_json::Map::new(), Vec::new());
+        for input in job.op.kind.inputs {
+            let header = job.inputs.get(input.name).map(|tensor| {
+                let (tensor, layout) = match input.role {
+                    Role::Selector => (tensor.to_dense(), None),
+                    _ => (tensor.to_format(job.declared), job.layouts.of(input.name)),
+                };
+                let sparse = layout.map_or(L::SPARSE_BY_DEFAULT, |layout| layout.is_sparse());
+                wire::pack(if sparse { tensor } else { tensor.to_dense() }, layout, &mut payloads)
+            });
+            inputs.insert(input.name.into(), json!(header));
+        }
+        let request = json!({
+            "library": L::NAME,
+            "device": self.library.device(),
+            "options": self.library,
+            "op": job.op.kind.name,
+            "parameters": job.op.parameters,
+            "inputs": inputs,
+        });
+        let payloads: Vec<&[u8]> = payloads.iter().map(wire::stored_bytes).collect();
+        let (reply, buffers): (wire::Computed, _) =
+            self.interpreter.ask(request, &payloads, self.library.process().timeout)?;
+        Ok(Run {
+            outputs: wire::unpack(&reply.outputs, buffers, &job.op.outputs(job.inputs)?)?,
+            seconds: Some(reply.seconds),
+            transfers: reply.transfers,
+            place: reply.place,
+            environment,
+        })
+    }
+
+    fn standard(&self, declared: Format) -> Recipe {
+        self.library.standard(declared)
+    }
+
+    fn executes(&self) -> Option<String> {
+        let named = self.library.process().python.is_some();
+        named.then(|| format!("the interpreter `{}`", self.interpreter.program.display()))
+    }
+}

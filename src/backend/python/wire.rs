@@ -1,0 +1,112 @@
+//! Tensors as they cross to Python and back: a header, and buffers of bits.
+//!
+//! A dense tensor has strides and one buffer. A sparse one has none and two: its stored values,
+//! then their positions in row-major order, as i64.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Layout;
+use crate::bail;
+use crate::error::Result;
+use crate::op::Output;
+use crate::tensor::{Dtype, Strided, Tensor, row_major_strides};
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    strides: Option<Vec<usize>>,
+    /// The layout that the variant asks for: csr, csc, coo or dense.
+    layout: Option<String>,
+}
+
+/// The adapter's reply to a computation.
+#[derive(Deserialize)]
+pub struct Computed {
+    pub outputs: Vec<Header>,
+    pub seconds: f64,
+    pub transfers: Option<(f64, f64)>,
+    pub place: String,
+}
+
+/// Describes a tensor, and appends the dense tensors whose [`stored_bytes`] are its buffers.
+pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) -> Header {
+    let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+    let layout = layout.map(|layout| match layout.is_sparse() {
+        true => format!("{layout:?}").to_lowercase(),
+        false => "dense".into(),
+    });
+    let strides = if let Some(entries) = tensor.sparse() {
+        let positions: Vec<i64> = entries
+            .iter()
+            .map(|(_, (row, column))| (row * entries.cols() + column) as i64)
+            .collect();
+        payloads.push(Tensor::from_values(&[entries.nnz()], dtype, entries.data()));
+        payloads.push(Tensor::from_stored(&[entries.nnz()], Dtype::INDEX, positions));
+        None
+    } else {
+        let tensor = if tensor.strided_bytes().is_some() { tensor } else { tensor.to_row_major() };
+        let strides = match tensor.strides() {
+            Some(strides) if tensor.contiguous_bytes().is_none() => strides.to_vec(),
+            _ => row_major_strides(&shape),
+        };
+        payloads.push(tensor);
+        Some(strides)
+    };
+    Header { dtype, shape, strides, layout }
+}
+
+/// A dense tensor's storage from its first element to its last.
+pub fn stored_bytes(tensor: &Tensor) -> &[u8] {
+    match (tensor.strided_bytes(), tensor.strides()) {
+        (Some(bytes), Some(strides)) if !tensor.is_empty() => {
+            let reach =
+                tensor.shape().iter().zip(strides).map(|(length, step)| (length - 1) * step);
+            &bytes[..(reach.sum::<usize>() + 1) * tensor.dtype().bytes()]
+        }
+        _ => &[],
+    }
+}
+
+/// The tensors of a reply. Libraries differ over axes of length 1, so those are made as expected.
+pub fn unpack(
+    headers: &[Header],
+    buffers: Vec<Vec<u8>>,
+    expected: &[Output],
+) -> Result<Vec<Tensor>> {
+    if headers.len() != expected.len() {
+        bail!("it gave {} results, not {}", headers.len(), expected.len());
+    }
+    let mut buffers = buffers.into_iter();
+    let mut next = |shape: Option<&[usize]>, dtype: Dtype| {
+        let buffer = buffers.next().unwrap_or_default();
+        let shape = shape.map_or(vec![buffer.len() / dtype.bytes()], <[_]>::to_vec);
+        Tensor::from_strided(&shape, dtype, Strided::row_major(Arc::new(buffer), 0, &shape))
+    };
+    let long = |shape: &[usize]| shape.iter().copied().filter(|&n| n != 1).collect::<Vec<_>>();
+    let tensor = |(header, expected): (&Header, &Output)| {
+        let fits = long(&header.shape) == long(&expected.shape);
+        let shape = if fits { &expected.shape } else { &header.shape };
+        match header.strides {
+            Some(_) => next(Some(shape), header.dtype),
+            None => sparse(shape, &next(None, header.dtype)?, &next(None, Dtype::INDEX)?),
+        }
+    };
+    headers.iter().zip(expected).map(tensor).collect()
+}
+
+fn sparse(shape: &[usize], values: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    let (len, columns) = (Tensor::checked_len(shape)?, shape.last().copied().unwrap_or(1));
+    let mut bits = vec![0; positions.len()];
+    positions.read_bits(0, &mut bits);
+    if bits.len() != values.len() || bits.iter().any(|&position| position >= len as u64) {
+        bail!("its sparse result has entries outside its shape");
+    }
+    let rows = shape.iter().rev().skip(1).product();
+    let (row, column) =
+        bits.iter().map(|&at| (at as usize / columns, at as usize % columns)).unzip();
+    let entries = sprs::TriMat::from_triplets((rows, columns), row, column, values.to_f64().into());
+    Ok(Tensor::from_sparse(shape, values.dtype(), entries.to_csr()))
+}
