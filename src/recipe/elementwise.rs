@@ -119,7 +119,11 @@ macro_rules! native {
                 Elementwise::Sub => each.for_each(|((a, b, _), x)| *x = canonical(a - b)),
                 Elementwise::Mul => each.for_each(|((a, b, _), x)| *x = canonical(a * b)),
                 Elementwise::Div => each.for_each(|((a, b, _), x)| *x = canonical(a / b)),
-                Elementwise::Sqrt => each.for_each(|((a, _, _), x)| *x = canonical(a.sqrt())),
+                // The compiler takes the root's own NaN for as good as ours, unless it cannot see one.
+                Elementwise::Sqrt => {
+                    let invalid = std::hint::black_box(<$type>::NAN);
+                    each.for_each(|((a, _, _), x)| *x = if a >= 0.0 { a.sqrt() } else { invalid })
+                }
                 Elementwise::Cast => each.for_each(|((a, _, _), x)| *x = canonical(a)),
                 Elementwise::Fma if $steps.unfused =>
                     each.for_each(|((a, b, c), x)| *x = canonical(a * b + c)),

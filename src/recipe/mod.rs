@@ -3,25 +3,27 @@
 mod describe;
 mod elementwise;
 mod exceptions;
+mod execute;
 mod keys;
 pub mod order;
 mod plan;
-mod product;
 mod range;
 mod region;
 mod scalar;
 mod settled;
 mod stage;
 pub mod tensor_core;
+#[cfg(test)]
+mod tests;
 
 pub use elementwise::{elementwise, elementwise_exceptions};
 pub use exceptions::product_exceptions;
+pub use execute::product;
 pub use keys::{
     Divide, Epilogue, InputRounding, NanPolicy, Prescale, Recipe, Subnormals, Ties, Unstored,
 };
 pub use order::Order;
 pub use plan::{Plan, Step};
-pub use product::product;
 pub use range::Magnitudes;
 pub use region::{Indices, Region};
 pub use settled::Settled;

@@ -70,15 +70,11 @@ impl Plan {
         if *order != Order::SEQUENTIAL {
             memory::require(k as f64 * 16.0, "the order of summation")?;
         }
-        let mut builder = Builder { plan: Self::default(), taken: 0, height: 0, short_tree: None };
+        let mut builder = Builder { plan: Self::default(), taken: 0, height: 0, misfit: None };
         let addend = |builder: &mut Builder| builder.push(Step::Addend);
         let terms = Items { parts: None, first: 0, stride: 1, count: k, add: Step::Add };
         builder.sum(order, terms, from_addend.then_some(&addend), marks_parts);
-        let misfit = match order {
-            Order::Tree(tree) if tree.terms() != k => Some((tree.terms(), k)),
-            _ => builder.short_tree,
-        };
-        match misfit {
+        match builder.misfit {
             Some((terms, needed)) => {
                 Err(error!("the tree has {terms} terms, but {needed} are to be added"))
             }
@@ -124,8 +120,8 @@ struct Builder {
     plan: Plan,
     taken: usize,
     height: usize,
-    /// The size of a tree that was given more values, and their number.
-    short_tree: Option<(usize, usize)>,
+    /// The size of a tree that was given another number of values, and that number.
+    misfit: Option<(usize, usize)>,
 }
 
 impl Builder {
@@ -220,8 +216,9 @@ impl Builder {
                 self.sum(rest, items.select(taken, 1, items.count - taken), Some(&head), false);
             }
             Layout::Tree(tree) => {
-                if tree.terms() < items.count {
-                    self.short_tree = Some((tree.terms(), items.count));
+                if tree.terms() != items.count {
+                    self.misfit = Some((tree.terms(), items.count));
+                    return self.sum(&Order::SEQUENTIAL, items, start, false);
                 }
                 self.tree(tree, items, start);
             }
@@ -266,8 +263,7 @@ impl Builder {
         let mut started = start.inspect(|start| start(self)).is_some();
         for operand in tree.operands() {
             if let Tree::Term(index) = *operand {
-                let mut present = (index < items.count).then_some(index).into_iter();
-                self.run(Running::Plain, items, &mut present, started.then_some(&|_| {}));
+                self.run(Running::Plain, items, &mut (index..=index), started.then_some(&|_| {}));
             } else {
                 self.tree(operand, items, None);
                 if started {

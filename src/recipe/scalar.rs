@@ -158,6 +158,11 @@ impl<'a> Machine<'a> {
 
     fn take(&mut self, running: Running, a: f64, b: f64) {
         let (top, unit, fma) = (self.pop(), self.settled.unit, self.settled.fma);
+        let running = match running {
+            Running::Unfused if !self.settled.multiplies => Running::Plain,
+            Running::Wide(group) if !self.settled.multiplies => Running::Fused(group),
+            other => other,
+        };
         let value = match running {
             Running::Plain if fma => self.apply(Fma, a, b, top),
             Running::Plain | Running::Unfused => {

@@ -22,6 +22,8 @@ pub struct Settled {
     /// Whether a plain running sum takes its products unrounded. Always so for a sum without right
     /// factors, whose terms are `a * 1`.
     pub fma: bool,
+    /// Whether there are right factors. Without them, no term is rounded as a product.
+    pub multiplies: bool,
     /// The accumulator's arithmetic.
     pub unit: Unit,
     /// The tensor core that sums each part, or all the terms.
@@ -50,6 +52,21 @@ impl Settled {
     pub fn plan(&self, k: usize) -> Result<Plan> {
         Plan::compile(&self.order, k, self.starting.is_some(), self.marks_parts)
             .map_err(|error| error.at("order"))
+    }
+
+    /// The same arithmetic in another order, with nothing before or after the sum.
+    pub(super) fn bare(&self, order: &Order, starts: bool) -> Self {
+        Self {
+            order: order.clone(),
+            preparing: Default::default(),
+            starting: starts.then(Stage::default),
+            marks_parts: false,
+            storing: Stage::default(),
+            combining: Stage::default(),
+            finishing: Stage::default(),
+            output: self.unit.format(),
+            ..*self
+        }
     }
 
     /// The product with its factors as the sum reads them: rounded and scaled.
@@ -150,6 +167,7 @@ impl Recipe {
             tensor_core: self.settle_tensor_core(&order, product, accumulate)?,
             preparing: self.settle_factors(product, unit)?,
             fma: self.fma.unwrap_or(false) || product.b.is_none(),
+            multiplies: product.b.is_some(),
             starting: starts.then_some(starting),
             unstored: self.unstored.unwrap_or_default(),
             order,

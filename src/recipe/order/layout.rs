@@ -23,7 +23,7 @@ pub enum Layout<'a> {
     Blocks { cuts: Cuts<'a>, inner: &'a Order, combine: Cow<'a, Order> },
     /// The first order takes this many values, and the second continues with the others.
     Chain(usize, &'a Order, &'a Order),
-    /// An explicit tree. Terms past the last are absent.
+    /// An explicit tree.
     Tree(&'a Tree),
 }
 

@@ -5,7 +5,7 @@ mod layout;
 mod parse;
 mod text;
 
-pub(super) use layout::Layout;
+pub(super) use layout::{Cuts, Layout};
 
 /// How one running sum takes in its terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,0 +1,156 @@
+//! Sums of dense factors: chooses which sums go side by side.
+
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::recipe::{Order, Settled};
+use crate::tensor::Product;
+
+use super::adder::{Adder, Factors, Rows, Value};
+use super::lines::{Batch, Compact, Lines};
+use super::strands::Strands;
+use super::tiles::Tiles;
+
+/// A side of the output that is at most this long would leave most of a tile empty.
+pub const THIN: usize = 4;
+
+/// Terms that are worth another thread.
+const THREAD_TERMS: usize = 1 << 17;
+
+/// Replaces `out`, which holds the addends if the sums start from them, by the sums. No size is
+/// zero. `native` says that the adder is the processor's own.
+pub fn sum<V: Value>(
+    product: &Product,
+    settled: &Settled,
+    adder: &dyn Adder<V>,
+    native: bool,
+    out: &mut [V],
+) -> Result<()> {
+    let (m, k, n) = product.sizes();
+    let (a, b) =
+        (Compact::new(&product.a), product.b.as_ref().map(|b| Compact::new(&b.transposed())));
+    let (a, b) = (a.read::<V>(), b.as_ref().map(Compact::read::<V>));
+    let (order, started) = (&settled.order, settled.starting.is_some());
+    let sums =
+        Sums { strands: Strands(adder), order, started, a: &a, b: b.as_ref(), sizes: (m, k, n) };
+    match &b {
+        _ if m * n < 32 && m < 8 && k < 256 && product.batches() >= 4 => sums.across_batches(out),
+        Some(b) if native && n > THIN && !order.compensates() && !order.widens() => {
+            Tiles::new(&a, b, (m, k, n), &settled.plan(k)?, settled.fma).run(out);
+        }
+        _ => sums.across_rows(native, out),
+    }
+    Ok(())
+}
+
+struct Sums<'a, V: Clone> {
+    strands: Strands<'a, V>,
+    order: &'a Order,
+    started: bool,
+    a: &'a Batch<'a, V>,
+    b: Option<&'a Batch<'a, V>>,
+    sizes: (usize, usize, usize),
+}
+
+impl<V: Value> Sums<'_, V> {
+    /// Consecutive elements of a batch of tiny products go side by side.
+    fn across_batches(&self, out: &mut [V]) {
+        let (m, k, n) = self.sizes;
+        let matrices = (4096 / (m * k * n)).clamp(4, 64);
+        let chunks = out
+            .par_chunks_mut(matrices * m * n)
+            .enumerate()
+            .with_min_len(THREAD_TERMS / (matrices * m * k * n));
+        chunks.for_each_init(Vec::new, |room, (chunk, out)| {
+            let width = out.len();
+            room.resize(2 * k * width, V::default());
+            let (values, factors) = room.split_at_mut(k * width);
+            for matrix in 0..width / (m * n) {
+                let index = chunk * matrices + matrix;
+                let (a, b) = (self.a.matrix(index), self.b.map(|b| b.matrix(index)));
+                for term in 0..k {
+                    let at = term * width + matrix * m * n;
+                    for (row, values) in values[at..][..m * n].chunks_exact_mut(n).enumerate() {
+                        values.fill(a.values[row * a.across + term * a.along]);
+                    }
+                    let Some(b) = b else { continue };
+                    for (factor, column) in factors[at..][..m * n].iter_mut().zip((0..n).cycle()) {
+                        *factor = b.values[column * b.across + term * b.along];
+                    }
+                }
+            }
+            let factors = if self.b.is_some() { Factors::Each(factors) } else { Factors::One };
+            self.strands.sum(self.order, Rows::packed(values, factors, width), out, self.started);
+        });
+    }
+
+    /// The rows of `a` go side by side against each column of `b`, unless one fills a vector alone.
+    fn across_rows(&self, native: bool, out: &mut [V]) {
+        let (m, k, n) = self.sizes;
+        let first = self.a.matrix(0);
+        let in_place = first.across == 1 && n <= THIN;
+        let alone = first.along == 1
+            && n <= THIN
+            && (m < 4 && native || k >= 512 && self.order.has_lanes());
+        let height = match () {
+            _ if m == 1 || alone => 1,
+            _ if in_place => {
+                m.div_ceil(rayon::current_num_threads()).clamp(64, 1024).next_multiple_of(64)
+            }
+            _ if native && k > 1 << 14 => 8,
+            _ if native && k > 64 => 32,
+            _ => 64,
+        };
+        let matrices =
+            out.par_chunks_mut(m * n).enumerate().with_min_len(THREAD_TERMS / (m * k * n));
+        matrices.for_each(|(index, out)| {
+            let (a, b) = (self.a.matrix(index), self.b.map(|b| b.matrix(index)));
+            let bands = out
+                .par_chunks_mut(height * n)
+                .enumerate()
+                .with_min_len(THREAD_TERMS / (height * k * n));
+            bands.for_each_init(Vec::new, |room, (band, out)| {
+                self.band(a, b, band * height, in_place, out, room)
+            });
+        });
+    }
+
+    fn band(
+        &self,
+        a: Lines<V>,
+        b: Option<Lines<V>>,
+        first: usize,
+        in_place: bool,
+        out: &mut [V],
+        room: &mut Vec<V>,
+    ) {
+        let (_, k, n) = self.sizes;
+        let width = out.len() / n;
+        let packs = !in_place && width > 1;
+        room.resize(width + if packs { k * width } else { 0 }, V::default());
+        let (sums, packed) = room.split_at_mut(width);
+        let mut rows = Rows {
+            values: a.line(first),
+            factors: Factors::One,
+            stride: a.along,
+            count: k,
+            picks: None,
+        };
+        if packs {
+            a.pack(first..first + width, None, width, packed);
+            rows = Rows::packed(packed, Factors::One, width);
+        }
+        for column in 0..n {
+            rows.factors = match b {
+                Some(b) if width == 1 && b.along == rows.stride => Factors::Each(b.line(column)),
+                Some(b) => Factors::Shared(b.line(column), b.along),
+                None => Factors::One,
+            };
+            if self.started {
+                sums.iter_mut().zip(out.chunks(n)).for_each(|(sum, row)| *sum = row[column]);
+            }
+            self.strands.sum(self.order, rows, sums, self.started);
+            sums.iter().zip(out.chunks_mut(n)).for_each(|(sum, row)| row[column] = *sum);
+        }
+    }
+}

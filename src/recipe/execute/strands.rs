@@ -1,0 +1,254 @@
+//! Evaluates an order on several sums side by side, level by level, with no plan.
+//!
+//! Where the sums are few, their lanes or their blocks go side by side instead.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::recipe::Order;
+use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree};
+
+use super::adder::{Adder, Factors, Rows, Value};
+
+/// Fewer sums than this do not fill a vector.
+const NARROW: usize = 8;
+
+/// The number of sums that short blocks are regrouped into.
+const REGROUPED: usize = 32;
+
+/// Terms that are worth another thread.
+const THREAD_TERMS: usize = 1 << 17;
+
+/// Sums in one arithmetic.
+#[derive(Clone, Copy)]
+pub struct Strands<'a, V>(pub &'a dyn Adder<V>);
+
+/// Calls `job` with room for `count` values.
+#[inline(always)]
+fn with_room<V: Value>(count: usize, job: impl FnOnce(&mut [V])) {
+    const ON_STACK: usize = 64;
+    let (mut small, mut large) = ([V::default(); ON_STACK], Vec::new());
+    if count > ON_STACK {
+        large = vec![V::default(); count];
+    }
+    job(if count > ON_STACK { &mut large } else { &mut small[..count] });
+}
+
+impl<V: Value> Strands<'_, V> {
+    /// Sums `rows` into `sums`, which the order continues if `started`.
+    pub fn sum(self, order: &Order, rows: Rows<V>, sums: &mut [V], started: bool) {
+        let width = sums.len();
+        if rows.count == 0 {
+            return self.run(Running::Plain, rows, sums, started);
+        }
+        match order.layout(rows.count) {
+            Layout::Running(running) => self.run(running, rows, sums, started),
+            Layout::Backward => {
+                let picks: Vec<u32> = (0..rows.count.min(1024) as u32).rev().collect();
+                for end in (1..=rows.count).rev().step_by(picks.len()) {
+                    let count = end.min(picks.len());
+                    let (part, picks) =
+                        (rows.select(end - count, 1, count), &picks[picks.len() - count..]);
+                    self.run_picked(part, picks, sums, started || end < rows.count);
+                }
+            }
+            Layout::Picked(picks) => self.run_picked(rows, &picks, sums, started),
+            Layout::Blocks { cuts, inner, combine } => with_room(cuts.count() * width, |parts| {
+                self.blocks(&cuts, inner, rows, parts, width);
+                self.sum(&combine, Rows::packed(parts, Factors::Partial, width), sums, started);
+            }),
+            Layout::Lanes { count, body, inner, combine, tail } => {
+                with_room(count * width, |lanes| {
+                    let leftover = rows.select(body, 1, rows.count - body);
+                    let has = |kind| tail == kind && leftover.count > 0;
+                    lanes[..width].copy_from_slice(sums);
+                    self.lanes(inner, rows.select(0, 1, body), lanes, width, started);
+                    if has(Tail::First) {
+                        self.run(Running::Plain, leftover, &mut lanes[..width], true);
+                    } else if has(Tail::Before) {
+                        self.run(Running::Plain, leftover, sums, false);
+                    }
+                    self.sum(
+                        combine,
+                        Rows::packed(lanes, Factors::Partial, width),
+                        sums,
+                        has(Tail::Before),
+                    );
+                    if has(Tail::After) {
+                        self.run(Running::Plain, leftover, sums, true);
+                    } else if has(Tail::Apart) {
+                        self.run(Running::Plain, leftover, &mut lanes[..width], false);
+                        self.add(&lanes[..width], sums);
+                    }
+                })
+            }
+            Layout::Chain(taken, first, rest) => {
+                self.sum(first, rows.select(0, 1, taken), sums, started);
+                self.sum(rest, rows.select(taken, 1, rows.count - taken), sums, true);
+            }
+            Layout::Tree(tree) => self.tree(tree, rows, sums, started),
+        }
+    }
+
+    /// Adds one partial sum to each of `sums`.
+    pub fn add(self, parts: &[V], sums: &mut [V]) {
+        self.0.run(Running::Plain, Rows::packed(parts, Factors::Partial, sums.len()), sums);
+    }
+
+    #[inline(always)]
+    fn run(self, running: Running, mut rows: Rows<V>, sums: &mut [V], started: bool) {
+        if !started && rows.count > 0 && matches!(rows.factors, Factors::Partial) {
+            sums.copy_from_slice(&rows.values[rows.offset(0)..][..sums.len()]);
+            rows = rows.select(1, 1, rows.count - 1);
+        } else if !started {
+            sums.fill(V::default());
+        }
+        if rows.count > 0 {
+            self.0.run(running, rows, sums);
+        }
+    }
+
+    fn run_picked(self, rows: Rows<V>, picks: &[u32], sums: &mut [V], started: bool) {
+        let shared: Vec<V>;
+        let mut rows = Rows { picks: Some(picks), ..rows };
+        if let Factors::Shared(factors, stride) = rows.factors {
+            shared = picks.iter().map(|&row| factors[row as usize * stride]).collect();
+            rows.factors = Factors::Shared(&shared, 1);
+        }
+        self.run(Running::Plain, rows, sums, started);
+    }
+
+    fn tree(self, tree: &Tree, rows: Rows<V>, sums: &mut [V], started: bool) {
+        for (at, operand) in tree.operands().iter().enumerate() {
+            match *operand {
+                Tree::Term(row) => {
+                    self.run(Running::Plain, rows.select(row, 1, 1), sums, started || at > 0)
+                }
+                _ if at == 0 && !started => self.tree(operand, rows, sums, false),
+                _ => with_room(sums.len(), |part| {
+                    self.tree(operand, rows, part, false);
+                    self.add(part, sums);
+                }),
+            }
+        }
+    }
+
+    /// Sums each lane. The first continues its value if `started`.
+    fn lanes(self, inner: &Order, rows: Rows<V>, lanes: &mut [V], width: usize, started: bool) {
+        let count = lanes.len() / width;
+        let (rounds, longer) = (rows.count / count, rows.count % count);
+        let adjacent = rows.stride == width && !matches!(rows.factors, Factors::Shared(..));
+        if adjacent
+            && !started
+            && matches!(inner, Order::Running(Running::Plain | Running::Unfused))
+        {
+            self.sum(inner, rows.select(0, count, rounds), lanes, false);
+            let last = rows.select(rounds * count, count, usize::from(longer > 0));
+            return self.sum(inner, last, &mut lanes[..longer * width], true);
+        }
+        let mut lane = 0;
+        while lane < count {
+            let continues = started && lane == 0;
+            let end = match () {
+                _ if continues || !adjacent => lane + 1,
+                _ if lane < longer => longer,
+                _ => count,
+            };
+            let own = rows.select(lane, count, rounds + usize::from(lane < longer));
+            self.sum(inner, own, &mut lanes[lane * width..end * width], continues);
+            lane = end;
+        }
+    }
+
+    /// Sums each block.
+    fn blocks(self, cuts: &Cuts, inner: &Order, rows: Rows<V>, parts: &mut [V], width: usize) {
+        let count = parts.len() / width;
+        if rows.count * width < 2 * THREAD_TERMS {
+            return self.some_blocks(cuts, 0..count, inner, rows, parts);
+        }
+        let each = (THREAD_TERMS * count).div_ceil(rows.count * width);
+        parts.par_chunks_mut(each * width).enumerate().for_each(|(at, parts)| {
+            self.some_blocks(cuts, at * each..at * each + parts.len() / width, inner, rows, parts);
+        });
+    }
+
+    fn some_blocks(
+        self,
+        cuts: &Cuts,
+        blocks: Range<usize>,
+        inner: &Order,
+        rows: Rows<V>,
+        parts: &mut [V],
+    ) {
+        let width = parts.len() / blocks.len();
+        let (mut block, mut room) = (blocks.start, Vec::new());
+        while block < blocks.end {
+            let (range, parts) = (cuts.range(block), &mut parts[(block - blocks.start) * width..]);
+            let regroups = width < NARROW
+                && blocks.end - block >= NARROW
+                && range.len() <= if inner.has_lanes() { 128 } else { 4096 };
+            let limit = if regroups { blocks.end.min(block + REGROUPED / width) } else { block };
+            let alike =
+                (block..limit).take_while(|&other| cuts.range(other).len() == range.len()).count();
+            if alike > 1 {
+                let starts = (0..alike).map(|at| range.start + at * range.len());
+                let regrouped = regroup(rows, width, starts, range.len(), &mut room);
+                self.sum(inner, regrouped, &mut parts[..alike * width], false);
+            } else {
+                self.sum(
+                    inner,
+                    rows.select(range.start, 1, range.len()),
+                    &mut parts[..width],
+                    false,
+                );
+            }
+            block += alike.max(1);
+        }
+    }
+}
+
+/// The blocks of `size` rows from each of `starts` on, side by side.
+fn regroup<'a, V: Value>(
+    rows: Rows<V>,
+    width: usize,
+    starts: impl ExactSizeIterator<Item = usize>,
+    size: usize,
+    room: &'a mut Vec<V>,
+) -> Rows<'a, V> {
+    let wide = starts.len() * width;
+    room.resize(2 * size * wide, V::default());
+    let (values, factors) = room.split_at_mut(size * wide);
+    let copy = |from: &[V], stride: usize, to: &mut [V], at: usize| {
+        for row in 0..size {
+            to[row * wide + at] = from[row * stride];
+        }
+    };
+    for (block, start) in starts.enumerate() {
+        let own = rows.select(start, 1, size);
+        for (column, at) in (block * width..(block + 1) * width).enumerate() {
+            copy(&own.values[column..], own.stride, values, at);
+            match own.factors {
+                Factors::Each(each) => copy(&each[column..], own.stride, factors, at),
+                Factors::Shared(shared, stride) => copy(shared, stride, factors, at),
+                Factors::Partial | Factors::One => {}
+            }
+        }
+    }
+    let factors = match rows.factors {
+        Factors::Partial => Factors::Partial,
+        Factors::One => Factors::One,
+        Factors::Each(_) | Factors::Shared(..) => Factors::Each(factors),
+    };
+    Rows::packed(values, factors, wide)
+}
+
+impl Order {
+    /// Whether one sum in this order fills a vector by itself.
+    pub(super) fn has_lanes(&self) -> bool {
+        self.any(&|order| match order {
+            Self::Lanes(lanes) => lanes.count >= 4,
+            other => matches!(other, Self::Warp | Self::Fold),
+        })
+    }
+}

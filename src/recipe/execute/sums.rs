@@ -1,0 +1,197 @@
+//! The sums of a product alone: chooses the arithmetic and the executor.
+
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::number::arithmetic::Unit;
+use crate::number::{Format, Rounding};
+use crate::recipe::order::Running;
+use crate::recipe::scalar::{Machine, Terms};
+use crate::recipe::{Magnitudes, Order, Settled, Step, Unstored};
+use crate::tensor::{CHUNK, Csr, Product, Tensor, memory};
+use crate::vectorized;
+
+use super::adder::{Adder, Native, Value};
+use super::dense;
+use super::emulated::Emulated;
+use super::sparse::Branches;
+
+/// Above this share of stored entries, multiplying the zeros too is faster.
+const DENSE_ENOUGH: f64 = 0.12;
+
+/// The sums of a product with prepared factors, under a [bare](Settled::bare) recipe. They start
+/// from `product.c`, if there is one. The result's format holds the accumulator's.
+pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
+    let (m, k, n) = product.sizes();
+    if product.batches() * m * k * n == 0 {
+        let zeros =
+            || Tensor::from_chunks(&product.shape(), settled.unit.format(), |_, out| out.fill(0.0));
+        return Ok(product.c.clone().unwrap_or_else(zeros));
+    }
+    if let Some(unit) = settled.tensor_core {
+        return unit.product(product);
+    }
+    let product = &densified(product, settled)?;
+    let sparse = factors(product).any(|factor| factor.sparse().is_some());
+    if sparse && product.a.shape().len() > 2 {
+        let matrices = (0..product.batches()).map(|index| sums(&product.batch(index), settled));
+        let values: Vec<Tensor> = matrices.collect::<Result<_>>()?;
+        let values: Vec<f64> =
+            values.iter().flat_map(|matrix| matrix.to_f64().into_owned()).collect();
+        return Ok(Tensor::from_values(&product.shape(), Format::F64, &values));
+    }
+    // The executors want the sparse or the longer side on the left.
+    let swaps = if sparse { product.a.sparse().is_none() } else { m <= dense::THIN && n > m };
+    if let Some(b) = product.b.as_ref().filter(|_| swaps) {
+        let c = product.c.as_ref().map(Tensor::transposed);
+        let swapped = Product { c, ..Product::new(b.transposed(), product.a.transposed()) };
+        return Ok(sums(&swapped, settled)?.transposed().to_row_major());
+    }
+    let held_by = |format: Format| {
+        factors(product).all(|factor| factor.format().is_some_and(|own| format.contains(own)))
+    };
+    let (unit, fma) = (settled.unit, settled.fma);
+    let usual = |format| {
+        let flushes_idly = || product.c.is_none() && never_tiny(product, format);
+        unit.format() == format
+            && unit.rounder().direction() == Rounding::NearestEven
+            && (unit == Unit::nearest(format) || flushes_idly())
+    };
+    // A running sum that is all in f64 is quicker with values that already are.
+    let all_wide = matches!(settled.order, Order::Running(Running::Fused(_) | Running::Wide(_)));
+    if held_by(Format::F32) && !all_wide && usual(Format::F32) {
+        sum_in::<f32>(product, settled, &Native { fma }, true)
+    } else if usual(Format::F64) {
+        sum_in::<f64>(product, settled, &Native { fma }, true)
+    } else {
+        let exact_products = held_by(Format::F32);
+        sum_in::<f64>(product, settled, &Emulated { unit, fma, exact_products }, false)
+    }
+}
+
+fn factors(product: &Product) -> impl Iterator<Item = &Tensor> {
+    [&product.a].into_iter().chain(&product.b)
+}
+
+/// Whether no factor, product or partial sum can be subnormal in `format`.
+pub fn never_tiny(product: &Product, format: Format) -> bool {
+    let bits =
+        factors(product).map(|factor| factor.format().unwrap_or(Format::F64).precision()).sum();
+    let right = product.b.as_ref().map_or(Magnitudes::ONE, Magnitudes::of_tensor);
+    Magnitudes::of_tensor(&product.a).never_tiny(right, bits, format)
+}
+
+/// Whether adding a zero changes at most a sum that is -0 or subnormal, so that [`Branches`] serve.
+fn ignores_zeros(product: &Product, settled: &Settled) -> Result<bool> {
+    let starts_first =
+        product.c.is_none() || settled.plan(product.sizes().1)?.steps[0] == Step::Addend;
+    let downward = settled.unit.rounder().direction() == Rounding::Down;
+    Ok(starts_first && !downward && !settled.order.compensates() && !settled.order.widens())
+}
+
+/// The product with those sparse factors made dense whose zeros are needed or cheap.
+fn densified(product: &Product, settled: &Settled) -> Result<Product> {
+    if factors(product).all(|factor| factor.sparse().is_none()) {
+        return Ok(product.clone());
+    }
+    let density = |factor: &Tensor| {
+        factor.sparse().map_or(1.0, |entries| entries.nnz() as f64 / factor.len() as f64)
+    };
+    let (skips, ignores_zeros) =
+        (settled.unstored == Unstored::Skip, ignores_zeros(product, settled)?);
+    let zeros_are_harmless = || {
+        let finite =
+            factors(product).all(|factor| Magnitudes::of_tensor(factor).greatest.is_finite());
+        ignores_zeros && finite && product.c.is_none() && never_tiny(product, settled.unit.format())
+    };
+    if skips && !zeros_are_harmless() {
+        return Ok(product.clone());
+    }
+    let densifies = |factor: &Tensor| !ignores_zeros || density(factor) > DENSE_ENOUGH;
+    let size: f64 =
+        factors(product).filter(|factor| densifies(factor)).map(|factor| factor.len() as f64).sum();
+    memory::require(size * 16.0, "taking in every unstored zero")?;
+    Ok(product
+        .map_factors(|factor| if densifies(factor) { factor.to_dense() } else { factor.clone() }))
+}
+
+fn sum_in<V: Value>(
+    product: &Product,
+    settled: &Settled,
+    adder: &dyn Adder<V>,
+    native: bool,
+) -> Result<Tensor> {
+    let shape = product.shape();
+    let mut out = match &product.c {
+        Some(c) => V::elements(c).into_owned(),
+        None => vec![V::default(); shape.iter().product()],
+    };
+    match product.a.sparse() {
+        Some(a) => sum_sparse(product, a, settled, adder, &mut out)?,
+        None => dense::sum(product, settled, adder, native, &mut out)?,
+    }
+    out.par_chunks_mut(CHUNK)
+        .for_each(|sums| vectorized!(sums.iter_mut().for_each(|x| *x = x.canonical())));
+    Ok(Tensor::from_stored(&shape, V::FORMAT, out))
+}
+
+fn sum_sparse<V: Value>(
+    product: &Product,
+    a: &Csr,
+    settled: &Settled,
+    adder: &dyn Adder<V>,
+    out: &mut [V],
+) -> Result<()> {
+    let plan = settled.plan(a.cols())?;
+    let skips = settled.unstored == Unstored::Skip;
+    // One running sum of the stored terms is all that skipping asks for.
+    let exactly = skips && matches!(settled.order, Order::Running(_)) && !settled.order.widens();
+    let branches = exactly || ignores_zeros(product, settled)?;
+    if branches {
+        Branches::new(&plan).sum(a, product.b.as_ref(), adder, out);
+    }
+    if let Some(b) = product.b.as_ref().filter(|_| !skips) {
+        let n = b.shape()[1];
+        for_each_spoilt(a, b, &mut |row, column| out[row * n + column] = V::from_f64(f64::NAN));
+        if let Some(entries) = b.sparse().filter(|_| !Magnitudes::of(a.data()).greatest.is_finite())
+        {
+            let transposed = entries.transpose_view().to_csr();
+            for_each_spoilt(&transposed, &product.a.transposed(), &mut |column, row| {
+                out[row * n + column] = V::from_f64(f64::NAN)
+            });
+        }
+    }
+    // The zeros that were left out decide the sign of a zero, and may flush a subnormal sum.
+    let is_fragile = |x: f64| x.to_bits() != 0 && settled.unit.read(x) == 0.0;
+    if !exactly {
+        out.par_iter_mut().enumerate().with_min_len(if branches { CHUNK } else { 1 }).for_each(
+            |(index, sum)| {
+                if !branches || is_fragile((*sum).into()) {
+                    *sum = V::from_f64(Machine::new(settled).evaluate(
+                        &plan,
+                        &Terms::of(product, index),
+                        &mut |_, _, _| {},
+                    ));
+                }
+            },
+        );
+    }
+    Ok(())
+}
+
+/// Visits the elements in which an unstored entry of `a` meets an infinity or a NaN of `b`.
+fn for_each_spoilt(a: &Csr, b: &Tensor, visit: &mut dyn FnMut(usize, usize)) {
+    if Magnitudes::of_tensor(b).greatest.is_finite() {
+        return;
+    }
+    let mut terms = vec![Vec::new(); b.shape()[1]];
+    for (x, (term, column)) in b.to_sparse().sparse().expect("it was made sparse") {
+        if !x.is_finite() {
+            terms[column].push(term);
+        }
+    }
+    for (column, terms) in terms.iter().enumerate().filter(|(_, terms)| !terms.is_empty()) {
+        let spoilt = |row: &usize| terms.iter().any(|&term| a.get(*row, term).is_none());
+        (0..a.rows()).filter(spoilt).for_each(|row| visit(row, column));
+    }
+}
