@@ -15,10 +15,11 @@ mod stage;
 pub mod tensor_core;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 pub use elementwise::{elementwise, elementwise_exceptions};
 pub use exceptions::product_exceptions;
-pub use execute::product;
+pub use execute::{Sample, product, submatrix};
 pub use keys::{
     Divide, Epilogue, InputRounding, NanPolicy, Prescale, Recipe, Subnormals, Ties, Unstored,
 };
@@ -28,3 +29,4 @@ pub use range::Magnitudes;
 pub use region::{Indices, Region};
 pub use settled::Settled;
 pub use stage::{Operand, Operation, Stage};
+pub use trace::{PartialSum, Parting, Trace, trace};

@@ -215,6 +215,15 @@ impl Builder {
                 };
                 self.sum(rest, items.select(taken, 1, items.count - taken), Some(&head), false);
             }
+            Layout::Unrolled(size, inner) => {
+                let groups = items.count / size;
+                let mut start = start;
+                for group in 0..groups {
+                    self.sum(inner, items.select(group * size, 1, size), start, false);
+                    start = Some(&|_| {});
+                }
+                self.run(Running::Plain, items, &mut (groups * size..items.count), start);
+            }
             Layout::Tree(tree) => {
                 if tree.terms() != items.count {
                     self.misfit = Some((tree.terms(), items.count));

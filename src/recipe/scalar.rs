@@ -1,5 +1,8 @@
 //! One element at a time, one operation at a time: the definition that faster code must match.
 
+use std::ops::Range;
+
+use crate::number::Format;
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Fma, Mul, Sub};
 use crate::number::arithmetic::{Flags, Unit};
 use crate::tensor::{Product, Tensor};
@@ -15,8 +18,8 @@ pub struct Terms {
     pub b: Vec<f64>,
     /// The element of `c`, if there is one.
     pub c: Option<f64>,
-    /// For sparse operands, whether both factors of each term are stored.
-    pub stored: Option<Vec<bool>>,
+    /// For sparse operands, whether the two factors of each term are stored.
+    pub stored: Option<Vec<[bool; 2]>>,
 }
 
 /// Fills `out` with a column of a matrix.
@@ -43,8 +46,10 @@ impl Terms {
         }
         let (left, right) = (product.a.sparse(), product.b.as_ref().and_then(Tensor::sparse));
         let is_stored = |term| {
-            left.is_none_or(|left| left.get(row, term).is_some())
-                && right.is_none_or(|right| right.get(batch * k + term, column).is_some())
+            [
+                left.is_none_or(|left| left.get(row, term).is_some()),
+                right.is_none_or(|right| right.get(batch * k + term, column).is_some()),
+            ]
         };
         let stored = left.or(right).map(|_| (0..k).map(is_stored).collect());
         Self { a, b, c: product.addend().map(|c| c.get(index)), stored }
@@ -59,12 +64,12 @@ pub struct Machine<'a> {
     pub flags: Flags,
 }
 
-/// Is told of each step once it is done, and of each term as a step of its own, with the sum that
-/// it changed.
-pub type Observer<'a> = &'a mut dyn FnMut(Step, Option<usize>, f64);
+/// Is told of each step once it is done, with the sum that it changed. A step of terms is told
+/// once for each rounding of that sum, with the positions of the terms that it took in.
+pub type Observer<'a> = &'a mut dyn FnMut(Step, Range<usize>, f64);
 
 impl<'a> Machine<'a> {
-    /// A machine with the arithmetic of a recipe that has no tensor core.
+    /// A machine with the arithmetic of a recipe.
     pub fn new(settled: &'a Settled) -> Self {
         Self { settled, stack: Vec::new(), flags: Flags::default() }
     }
@@ -72,40 +77,78 @@ impl<'a> Machine<'a> {
     /// The element of the result.
     pub fn evaluate(&mut self, plan: &Plan, terms: &Terms, observe: Observer) -> f64 {
         let settled = self.settled;
-        let skipped = terms.stored.as_ref().filter(|_| settled.unstored == Unstored::Skip);
         let mut taken = 0;
         for &step in &plan.steps {
             let Step::Terms { count, running } = step else {
                 self.step(step, terms.c);
-                observe(step, None, self.stack[self.stack.len() - 1]);
+                observe(
+                    step,
+                    0..0,
+                    self.stack[self.stack.len() - 1 - usize::from(step == Step::KahanAdd)],
+                );
                 continue;
             };
-            for done in 1..=count as usize {
-                let term = plan.term(taken);
-                taken += 1;
-                if skipped.is_none_or(|stored| stored[term]) {
-                    let a = settled.preparing[0].apply(terms.a[term], 0.0, &mut self.flags);
-                    let b = settled.preparing[1].apply(terms.b[term], 0.0, &mut self.flags);
-                    self.take(running, a, b);
-                }
-                if let Running::Fused(group) | Running::Wide(group) = running
-                    && (done % usize::from(group) == 0 || done == count as usize)
-                {
-                    let wide = self.pop();
-                    let rounded = Unit::new(settled.unit.rounder()).apply_flagged(
-                        Cast,
-                        [wide; 3],
-                        &mut self.flags,
-                    );
-                    self.stack.push(rounded);
-                }
+            let group = match (settled.tensor_core, running) {
+                (Some(unit), _) => unit.step(),
+                (_, Running::Fused(group) | Running::Wide(group)) => group.into(),
+                _ => 1,
+            };
+            let end = taken + count as usize;
+            while taken < end {
+                let positions = taken..end.min(taken + group);
+                taken = positions.end;
+                self.take_group(
+                    running,
+                    terms,
+                    &mut positions.clone().map(|position| plan.term(position)),
+                );
                 let sum = self.stack.len() - 1 - usize::from(running == Running::Kahan);
-                observe(step, Some(term), self.stack[sum]);
+                observe(step, positions, self.stack[sum]);
             }
         }
         let sum = self.pop();
         let result = settled.finishing.apply(sum, terms.c.unwrap_or(0.0), &mut self.flags);
         if result.is_nan() { f64::NAN } else { result }
+    }
+
+    /// A term's factors as the sum reads them, unless it is skipped. An unstored factor stays +0.
+    fn factors(&mut self, terms: &Terms, term: usize) -> Option<(f64, f64)> {
+        let stored = terms.stored.as_ref().map_or([true; 2], |stored| stored[term]);
+        if self.settled.unstored == Unstored::Skip && stored != [true; 2] {
+            return None;
+        }
+        let mut prepared = |side: usize, x: f64| {
+            if stored[side] {
+                self.settled.preparing[side].apply(x, 0.0, &mut self.flags)
+            } else {
+                x
+            }
+        };
+        Some((prepared(0, terms.a[term]), prepared(1, terms.b[term])))
+    }
+
+    /// Takes in the terms that pass between one value of the accumulator and the next.
+    fn take_group(
+        &mut self,
+        running: Running,
+        terms: &Terms,
+        group: &mut dyn Iterator<Item = usize>,
+    ) {
+        if let Some(unit) = self.settled.tensor_core {
+            let (a, b): (Vec<f64>, Vec<f64>) =
+                group.filter_map(|term| self.factors(terms, term)).unzip();
+            let sum = unit.dot(&a, &b, self.pop());
+            return self.stack.push(sum);
+        }
+        for term in group {
+            if let Some((a, b)) = self.factors(terms, term) {
+                self.take(running, a, b);
+            }
+        }
+        if matches!(running, Running::Fused(_) | Running::Wide(_)) {
+            let (wide, unit) = (self.pop(), Unit::new(self.settled.unit.rounder()));
+            self.stack.push(unit.apply_flagged(Cast, [wide; 3], &mut self.flags));
+        }
     }
 
     fn pop(&mut self) -> f64 {
@@ -188,6 +231,6 @@ impl<'a> Machine<'a> {
     }
 
     fn widely(&mut self, operands: [f64; 3]) -> f64 {
-        Unit::nearest(crate::number::Format::F64).apply_flagged(Fma, operands, &mut self.flags)
+        Unit::nearest(Format::F64).apply_flagged(Fma, operands, &mut self.flags)
     }
 }

@@ -6,6 +6,7 @@ mod dense;
 mod emulated;
 mod lines;
 mod parts;
+mod sample;
 mod select;
 mod sparse;
 mod strands;
@@ -21,6 +22,7 @@ use crate::vectorized;
 
 use super::{Recipe, Region, Settled};
 use adder::Value;
+pub use sample::Sample;
 use sums::sums;
 
 /// The product as the recipe computes it: the same bits on every machine, with one NaN for all.
@@ -33,6 +35,16 @@ pub fn product(product: &Product, recipe: &Recipe, declared: Format) -> Result<T
     match recipe.regions.as_deref() {
         Some(regions @ [_, ..]) if size > 0.0 => by_regions(product, regions, &settled),
         _ => uniformly(product, &settled[0]),
+    }
+}
+
+/// The product that gives these ascending rows and columns of each matrix of another.
+pub fn submatrix(product: &Product, rows: &[usize], columns: &[usize]) -> Product {
+    Product {
+        a: select::rows(&product.a, rows),
+        b: product.b.as_ref().map(|b| select::columns(b, columns)),
+        c: product.addend().map(|c| select::columns(&select::rows(c, rows), columns)),
+        ..*product
     }
 }
 

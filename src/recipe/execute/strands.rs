@@ -87,6 +87,18 @@ impl<V: Value> Strands<'_, V> {
                 self.sum(first, rows.select(0, 1, taken), sums, started);
                 self.sum(rest, rows.select(taken, 1, rows.count - taken), sums, true);
             }
+            Layout::Unrolled(size, inner) => {
+                let whole = rows.count / size * size;
+                for first in (0..whole).step_by(size) {
+                    self.sum(inner, rows.select(first, 1, size), sums, started || first > 0);
+                }
+                self.run(
+                    Running::Plain,
+                    rows.select(whole, 1, rows.count - whole),
+                    sums,
+                    started || whole > 0,
+                );
+            }
             Layout::Tree(tree) => self.tree(tree, rows, sums, started),
         }
     }

@@ -69,7 +69,7 @@ pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
     }
 }
 
-fn factors(product: &Product) -> impl Iterator<Item = &Tensor> {
+pub fn factors(product: &Product) -> impl Iterator<Item = &Tensor> {
     [&product.a].into_iter().chain(&product.b)
 }
 

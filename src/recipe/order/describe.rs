@@ -64,6 +64,7 @@ impl Order {
                 format!("{}, then the leftover terms", both[0].describe())
             }
             Self::Chain(_, both) => format!("a few leading terms, then {}", both[1].describe()),
+            Self::Unrolled(group, _) => format!("a loop unrolled {group} times"),
             Self::Tree(tree) => format!("an explicit tree of {} terms", tree.terms()),
         }
     }

@@ -23,6 +23,8 @@ pub enum Layout<'a> {
     Blocks { cuts: Cuts<'a>, inner: &'a Order, combine: Cow<'a, Order> },
     /// The first order takes this many values, and the second continues with the others.
     Chain(usize, &'a Order, &'a Order),
+    /// Each whole group of this many values continues the sum in this order.
+    Unrolled(usize, &'a Order),
     /// An explicit tree.
     Tree(&'a Tree),
 }
@@ -180,6 +182,7 @@ impl Order {
                     _ => Layout::Chain(taken, &both[0], &both[1]),
                 }
             }
+            Self::Unrolled(group, ref inner) => Layout::Unrolled(group, inner),
             Self::Tree(ref tree) => Layout::Tree(tree),
         }
     }

@@ -5,7 +5,8 @@ mod layout;
 mod parse;
 mod text;
 
-pub(super) use layout::{Cuts, Layout};
+pub use layout::Cuts;
+pub(super) use layout::Layout;
 
 /// How one running sum takes in its terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -151,6 +152,9 @@ pub enum Order {
         /// The order within a leaf.
         inner: Box<Order>,
     },
+    /// Each whole group of this many terms continues the sum in the given order, as the body of an
+    /// unrolled loop does. The terms left over follow one by one.
+    Unrolled(usize, Box<Order>),
     /// One order takes the first terms, and another continues its sum with the rest.
     Chain(Cut, Box<[Order; 2]>),
     /// An explicit tree.
@@ -188,7 +192,7 @@ impl Order {
             || match self {
                 Self::Lanes(lanes) => lanes.inner.any(test) || lanes.combine.any(test),
                 Self::Blocks(blocks) => blocks.inner.any(test) || blocks.combine.any(test),
-                Self::Halves { inner, .. } => inner.any(test),
+                Self::Halves { inner, .. } | Self::Unrolled(_, inner) => inner.any(test),
                 Self::Chain(_, both) => both.iter().any(|order| order.any(test)),
                 _ => false,
             }

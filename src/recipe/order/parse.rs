@@ -14,7 +14,7 @@ const MAX_GROUP: usize = 4096;
 const MAX_SIZE: usize = 1 << 31;
 
 /// Each order's name, its options, and an example.
-const FORMS: [(&str, &[&str], &str); 18] = [
+const FORMS: [(&str, &[&str], &str); 19] = [
     ("sequential", &[], "sequential"),
     ("reversed", &[], "reversed"),
     ("pairwise", &[], "pairwise"),
@@ -43,6 +43,7 @@ const FORMS: [(&str, &[&str], &str); 18] = [
         "split-k(4)` or `split-k(4, combine=pairwise)",
     ),
     ("halves", &["inner", "align"], "halves(128, align=8, inner=lanes(8))"),
+    ("unrolled", &["inner"], "unrolled(4, inner=tree(0+(1+2)+3))"),
     ("chain", &["multiple", "remainder", "first"], "chain(lanes(8), unfused, multiple=8)"),
     ("tree", &[], "tree((0+1)+(2+3)+4)"),
 ];
@@ -154,6 +155,7 @@ impl<'a> Parser<'a> {
             "halves" => {
                 Order::Halves { leaf: self.size(MAX_SIZE)?, align: 1, inner: Box::default() }
             }
+            "unrolled" => Order::Unrolled(self.size(MAX_SIZE)?, Box::default()),
             "chain" => {
                 let first = self.order(depth + 1)?;
                 self.expect(',')?;
@@ -187,6 +189,14 @@ impl<'a> Parser<'a> {
             Order::Lanes(lanes) if lanes.unroll > 1 && lanes.tail == Tail::Wrap => {
                 Err(error!("`unroll` has no effect on a tail that wraps").help("add `tail=after`"))
             }
+            // Lanes ask for what they continue in the middle of their work, when it is out of reach.
+            Order::Unrolled(_, inner)
+                if inner
+                    .any(&|order| matches!(order, Order::Lanes(_) | Order::Fold | Order::Warp)) =>
+            {
+                Err(error!("the body of `unrolled` cannot have lanes")
+                    .help("write it as a `tree`, or use `blocks`"))
+            }
             _ if seen.contains(&"sizes") && seen.contains(&"align") => {
                 bail!("even sizes cannot be aligned")
             }
@@ -201,7 +211,9 @@ impl<'a> Parser<'a> {
             (Order::Blocks(blocks), "inner") => blocks.inner = self.order(depth + 1)?,
             (Order::Blocks(blocks), "combine") => blocks.combine = self.combination(depth)?,
             (Order::Blocks(blocks), _) => blocks.sizes = self.resized(&blocks.sizes, key)?,
-            (Order::Halves { inner, .. }, "inner") => **inner = self.order(depth + 1)?,
+            (Order::Halves { inner, .. } | Order::Unrolled(_, inner), "inner") => {
+                **inner = self.order(depth + 1)?
+            }
             (Order::Halves { align, .. }, _) => *align = self.size(MAX_SIZE)?,
             (Order::Chain(cut, _), "multiple") => *cut = Cut::Multiple(self.size(MAX_SIZE)?),
             (Order::Chain(cut, _), "remainder") => *cut = Cut::Remainder(self.size(MAX_SIZE)?),

@@ -76,6 +76,10 @@ impl Display for Order {
                     Cut::First(size) => write!(f, "first={size}")?,
                 }
             }
+            Self::Unrolled(group, inner) => {
+                write!(f, "unrolled({group}")?;
+                option(f, "inner", &**inner, &Self::SEQUENTIAL)?;
+            }
             Self::Tree(tree) => write!(f, "tree({tree}")?,
         }
         f.write_str(")")

@@ -312,3 +312,43 @@ fn elementwise_recipes_equal_scalar_arithmetic() {
         }
     }
 }
+
+#[test]
+fn tensor_core_recipes_equal_the_scalar_machine() {
+    let mut random = random(7);
+    let [a, b, c] =
+        [[5, 70], [70, 9], [5, 9]].map(|shape| draw(&mut random, &shape, Format::F32, 1.0));
+    let product = Product { c: Some(c), ..Product::new(a, b) };
+    for alpha in [1.0, 0.3] {
+        for text in [
+            "",
+            "round_inputs = 'tf32'",
+            "round_inputs = 'f16'; order = 'split-k(3, combine=pairwise)'; partials = 'f16'",
+        ] {
+            let (product, recipe) = (
+                Product { alpha, ..product.clone() },
+                recipe(&format!("tensor_core = 'a100'; {text}")),
+            );
+            let found = recipe::product(&product, &recipe, Format::F32).unwrap();
+            assert_eq!(bits(&found), plainly(&product, &recipe, Format::F32).0, "{alpha} {text}");
+        }
+    }
+}
+
+#[test]
+fn a_sample_gives_the_elements_of_the_product() {
+    let mut random = random(8);
+    for order in ORDERS.repeat(6) {
+        let (product, recipe, format) = random_case(&mut random, order, false);
+        let recipe = recipe.within(None);
+        let whole = recipe::product(&product, &recipe, format).unwrap();
+        let indices: Vec<usize> = (0..whole.len()).step_by(whole.len().div_ceil(20)).collect();
+        if product.sizes().1 > 0 {
+            let mut found = vec![0.0; indices.len()];
+            recipe::Sample::gather(&product, &indices, recipe::Unstored::Zero)
+                .evaluate(&recipe.settle(&product, format).unwrap(), &mut found);
+            let expected: Vec<f64> = indices.iter().map(|&index| whole.get(index)).collect();
+            assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{product:?} {recipe:?}");
+        }
+    }
+}

@@ -48,6 +48,7 @@ fn orders_add_as_documented() {
         ("cascade(2, levels=3)", 9, "0+1+(2+3)+(4+5+(6+7))+(8)"),
         ("chain(sequential, lanes(2), first=1)", 5, "0+1+3+(2+4)"),
         ("chain(reversed, blocks(2), remainder=4)", 6, "1+0+(2+3)+(4+5)"),
+        ("unrolled(3, inner=tree(0+(1+2)))", 7, "0+(1+2)+3+(4+5)+6"),
         ("tree((2+0)+(1+3)+4)", 5, "2+0+(1+3)+4"),
     ] {
         assert_eq!(drawn(order, k), expected, "{order}");
@@ -222,4 +223,17 @@ fn descriptions_are_short_phrases() {
         "blocks of 192 along k, FMA"
     );
     assert_eq!(recipe("tensor_core = 'h100'").describe(), "emulated H100 tensor cores");
+}
+
+#[test]
+fn traces_show_where_two_recipes_part() {
+    let product = dot(&[1.0, 1.0, 3e7_f32.into(), 1.0, 1.0, 1.0], &[1.0; 6], Format::F32);
+    let [running, blocked] = ["", "order = 'blocks(3)'"]
+        .map(|text| recipe::trace(&product, &recipe(text), Format::F32, 0).unwrap());
+    let values: Vec<f64> = blocked.steps.iter().map(|step| step.value).collect();
+    assert_eq!(values, [1.0, 2.0, 30_000_002.0, 1.0, 2.0, 3.0, 30_000_004.0]);
+    assert_eq!(blocked.indices(5).to_string(), "3..6");
+    assert_eq!(running.parting(&blocked), recipe::Parting { grouping: Some(3), value: None });
+    let wide = recipe::trace(&product, &recipe("accumulate = 'f64'"), Format::F32, 0).unwrap();
+    assert_eq!(running.parting(&wide), recipe::Parting { grouping: None, value: Some((3, 3)) });
 }

@@ -31,7 +31,7 @@ fn bits(tensor: &Tensor) -> Vec<u64> {
     (0..tensor.len()).map(|index| tensor.bits(index)).collect()
 }
 
-const ORDERS: [&str; 31] = [
+const ORDERS: [&str; 32] = [
     "sequential",
     "unfused",
     "reversed",
@@ -63,4 +63,5 @@ const ORDERS: [&str; 31] = [
     "halves(16, align=8, inner=lanes(8, combine=pairwise, tail=after))",
     "chain(lanes(4, combine=fold), wide(32), multiple=8)",
     "chain(blocks(4, inner=tree(1+0+(3+2))), chain(unfused, lanes(2), first=1), multiple=4)",
+    "unrolled(4, inner=tree(0+(1+2)+3))",
 ];

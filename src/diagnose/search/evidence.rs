@@ -1,0 +1,135 @@
+//! The result under study, and the choice of elements that tell recipes apart.
+
+use rayon::prelude::*;
+
+use crate::exact::Reference;
+use crate::number::Format;
+use crate::recipe::{Recipe, Sample, Unstored};
+use crate::tensor::{CHUNK, Product, Tensor};
+use crate::vectorized;
+
+/// Elements compared at a time.
+const BLOCK: usize = 1024;
+
+/// Whether two values have the same bits, taking all NaNs as one.
+#[inline(always)]
+pub fn same(left: f64, right: f64) -> bool {
+    (left.to_bits() == right.to_bits()) | (left.is_nan() & right.is_nan())
+}
+
+/// For each element, whether the two tensors differ.
+pub fn differences(left: &Tensor, right: &Tensor) -> Vec<bool> {
+    let mut differs = vec![false; left.len()];
+    differs.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, differs)| {
+        let [mut x, mut y] = [[0.0; BLOCK]; 2];
+        for (block, differs) in differs.chunks_mut(BLOCK).enumerate() {
+            left.read_f64(chunk * CHUNK + block * BLOCK, &mut x[..differs.len()]);
+            right.read_f64(chunk * CHUNK + block * BLOCK, &mut y[..differs.len()]);
+            vectorized!(
+                differs
+                    .iter_mut()
+                    .zip(&x)
+                    .zip(&y)
+                    .for_each(|((differs, &x), &y)| *differs = !same(x, y))
+            );
+        }
+    });
+    differs
+}
+
+/// `count` indices below `limit`, spread evenly but in step with no tile, and all different.
+pub fn scattered(limit: usize, count: usize) -> impl Iterator<Item = usize> {
+    const GOLDEN: f64 = 0.618_033_988_749_895;
+    let count = count.min(limit);
+    (0..count).map(move |at| {
+        let [start, end] =
+            [at, at + 1].map(|at| (at as u128 * limit as u128 / count as u128) as usize);
+        start + ((end - start) as f64 * ((at * at) as f64 * GOLDEN).fract()) as usize
+    })
+}
+
+/// A result, and what is known without trying a recipe.
+pub struct Evidence<'a> {
+    pub product: &'a Product,
+    pub declared: Format,
+    pub result: Tensor,
+    /// The correctly rounded result, in the result's format.
+    pub rounded: Tensor,
+    /// The keys that every candidate has.
+    pub base: Recipe,
+}
+
+impl<'a> Evidence<'a> {
+    /// `None` unless the result has floating-point elements.
+    pub fn new(
+        product: &'a Product,
+        declared: Format,
+        result: &Tensor,
+        reference: &Reference,
+    ) -> Option<Self> {
+        let output = result.format().filter(|_| !result.is_empty())?;
+        let rounded = match &reference.rounded {
+            rounded if rounded.format() == Some(output) => rounded.clone(),
+            rounded => Tensor::from_chunks(result.shape(), output, |start, out| {
+                rounded.read_f64(start, out);
+                for (x, index) in out
+                    .iter_mut()
+                    .zip(start..)
+                    .filter(|(_, index)| reference.remainder_at(*index) != 0.0)
+                {
+                    *x += reference.remainder_at(index);
+                }
+                out.iter_mut().for_each(|x| *x = output.round(*x));
+            }),
+        };
+        let result = result.to_row_major();
+        let sparse =
+            [&product.a].into_iter().chain(&product.b).any(|factor| factor.sparse().is_some());
+        let skips = sparse
+            && rounded
+                .to_f64()
+                .iter()
+                .enumerate()
+                .any(|(index, x)| x.is_nan() && !result.get(index).is_nan());
+        let base = Recipe {
+            output: Some(output).filter(|_| output != declared),
+            unstored: skips.then_some(Unstored::Skip),
+            ..Recipe::default()
+        };
+        Some(Self { product, declared, result, rounded, base })
+    }
+
+    /// How many elements a sample may have, so that long sums stay within bounds.
+    pub fn sample_size(&self) -> usize {
+        match (1 << 22) / self.product.sizes().1 {
+            Sample::LIMIT.. => Sample::LIMIT,
+            8.. => 8,
+            4.. => 4,
+            _ => 2,
+        }
+    }
+
+    /// The elements to screen on. Most are not correctly rounded, because many recipes give one
+    /// that is. The size of the error plays no part, or faults would crowd out the rest.
+    pub fn probes(&self) -> Vec<usize> {
+        let (count, size) = (self.result.len(), self.sample_size());
+        if count <= size {
+            return (0..count).collect();
+        }
+        let wanted = size - size / 8;
+        let is_informative =
+            |index: &usize| !same(self.result.get(*index), self.rounded.get(*index));
+        let mut informative: Vec<usize> =
+            scattered(count, 2 * size).filter(is_informative).collect();
+        if informative.len() < wanted {
+            let differs = differences(&self.result, &self.rounded);
+            informative = (0..count).filter(|&index| differs[index]).collect();
+        }
+        let mut probes: Vec<usize> =
+            scattered(informative.len(), wanted).map(|at| informative[at]).collect();
+        let others: Vec<usize> =
+            scattered(count, 2 * size + 1).filter(|index| !probes.contains(index)).collect();
+        probes.extend(scattered(others.len(), size - probes.len()).map(|at| others[at]));
+        probes
+    }
+}

@@ -1,0 +1,307 @@
+//! Tries candidates on a few elements, within a budget, and keeps the best.
+
+use std::collections::HashSet;
+
+use crate::number::Format;
+use crate::recipe::{Order, Plan, Recipe, Sample, Settled};
+
+use super::evidence::{Evidence, same};
+
+/// With this many different informative elements, a chance match is out of the question.
+const DECISIVE: usize = 10;
+
+/// The work after which the count of rivals to a witness stops.
+const RIVAL_WORK: usize = 400_000;
+
+/// The values of a candidate on the probes.
+pub type Values = [f64; Sample::LIMIT];
+
+/// The state of a search on one set of elements. Work is counted in nominal nanoseconds, never
+/// measured, so that the answer is the same on every machine.
+pub struct Screen<'a> {
+    pub evidence: &'a Evidence<'a>,
+    pub sample: Sample,
+    /// The result at the probes.
+    pub wanted: Vec<f64>,
+    /// The probes that are not correctly rounded, as a set of bits.
+    informative: u32,
+    /// How many of those differ from one another.
+    distinct: usize,
+    /// The best candidate so far, and the probes that it matches.
+    best: Option<(Recipe, u32)>,
+    /// Later candidates that match every probe too.
+    equals: Vec<Recipe>,
+    /// The informative probes matched, for each candidate.
+    scores: Vec<u8>,
+    spent: usize,
+    deadline: usize,
+}
+
+impl<'a> Screen<'a> {
+    /// A screen on the elements with these indices.
+    pub fn new(evidence: &'a Evidence<'a>, probes: &[usize]) -> Self {
+        let wanted: Vec<f64> = probes.iter().map(|&index| evidence.result.get(index)).collect();
+        let misrounded =
+            (0..probes.len()).filter(|&at| !same(wanted[at], evidence.rounded.get(probes[at])));
+        let (informative, mut values) =
+            misrounded.fold((0, Vec::new()), |(set, mut values), at| {
+                values.push(wanted[at].to_bits());
+                (set | 1 << at, values)
+            });
+        values.sort_unstable();
+        values.dedup();
+        Self {
+            evidence,
+            sample: Sample::gather(
+                evidence.product,
+                probes,
+                evidence.base.unstored.unwrap_or_default(),
+            ),
+            wanted,
+            informative,
+            distinct: values.len(),
+            best: None,
+            equals: Vec::new(),
+            scores: Vec::new(),
+            spent: 0,
+            deadline: usize::MAX,
+        }
+    }
+
+    /// The number of terms in each sum.
+    pub fn k(&self) -> usize {
+        self.evidence.product.sizes().1
+    }
+
+    fn native_cost(&self) -> usize {
+        300 + self.k() * if self.wanted.len() > 4 { 2 } else { 1 }
+    }
+
+    fn replay_cost(&self) -> usize {
+        self.evidence.result.len().saturating_mul(self.k()) / 50
+    }
+
+    /// Allows the candidates that follow `share` of the usual work: thousands of short sums,
+    /// hundreds of long ones, or an eighth of a replay.
+    pub fn allow(&mut self, share: f64) {
+        let cost = self.native_cost();
+        let usual = (6000 * cost)
+            .min(20_000_000)
+            .max((400 * cost).min(1_000_000_000))
+            .max(self.replay_cost() / 8);
+        if !self.is_perfect() {
+            self.deadline = self.spent + (usual as f64 * share) as usize;
+        }
+    }
+
+    /// Whether some candidate matches every probe.
+    pub fn is_perfect(&self) -> bool {
+        self.best.as_ref().is_some_and(|best| best.1.count_ones() as usize == self.wanted.len())
+    }
+
+    /// Whether the probes can tell recipes apart.
+    pub fn is_decisive(&self) -> bool {
+        self.distinct >= DECISIVE
+    }
+
+    /// The number of different values among the probes that are not correctly rounded.
+    pub fn distinct(&self) -> usize {
+        self.distinct
+    }
+
+    /// Whether no more candidates are to be tried, until more work is allowed.
+    pub fn is_spent(&self) -> bool {
+        self.spent >= self.deadline
+    }
+
+    /// Whether the search can end: the best is perfect, or so good that a replay and a look at
+    /// what it misses is the quicker way on.
+    pub fn is_settled(&self) -> bool {
+        match self.is_perfect() {
+            true => self.is_spent(),
+            false => {
+                self.is_decisive() && self.share() >= 0.55 && self.spent >= self.replay_cost() / 64
+            }
+        }
+    }
+
+    /// The share of the informative probes that the best candidate matches.
+    fn share(&self) -> f64 {
+        let matched = self.best.as_ref().map_or(0, |best| best.1 & self.informative);
+        f64::from(matched.count_ones()) / f64::from(self.informative.count_ones().max(1))
+    }
+
+    /// The share of informative probes that an ordinary wrong candidate matches.
+    pub fn chance(&self) -> f64 {
+        let mut scores = self.scores[..self.scores.len().min(16)].to_vec();
+        scores.sort_unstable();
+        f64::from(scores.get(scores.len() / 2).copied().unwrap_or(0))
+            / f64::from(self.informative.count_ones().max(1))
+    }
+
+    /// The best candidate and the probes that it matches.
+    pub fn best(&self) -> Option<&(Recipe, u32)> {
+        self.best.as_ref()
+    }
+
+    /// The best candidate, if it is worth a replay.
+    pub fn promising(&self) -> Option<&Recipe> {
+        let (recipe, _) = self.best.as_ref()?;
+        let cheap = self.settle(recipe).is_some_and(|settled| Sample::is_native(&settled))
+            || self.replay_cost() < 20_000;
+        let worthwhile = self.is_perfect()
+            || self.informative == 0
+            || self.share() >= if cheap { 0.3 } else { 0.6 };
+        worthwhile.then_some(recipe)
+    }
+
+    /// The number of candidates tried.
+    pub fn tried(&self) -> usize {
+        self.scores.len()
+    }
+
+    /// The number of different arithmetics that match every probe, besides the best.
+    pub fn rivals(&self) -> usize {
+        if self.equals.is_empty() {
+            return 0;
+        }
+        let identity = |recipe: &Recipe| {
+            let others = Recipe { order: None, ..recipe.clone() };
+            let plan =
+                Plan::new(recipe.order.as_ref().unwrap_or(&Order::SEQUENTIAL), self.k()).ok();
+            let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new();
+            std::hash::BuildHasher::hash_one(
+                &hasher,
+                (plan, others.fma, others.describe_options(), others.tensor_core),
+            )
+        };
+        let all = self.equals.iter().chain(self.best.as_ref().map(|best| &best.0));
+        all.map(identity).collect::<HashSet<_>>().len() - 1
+    }
+
+    fn settle(&self, recipe: &Recipe) -> Option<Settled> {
+        recipe.settle(self.evidence.product, self.evidence.declared).ok()
+    }
+
+    /// Tries one candidate, whatever the budget, and gives its values. `None` if it is impossible.
+    pub fn attempt(&mut self, recipe: &Recipe) -> Option<Values> {
+        let settled = self.settle(recipe)?;
+        Some(self.evaluate(&settled, &|| recipe.clone()))
+    }
+
+    /// Tries candidates until the budget is spent.
+    pub fn attempt_all(&mut self, recipes: impl IntoIterator<Item = Recipe>) {
+        for recipe in recipes {
+            if self.is_spent() {
+                return;
+            }
+            self.attempt(&recipe);
+        }
+    }
+
+    /// Tries each order with each base, with and without FMA, until the budget is spent. `seen` is
+    /// given the values of each.
+    pub fn attempt_orders(
+        &mut self,
+        bases: &[Recipe],
+        orders: Vec<Order>,
+        seen: &mut dyn FnMut(&Values),
+    ) {
+        let product = self.evidence.product;
+        // The product of two half-precision factors is exact in f32, so FMA changes nothing.
+        let bits = |base: &Recipe| {
+            let read_as = |factor: &crate::tensor::Tensor| {
+                base.round_inputs.map(|to| to.format).or(factor.format())
+            };
+            [&product.a]
+                .into_iter()
+                .chain(&product.b)
+                .map(|factor| read_as(factor).unwrap_or(Format::F64).precision())
+                .sum::<i32>()
+        };
+        let mut variants: Vec<(&Recipe, Option<bool>, Settled)> = Vec::new();
+        for base in bases {
+            let accumulator = base.accumulate.unwrap_or(self.evidence.declared.accumulator());
+            let fuses = product.b.is_some()
+                && (bits(base) > accumulator.precision() || self.underflows(base, accumulator));
+            let choices: &[Option<bool>] = if fuses { &[Some(true), Some(false)] } else { &[None] };
+            let settled = |&fma| {
+                Some((base, fma, self.settle(&Recipe { fma, order: None, ..base.clone() })?))
+            };
+            variants.extend(choices.iter().filter_map(settled));
+        }
+        for mut order in orders {
+            for (base, fma, settled) in &mut variants {
+                if self.is_spent() {
+                    return;
+                }
+                let recipe = |order: &Order| Recipe {
+                    order: Some(order.clone()),
+                    fma: *fma,
+                    ..(*base).clone()
+                };
+                // Only an epilogue, or a sum in f64, settles differently for another order.
+                if base.epilogue.is_some() || settled.unit.format() == Format::F64 && order.widens()
+                {
+                    self.attempt(&recipe(&order)).inspect(|values| seen(values));
+                    continue;
+                }
+                std::mem::swap(&mut settled.order, &mut order);
+                seen(&self.evaluate(settled, &|| recipe(&settled.order)));
+                std::mem::swap(&mut settled.order, &mut order);
+            }
+        }
+    }
+
+    /// Whether products of these probes may be too small for `accumulator` to hold exactly.
+    fn underflows(&self, base: &Recipe, accumulator: Format) -> bool {
+        let read_as = base.round_inputs.map(|to| to.format).or(self.evidence.product.a.format());
+        let smallest = self
+            .wanted
+            .iter()
+            .filter(|x| **x != 0.0)
+            .fold(f64::INFINITY, |least, x| least.min(x.abs()));
+        read_as != Some(Format::F16)
+            && smallest < accumulator.min_normal() / accumulator.epsilon().powi(2)
+    }
+
+    fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Values {
+        let (mut values, width) = ([0.0; Sample::LIMIT], self.wanted.len());
+        self.sample.evaluate(settled, &mut values[..width]);
+        let cost = if Sample::is_native(settled) {
+            self.native_cost()
+        } else {
+            300 + self.k() * (15 + width)
+        };
+        self.spent += cost;
+        let matched = (0..width)
+            .fold(0u32, |set, at| set | u32::from(same(values[at], self.wanted[at])) << at);
+        self.scores.push((matched & self.informative).count_ones() as u8);
+        if self.best.as_ref().is_none_or(|best| matched.count_ones() > best.1.count_ones()) {
+            self.best = Some((recipe(), matched));
+            if self.is_perfect() {
+                let counts_rivals = !self.is_decisive()
+                    && self.evidence.result.len() <= width.max(self.distinct * 1000);
+                self.deadline = self.spent + if counts_rivals { RIVAL_WORK } else { 0 };
+            }
+        } else if matched.count_ones() as usize == width {
+            self.equals.push(recipe());
+            self.spent += 10 * cost.min(self.native_cost()) / 4;
+        }
+        values
+    }
+
+    /// Starts afresh on the same probes.
+    pub fn forget(&mut self) {
+        (self.best, self.deadline) = (None, usize::MAX);
+    }
+
+    /// Ends the search at the first perfect candidate, with no count of rivals.
+    pub fn hurried(self) -> Self {
+        Self {
+            distinct: self.distinct.max(DECISIVE),
+            informative: u32::MAX >> (32 - self.wanted.len()),
+            ..self
+        }
+    }
+}
