@@ -123,11 +123,13 @@ fn extract<S: Simd>(simd: S, values: &mut [Group], size: f64) -> ([f64; 2], f64)
     let offsets = [first, first * (BLOCK as f64 * power_of_two(-51))];
     let mut sums = [f64x8::splat(simd, offsets[0]), f64x8::splat(simd, offsets[1])];
     let mut left = f64x8::splat(simd, 0.0);
+    // Adding by FMA puts the multipliers to work beside the adders.
+    let one = f64x8::splat(simd, std::hint::black_box(1.0));
     for group in values {
         let mut x = f64x8::load_array_ref(simd, group);
         for sum in &mut sums {
-            let next = *sum + x;
-            x += *sum - next;
+            let next = x.mul_add(one, *sum);
+            x = (*sum - next).mul_add(one, x);
             *sum = next;
         }
         left = left.max(x.abs());

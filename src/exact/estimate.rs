@@ -212,11 +212,11 @@ impl Estimates {
             ($($method:ident)*) => {
                 match (method, b) {
                     $((Method::$method, None) => vectorized!(for a in a.chunks(self.len) {
-                        self.update(0, a.len(), #[inline(always)] |lane, sum| Method::$method.add(sum, a[lane]));
+                        self.update(0, a.len(), #[inline(always)] move |lane, sum| Method::$method.add(sum, a[lane]));
                     }),
                     (Method::$method, Some(b)) => vectorized!(for (a, b) in a.chunks(self.len).zip(b.chunks(self.len)) {
                         let b = &b[..a.len()];
-                        self.update(0, a.len(), #[inline(always)] |lane, sum| Method::$method.add_product(sum, a[lane], b[lane]));
+                        self.update(0, a.len(), #[inline(always)] move |lane, sum| Method::$method.add_product(sum, a[lane], b[lane]));
                     }),)*
                 }
             };
@@ -238,7 +238,7 @@ impl Estimates {
             0,
             self.len,
             #[inline(always)]
-            |_, sum| { sum.or_if(!sum.high.is_finite(), Estimate::exactly(sum.high)) }
+            move |_, sum| { sum.or_if(!sum.high.is_finite(), Estimate::exactly(sum.high)) }
         ));
     }
 
@@ -252,7 +252,7 @@ impl Estimates {
                 &mut lows,
                 &mut bounds,
                 #[inline(always)]
-                |lane, sum| {
+                move |lane, sum| {
                     sum.merged(Estimate { high: high[lane], low: low[lane], bound: bound[lane] })
                 },
             );

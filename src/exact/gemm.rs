@@ -15,13 +15,13 @@ use super::scratch::Scratch;
 const DEPTH: usize = 256;
 /// Longer sums are halved, which bounds their error and gives threads work.
 const LONGEST: usize = 32 * DEPTH;
-/// Rows of the plain kernel. The compensated one takes half.
+/// Rows that the plain kernel keeps in registers, with two vectors of sums for each.
 const KERNEL_ROWS: usize = 6;
 /// Columns of one packed panel of the right factor.
 const PANEL: usize = 8;
 /// Rows of the left factor, and columns of the right, that are converted at a time.
 const BLOCK_ROWS: usize = 12 * KERNEL_ROWS;
-const BLOCK_COLUMNS: usize = 8 * PANEL;
+const BLOCK_COLUMNS: usize = 32 * PANEL;
 /// Not a power of two, so that rows fall in different cache sets.
 const LEFT_STRIDE: usize = DEPTH + 8;
 const TILE: usize = 512;
@@ -77,6 +77,29 @@ pub(super) fn padded_shape(a: Matrix, b: Matrix) -> (usize, usize) {
     (a.rows.next_multiple_of(KERNEL_ROWS), b.columns.next_multiple_of(2 * PANEL))
 }
 
+/// A part of a number.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Whole,
+    Magnitude,
+    /// What survives being added to this much larger number.
+    Head(f64),
+    /// What does not.
+    Tail(f64),
+}
+
+impl Part {
+    #[inline(always)]
+    fn take(self, values: &mut [f64]) {
+        match self {
+            Self::Whole => {}
+            Self::Magnitude => values.iter_mut().for_each(|x| *x = x.abs()),
+            Self::Head(large) => values.iter_mut().for_each(|x| *x = (*x + large) - large),
+            Self::Tail(large) => values.iter_mut().for_each(|x| *x -= (*x + large) - large),
+        }
+    }
+}
+
 /// The product of one tile, of at least one term.
 #[derive(Clone, Copy)]
 pub(super) struct Multiplication<'a> {
@@ -84,8 +107,8 @@ pub(super) struct Multiplication<'a> {
     pub b: Matrix<'a>,
     /// What [`scaled`] applies to each row of `a` and each column of `b`, unless empty.
     pub scales: [&'a [f64]; 2],
-    /// Whether to drop the factors' signs.
-    pub magnitudes: bool,
+    /// What to take of the scaled values of each factor.
+    pub parts: [Part; 2],
     /// Asks for compensated sums, and gives for each 6β, where β is a power of two above half the
     /// sum of its terms' magnitudes.
     ///
@@ -103,7 +126,7 @@ pub(super) struct Sums {
 
 impl<'a> Multiplication<'a> {
     pub fn new(a: Matrix<'a>, b: Matrix<'a>) -> Self {
-        Self { a, b, scales: [&[], &[]], magnitudes: false, offsets: None }
+        Self { a, b, scales: [&[], &[]], parts: [Part::Whole; 2], offsets: None }
     }
 
     pub fn run(self) -> Sums {
@@ -126,8 +149,8 @@ impl<'a> Multiplication<'a> {
 
     fn run_blocks(self) -> Sums {
         let (rows, stride) = padded_shape(self.a, self.b);
-        let mut high = Scratch::filled(rows * stride, 0.0);
-        let mut low = Scratch::filled(self.offsets.map_or(0, <[f64]>::len), 0.0);
+        let mut high = Scratch::new(rows * stride);
+        let mut low = Scratch::new(self.offsets.map_or(0, <[f64]>::len));
         let mut panels = Scratch::new(self.a.columns.min(DEPTH) * stride);
         for terms in pieces(self.a.columns, DEPTH) {
             let (part, depth) = (self.terms(terms.clone()), terms.len());
@@ -135,6 +158,11 @@ impl<'a> Multiplication<'a> {
             (panels.par_chunks_mut(depth * BLOCK_COLUMNS).enumerate().with_min_len(DEPTH / depth))
                 .for_each(|(block, panels)| part.pack_right(block * BLOCK_COLUMNS, panels));
             let block = |index: usize, high: &mut [f64], low: &mut [f64]| {
+                if terms.start == 0 {
+                    // Here rather than beforehand, so that the kernel finds them in its cache.
+                    high.fill(0.0);
+                    low.fill(0.0);
+                }
                 let left = part.pack_left(index * BLOCK_ROWS, high.len() / stride);
                 let factors =
                     Packed { left: &left, panels, depth, stride, columns: self.b.columns };
@@ -170,41 +198,51 @@ impl<'a> Multiplication<'a> {
             if let Some(&scale) = scales.get(index) {
                 row.iter_mut().for_each(|x| *x = scaled(*x, scale));
             }
-            if self.magnitudes {
-                row.iter_mut().for_each(|x| *x = x.abs());
-            }
+            self.parts[0].take(row);
         });
         left
     }
 
     /// Fills `panels` with the columns of `b` from `first` on, with zeros past its end.
     fn pack_right(self, first: usize, panels: &mut [f64]) {
-        const STRIDE: usize = BLOCK_COLUMNS + PANEL;
+        const ROWS: usize = 8;
         let (depth, count) = (self.b.rows, panels.len() / self.b.rows);
         let block = self.b.columns(first..self.b.columns.min(first + count));
-        let mut rows = Scratch::new(depth * STRIDE);
-        block.read(&mut rows, STRIDE);
-        let scales = self.scales[1].get(first..).unwrap_or(&[]);
-        let panels = panels.as_chunks_mut::<PANEL>().0;
-        vectorized!(for (term, row) in rows.chunks_exact_mut(STRIDE).enumerate() {
-            let row = &mut row[..count];
-            for (x, &scale) in row.iter_mut().zip(scales) {
-                *x = scaled(*x, scale);
+        panels[block.columns / PANEL * PANEL * depth..].fill(0.0);
+        if block.strides[1] > 1 || block.columns <= PANEL {
+            for columns in pieces(block.columns, PANEL) {
+                block.columns(columns.clone()).read(&mut panels[columns.start * depth..], PANEL);
             }
-            if self.magnitudes {
-                row.iter_mut().for_each(|x| *x = x.abs());
+        } else {
+            // Reading whole rows, then dealing them out, follows the storage.
+            let stride = block.columns.next_multiple_of(PANEL);
+            let mut buffer = Scratch::filled(ROWS * stride, 0.0);
+            let panels = panels.as_chunks_mut::<PANEL>().0;
+            for terms in pieces(depth, ROWS) {
+                block.rows(terms.clone()).read(&mut buffer, stride);
+                let buffer = buffer.as_chunks().0;
+                vectorized!(for panel in 0..stride / PANEL {
+                    for (row, term) in terms.clone().enumerate() {
+                        panels[panel * depth + term] = buffer[row * stride / PANEL + panel];
+                    }
+                });
             }
-            if block.columns < count {
-                row[block.columns..].fill(0.0);
-            }
-            for (panel, values) in row.as_chunks().0.iter().enumerate() {
-                panels[panel * depth + term] = *values;
-            }
-        });
+        }
+        let scales = self.scales[1].get(first..).unwrap_or(&[]).chunks(PANEL);
+        for (panel, given) in panels.chunks_exact_mut(depth * PANEL).zip(scales) {
+            let scales: [f64; PANEL] = std::array::from_fn(|j| given[j.min(given.len() - 1)]);
+            vectorized!({
+                let scales = scales;
+                for row in panel.as_chunks_mut::<PANEL>().0 {
+                    row.iter_mut().zip(scales).for_each(|(x, scale)| *x = scaled(*x, scale));
+                }
+            });
+        }
+        vectorized!(self.parts[1].take(panels));
     }
 }
 
-/// A block of each factor, laid out for the kernels, which work on two vectors of columns.
+/// A block of each factor, laid out for the kernels.
 #[derive(Clone, Copy)]
 struct Packed<'a> {
     left: &'a [f64],
@@ -223,7 +261,7 @@ impl Packed<'_> {
     #[inline(always)]
     fn add_plain<S: Simd>(self, simd: S, sums: &mut [f64]) {
         let lanes = S::f64s::LEN;
-        for column in (0..self.columns.div_ceil(2 * lanes)).map(|pair| pair * 2 * lanes) {
+        for column in (0..self.columns).step_by(2 * lanes) {
             let (first, second) = (self.panel(column), self.panel(column + lanes));
             let rows = self.left.as_chunks::<{ KERNEL_ROWS * LEFT_STRIDE }>().0;
             for (left, sums) in rows.iter().zip(sums.chunks_exact_mut(KERNEL_ROWS * self.stride)) {
@@ -240,7 +278,8 @@ impl Packed<'_> {
                     }
                 }
                 for (row, block) in block.into_iter().enumerate() {
-                    add_pair(simd, &mut sums[row * self.stride + column..], block);
+                    add_to(simd, sums, row * self.stride + column, block[0]);
+                    add_to(simd, sums, row * self.stride + column + lanes, block[1]);
                 }
             }
         }
@@ -248,39 +287,36 @@ impl Packed<'_> {
 
     #[inline(always)]
     fn add_compensated<S: Simd>(self, simd: S, offsets: &[f64], high: &mut [f64], low: &mut [f64]) {
-        const ROWS: usize = KERNEL_ROWS / 2;
+        // A third row would spill registers on AVX2, at twice the cost.
+        const ROWS: usize = 2;
         let lanes = S::f64s::LEN;
-        for column in (0..self.columns.div_ceil(2 * lanes)).map(|pair| pair * 2 * lanes) {
+        for column in (0..self.columns).step_by(2 * lanes) {
             let (first, second) = (self.panel(column), self.panel(column + lanes));
             let rows = self.left.as_chunks::<{ ROWS * LEFT_STRIDE }>().0;
             for (group, left) in rows.iter().enumerate() {
                 let corner = group * ROWS * self.stride + column;
-                let mut rests = [[S::f64s::splat(simd, 0.0); 2]; ROWS];
+                let places = [0, lanes, self.stride, self.stride + lanes];
+                let mut rests = [S::f64s::splat(simd, 0.0); 2 * ROWS];
                 let mut sums = rests;
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    let at = corner + row * self.stride;
-                    *sums = [load(simd, offsets, at), load(simd, offsets, at + lanes)];
+                for (sum, place) in sums.iter_mut().zip(places) {
+                    *sum = load(simd, offsets, corner + place);
                 }
                 for term in 0..first.len() {
                     let right = [
                         load(simd, &first[term], column % PANEL),
                         load(simd, &second[term], (column + lanes) % PANEL),
                     ];
-                    for row in 0..ROWS {
-                        let a = S::f64s::splat(simd, left[row * LEFT_STRIDE + term]);
-                        for (side, b) in right.into_iter().enumerate() {
-                            let sum = a.mul_add_precise(b, sums[row][side]);
-                            rests[row][side] += a.mul_add_precise(b, sums[row][side] - sum);
-                            sums[row][side] = sum;
-                        }
+                    for index in 0..2 * ROWS {
+                        let a = S::f64s::splat(simd, left[index / 2 * LEFT_STRIDE + term]);
+                        let sum = a.mul_add_precise(right[index % 2], sums[index]);
+                        rests[index] += a.mul_add_precise(right[index % 2], sums[index] - sum);
+                        sums[index] = sum;
                     }
                 }
-                for row in 0..ROWS {
-                    let (at, [first, second]) = (corner + row * self.stride, sums[row]);
-                    let gains =
-                        [first - load(simd, offsets, at), second - load(simd, offsets, at + lanes)];
-                    add_pair(simd, &mut high[at..], gains);
-                    add_pair(simd, &mut low[at..], rests[row]);
+                for index in 0..2 * ROWS {
+                    let at = corner + places[index];
+                    add_to(simd, high, at, sums[index] - load(simd, offsets, at));
+                    add_to(simd, low, at, rests[index]);
                 }
             }
         }
@@ -293,8 +329,6 @@ fn load<S: Simd>(simd: S, values: &[f64], at: usize) -> S::f64s {
 }
 
 #[inline(always)]
-fn add_pair<S: Simd>(simd: S, sums: &mut [f64], pair: [S::f64s; 2]) {
-    let (first, second) = sums[..2 * S::f64s::LEN].split_at_mut(S::f64s::LEN);
-    (load(simd, first, 0) + pair[0]).store_slice(first);
-    (load(simd, second, 0) + pair[1]).store_slice(second);
+fn add_to<S: Simd>(simd: S, sums: &mut [f64], at: usize, terms: S::f64s) {
+    (load(simd, sums, at) + terms).store_slice(&mut sums[at..at + S::f64s::LEN]);
 }

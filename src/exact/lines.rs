@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use crate::number::vector::fearless_simd::{f64x8, prelude::*, u64x8};
 use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
@@ -31,24 +32,34 @@ pub(super) struct Lines {
     pub negatives: Vec<f64>,
 }
 
+/// Eight columns side by side, or eight interleaved parts of one.
+type Group = [f64; 8];
+
+/// The most columns that are read together.
+const WIDTH: usize = 256;
+/// Values read at a time.
+const BLOCK: usize = 4096;
+
 impl Lines {
     pub fn of_columns(matrix: Matrix) -> Self {
-        let filled = |value: f64| vec![value; matrix.columns];
+        let zeros = || vec![0.0; matrix.columns];
         let (mut scales, mut norms, mut grains, mut negatives) =
-            (filled(0.0), filled(0.0), filled(f64::INFINITY), filled(0.0));
-        let width = if matrix.strides[1] <= 1 { 512 } else { 32 };
+            (zeros(), zeros(), zeros(), zeros());
+        let width = match matrix.strides {
+            [_, 0 | 1] => WIDTH,
+            _ if matrix.rows < 128 => 32,
+            _ => 1,
+        };
         let parts = [&mut scales, &mut norms, &mut grains, &mut negatives];
         let [first, second, third, fourth] = parts.map(|part| part.par_chunks_mut(width));
-        let groups = (first, second, third, fourth).into_par_iter().enumerate();
-        groups.with_min_len((1 << 16) / (width * matrix.rows) + 1).for_each(
-            |(group, (scales, norms, grains, negatives))| {
-                let matrix = matrix.columns(group * width..group * width + norms.len());
+        let pieces = (first, second, third, fourth).into_par_iter().enumerate();
+        pieces.with_min_len((1 << 16) / (width * matrix.rows) + 1).for_each(
+            |(piece, (scales, norms, grains, negatives))| {
+                let matrix = matrix.columns(piece * width..piece * width + norms.len());
                 if matrix.format == Format::F64 {
                     choose_scales(matrix, scales);
-                } else {
-                    scales.fill(1.0);
                 }
-                measure(matrix, scales, norms, grains, negatives);
+                measure(matrix, scales, [norms, grains, negatives]);
             },
         );
         if matrix.format != Format::F64 {
@@ -58,49 +69,93 @@ impl Lines {
     }
 }
 
-fn for_each_block(matrix: Matrix, mut visit: impl FnMut(&[f64])) {
-    const BLOCK: usize = 2048;
-    let mut buffer = Scratch::new(BLOCK);
-    for rows in pieces(matrix.rows, BLOCK / matrix.columns) {
-        visit(matrix.rows(rows).values(&mut buffer));
+/// Visits blocks of rows as whole groups, padded with +0.
+fn for_each_block(matrix: Matrix, mut visit: impl FnMut(&[Group])) {
+    let stride = if matrix.columns == 1 { 1 } else { matrix.columns.next_multiple_of(8) };
+    let mut buffer = Scratch::new(BLOCK.min(stride * matrix.rows + 8));
+    if stride != matrix.columns {
+        buffer.fill(0.0);
+    }
+    for rows in pieces(matrix.rows, BLOCK / stride) {
+        let (len, block) = (rows.len() * stride, matrix.rows(rows));
+        if stride == matrix.columns && len % 8 == 0 {
+            visit(block.values(&mut buffer).as_chunks().0);
+        } else {
+            block.read(&mut buffer, stride);
+            buffer[len..len.next_multiple_of(8)].fill(0.0);
+            visit(buffer[..len.next_multiple_of(8)].as_chunks().0);
+        }
+    }
+}
+
+/// Gives each column its lane of `groups`, or a single column all eight lanes combined.
+fn deal(groups: &[Group], columns: &mut [f64], combine: impl Fn(f64, f64) -> f64) {
+    match columns {
+        [only] => *only = groups[0][1..].iter().copied().fold(groups[0][0], combine),
+        _ => columns.copy_from_slice(&groups.as_flattened()[..columns.len()]),
     }
 }
 
 fn choose_scales(matrix: Matrix, scales: &mut [f64]) {
+    let mut state = Scratch::filled(scales.len().next_multiple_of(8), 0.0);
+    let groups = state.as_chunks_mut::<8>().0;
+    let count = groups.len();
     for_each_block(matrix, |block| {
-        vectorized!(for row in block.chunks_exact(scales.len()) {
-            for (largest, x) in scales.iter_mut().zip(row) {
-                let size = x.abs();
-                *largest = if (size > *largest) & (size < f64::INFINITY) { size } else { *largest };
+        vectorized!(simd => for (index, group) in groups.iter_mut().enumerate() {
+            let mut largest = f64x8::load_array_ref(simd, group);
+            for values in block[index..].iter().step_by(count) {
+                let size = f64x8::load_array_ref(simd, values).abs();
+                largest = largest.max(size.simd_lt(f64::INFINITY).select(size, f64x8::splat(simd, 0.0)));
             }
+            largest.store_array(group);
         })
     });
+    deal(groups, scales, f64::max);
     for scale in scales {
         let largest = if *scale == 0.0 { 1.0 } else { binade(*scale) };
         *scale = 1.0 / largest.clamp(f64::MIN_POSITIVE, power_of_two(1022));
     }
 }
 
-fn measure(
-    matrix: Matrix,
-    scales: &[f64],
-    norms: &mut [f64],
-    grains: &mut [f64],
-    negatives: &mut [f64],
-) {
+fn measure(matrix: Matrix, scales: &[f64], [norms, grains, negatives]: [&mut [f64]; 3]) {
+    let count = scales.len().div_ceil(8);
+    let mut state = Scratch::filled(4 * 8 * count, 0.0);
+    let (factors, state) = state.split_at_mut(8 * count);
+    factors.fill(scales[0]);
+    factors[..scales.len()].copy_from_slice(scales);
+    let (factors, state) = (factors.as_chunks::<8>().0, state.as_chunks_mut::<8>().0);
+    state[count..2 * count].fill([f64::INFINITY; 8]);
     for_each_block(matrix, |block| {
-        vectorized!(for row in block.chunks_exact(scales.len()) {
-            let facts = norms.iter_mut().zip(grains.iter_mut()).zip(negatives.iter_mut());
-            for (((squares, grain), negatives), (&x, &scale)) in facts.zip(row.iter().zip(scales)) {
-                let size = scaled(x, scale).abs();
-                *squares += size * size;
-                *negatives += 0.5 - 0.5f64.copysign(x);
+        vectorized!(simd => for (index, scales) in factors.iter().enumerate() {
+            let places = [index, count + index, 2 * count + index];
+            let mut squares = f64x8::load_array(simd, state[places[0]]);
+            let mut grain = f64x8::load_array(simd, state[places[1]]);
+            let mut signs = u64x8::splat(simd, 0);
+            let scales = (matrix.format == Format::F64).then_some(f64x8::load_array_ref(simd, scales));
+            for values in block[index..].iter().step_by(count) {
+                let x = f64x8::load_array_ref(simd, values);
+                let (is_zero, mut size) = (x.simd_eq(0.0), x.abs());
+                if let Some(scales) = scales {
+                    let product = size * scales;
+                    size = (product.simd_lt(FLOOR) & !is_zero).select(f64x8::splat(simd, FLOOR), product);
+                }
+                squares += size * size;
+                signs += x.bitcast::<u64x8<_>>() >> 63;
                 // Clearing the lowest set bit takes that much away, or of a power of two, most.
-                let bit = size - f64::from_bits(size.to_bits() & size.to_bits().wrapping_sub(1));
-                *grain = if (bit < *grain) & (x != 0.0) { bit } else { *grain };
+                let bits: u64x8<_> = size.bitcast();
+                let bit = size - (bits & (bits - 1)).bitcast::<f64x8<_>>();
+                grain = (bit.simd_lt(grain) & !is_zero).select(bit, grain);
+            }
+            squares.store_array(&mut state[places[0]]);
+            grain.store_array(&mut state[places[1]]);
+            for (total, more) in state[places[2]].iter_mut().zip(signs.to_array()) {
+                *total += f64::from(more as i32);
             }
         })
     });
-    let margin = 1.0 + (matrix.rows + 4) as f64 * f64::EPSILON;
+    deal(state, norms, |a, b| a + b);
+    deal(&state[count..], grains, f64::min);
+    deal(&state[2 * count..], negatives, |a, b| a + b);
+    let margin = 1.0 + (matrix.rows + 8) as f64 * f64::EPSILON;
     norms.iter_mut().for_each(|squares| *squares = squares.sqrt() * margin);
 }

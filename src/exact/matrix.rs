@@ -124,11 +124,12 @@ impl<'a> Matrix<'a> {
         decode: impl Fn([u8; SIZE]) -> f64,
     ) {
         let (words, [down, across]) = (self.bytes.as_chunks::<SIZE>().0, self.strides);
-        if across > down.max(1) && self.rows >= 8 {
+        if down == 1 && across > 1 && self.rows >= 8 {
             // Follows the storage, so that each cache line is loaded once.
             for column in 0..self.columns {
-                for row in 0..self.rows {
-                    out[row * stride + column] = decode(words[row * down + column * across]);
+                let (out, words) = (out[column..].chunks_mut(stride), &words[column * across..]);
+                for (out, &word) in out.zip(&words[..self.rows]) {
+                    out[0] = decode(word);
                 }
             }
             return;

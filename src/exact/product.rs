@@ -35,7 +35,7 @@ pub fn product(product: &Product, format: Format) -> Result<Reference> {
     let (len, (m, k, n)) = (len as usize, product.sizes());
     let (mut rounded, mut remainder) = (zeroed((len * format.bytes()).div_ceil(8)), zeroed(len));
     let bytes = &mut bytemuck::cast_slice_mut(&mut rounded)[..len * format.bytes()];
-    let out = Output { format, first: 0, rounded: bytes, remainder: &mut remainder };
+    let out = Output { format, first: 0, pending: 0, rounded: bytes, remainder: &mut remainder };
     let finish = Finish::new(product, format);
     let least_batches = TERMS_PER_TASK / (m * n).saturating_mul(k + 64).max(1) + 1;
     match &product.b {
@@ -83,7 +83,8 @@ fn flipped(product: &Product, out: Output) {
     let (b, c) = (product.a.transposed(), product.addend().map(Tensor::transposed));
     let product = Product { a, b: Some(b), c, ..*product };
     let (mut rounded, mut remainder) = (vec![0; out.rounded.len()], zeroed(out.len()));
-    let transposed = Output { format, first: 0, rounded: &mut rounded, remainder: &mut remainder };
+    let transposed =
+        Output { format, first: 0, pending: 0, rounded: &mut rounded, remainder: &mut remainder };
     sparse::multiply(&product.a, product.b.as_ref(), &Finish::new(&product, format), transposed);
     let rounded = Tensor::from_stored(&[n, m], format, rounded).transposed();
     out.rounded.copy_from_slice(&rounded.read_bytes(0, m * n));

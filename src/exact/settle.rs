@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::number::{Format, Rounder, Rounding, power_of_two};
+use crate::number::{Format, Rounder, Rounding, binade, power_of_two};
 use crate::tensor::{Dtype, Product, Tensor};
 use crate::vectorized;
 
@@ -20,6 +20,8 @@ pub(super) struct Output<'a> {
     pub format: Format,
     /// The index of the first in the whole result.
     pub first: usize,
+    /// How many were not settled by the last estimates.
+    pub pending: usize,
     pub rounded: &'a mut [u8],
     pub remainder: &'a mut [f64],
 }
@@ -30,11 +32,12 @@ impl<'a> Output<'a> {
     }
 
     pub fn chunks(self, len: usize) -> impl Iterator<Item = Self> {
-        let Self { format, first, rounded, remainder } = self;
+        let Self { format, first, rounded, remainder, .. } = self;
         (rounded.chunks_mut(len * format.bytes()).zip(remainder.chunks_mut(len)).enumerate()).map(
             move |(index, (rounded, remainder))| Self {
                 format,
                 first: first + index * len,
+                pending: 0,
                 rounded,
                 remainder,
             },
@@ -42,11 +45,12 @@ impl<'a> Output<'a> {
     }
 
     pub fn par_chunks(self, len: usize) -> impl IndexedParallelIterator<Item = Self> {
-        let Self { format, first, rounded, remainder } = self;
+        let Self { format, first, rounded, remainder, .. } = self;
         let parts = rounded.par_chunks_mut(len * format.bytes()).zip(remainder.par_chunks_mut(len));
         parts.enumerate().map(move |(index, (rounded, remainder))| Self {
             format,
             first: first + index * len,
+            pending: 0,
             rounded,
             remainder,
         })
@@ -124,6 +128,7 @@ impl<'a> Finish<'a> {
                 }
             }
         }
+        out.pending = pending;
         pending
     }
 
@@ -166,7 +171,7 @@ impl<'a> Finish<'a> {
             0,
             len,
             #[inline(always)]
-            |index, _| {
+            move |index, _| {
                 Estimate { high: high[index], low: low[index], bound: bound[index] }.normalized()
             }
         ));
@@ -176,7 +181,7 @@ impl<'a> Finish<'a> {
                 0,
                 len,
                 #[inline(always)]
-                |index, sum| { sum.unscaled(common * own[index]) }
+                move |index, sum| { sum.unscaled(common * own[index]) }
             ));
         }
         if alpha != 1.0 || self.c.is_some() {
@@ -185,11 +190,12 @@ impl<'a> Finish<'a> {
                 Some(c) => c.read_f64(out.first, values),
                 None => values.fill(-0.0),
             }
+            let addends = &*values;
             vectorized!(results.update(
                 0,
                 len,
                 #[inline(always)]
-                |index, sum| { sum.blended(alpha, beta, values[index]).normalized() }
+                move |index, sum| { sum.blended(alpha, beta, addends[index]).normalized() }
             ));
         }
         if divisor != 1.0 {
@@ -197,7 +203,7 @@ impl<'a> Finish<'a> {
                 0,
                 len,
                 #[inline(always)]
-                |_, sum| { sum.divided(divisor).normalized() }
+                move |_, sum| { sum.divided(divisor).normalized() }
             ));
         }
         let pending = vectorized!(match format {
@@ -216,20 +222,24 @@ fn certify(results: &Estimates, format: Format, rounded: &mut [f64], rests: &mut
     const SLIGHTLY_LESS: f64 = 1.0 - power_of_two(-50);
     let rounder = Rounder::new(format, Rounding::NearestEven);
     let overflow = format.max_finite() + format.ulp(format.max_finite()) / 2.0;
+    let (epsilon, min_normal) = (format.epsilon(), format.min_normal());
     let [high, low, bound] = results.fields();
     let (rounded, rests) = (&mut rounded[..high.len()], &mut rests[..high.len()]);
     let mut pending = 0;
     for index in 0..high.len() {
         let (high, low, bound) = (high[index], low[index], bound[index] * BOUND_MARGIN);
-        let value = rounder.round_pair(high, low);
+        let value = rounder.round(high);
         let rest = (high - value) + low;
         // Just under a power of two the spacing is that of the binade below.
-        let ulp = format.ulp(high * (1.0 - f64::EPSILON / 2.0));
+        let binade = binade(high * (1.0 - f64::EPSILON / 2.0));
+        let ulp = epsilon * if binade > min_normal { binade } else { min_normal };
         let inside = (bound < rest.abs())
             & (bound < ulp * (SLIGHTLY_LESS / 2.0) - rest.abs())
             & (bound <= ulp * REMAINDER_TOLERANCE);
         let beyond = high.abs() * SLIGHTLY_LESS - bound > overflow;
-        let proven = (bound == 0.0) | inside | beyond;
+        // In a narrow format `low` may break a tie, which `inside` then has to rule out.
+        let is_exact = (bound == 0.0) & ((low == 0.0) | (format == Format::F64));
+        let proven = is_exact | inside | beyond;
         let rest = if value.is_finite() { rest + 0.0 } else { 0.0 };
         rounded[index] = if value.is_nan() { f64::NAN } else { value };
         rests[index] = if proven { rest } else { f64::NAN };

@@ -149,7 +149,7 @@ impl<'a> Right<'a> {
                         first,
                         n,
                         #[inline(always)]
-                        |j, sum| method.add_product(sum, a, b[j]),
+                        move |j, sum| method.add_product(sum, a, b[j]),
                     );
                 }
             }
@@ -161,7 +161,7 @@ impl<'a> Right<'a> {
                             first + j,
                             1,
                             #[inline(always)]
-                            |_, sum| method.add_product(sum, a, b),
+                            move |_, sum| method.add_product(sum, a, b),
                         );
                     }
                 }

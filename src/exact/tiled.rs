@@ -9,7 +9,7 @@ use crate::vectorized;
 
 use super::Accumulator;
 use super::estimate::{Estimate, Estimates};
-use super::gemm::{Multiplication, gemm_roundings, padded_shape, tile_shape, tiles};
+use super::gemm::{Multiplication, Part, gemm_roundings, padded_shape, tile_shape, tiles};
 use super::lines::{FLOOR, Lines};
 use super::matrix::Matrix;
 use super::scratch::Scratch;
@@ -59,6 +59,53 @@ impl<'a> Side<'a> {
     }
 }
 
+/// Where a compensated sum starts, if its terms' magnitudes add up to `size`.
+#[inline(always)]
+fn offset(size: f64) -> f64 {
+    if size.is_finite() { 6.0 * binade(size * 1.001) } else { 0.0 }
+}
+
+/// Gives a zero sum its sign: negative if every term is, which the counts of negative factors in
+/// its row and column mostly decide.
+#[inline(always)]
+fn with_zero_sign(sum: Estimate, [row, column]: [f64; 2], terms: f64) -> Estimate {
+    let in_doubt = (sum.high == 0.0) & (sum.low == 0.0) & (row + column == terms);
+    sum.or_if(
+        in_doubt,
+        Estimate::UNKNOWN.or_if(row * column == 0.0, Estimate { high: -0.0, ..sum }),
+    )
+}
+
+/// A cut of scaled f64 factors into heads and tails so short that their compensated products
+/// have no error at all.
+#[derive(Clone, Copy)]
+struct Slicing {
+    /// Heads are multiples of this.
+    step: f64,
+}
+
+impl Slicing {
+    /// No scaled value is larger.
+    const LARGEST: f64 = 4.0;
+
+    /// What goes to `low` adds up to 2^-47 `terms`² at most, which 53 bits must count in `step`².
+    fn new(terms: usize) -> Self {
+        Self { step: terms.next_power_of_two() as f64 * power_of_two(-49) }
+    }
+
+    /// The head and the tail, each with its largest size.
+    fn parts(self) -> [(Part, f64); 2] {
+        let large = 1.5 * power_of_two(52) * self.step;
+        [(Part::Head(large), Self::LARGEST), (Part::Tail(large), self.step / 2.0)]
+    }
+
+    /// Whether a line is finite, and its tails have no more bits than heads do.
+    fn suits(self, side: Side, line: usize) -> bool {
+        let finest = self.step * self.step / (2.0 * Self::LARGEST);
+        !side.scales.is_empty() && side.norms[line].is_finite() && side.grains[line] >= finest
+    }
+}
+
 struct Tile<'a> {
     product: Multiplication<'a>,
     rows: Side<'a>,
@@ -73,10 +120,14 @@ impl Tile<'_> {
         let mut pending = self.attempt(compensated.then(|| self.norm_products()), out);
         if pending > many {
             // Norms overstate the terms of wide-range and mostly zero factors by far.
-            let sizes = Multiplication { magnitudes: true, ..self.product }.run().high;
+            let sizes = Multiplication { parts: [Part::Magnitude; 2], ..self.product }.run().high;
             if !compensated || self.count_overstated(&sizes, out) > many {
                 pending = self.attempt(Some(sizes), out);
             }
+        }
+        let slicing = Slicing::new(self.product.a.columns);
+        if pending > many && self.count_sliceable(slicing, out) > out.len() * out[0].len() / 2 {
+            pending = self.attempt_in_slices(slicing, out);
         }
         if pending > 0 {
             self.sum_exactly(out);
@@ -111,18 +162,14 @@ impl Tile<'_> {
     fn attempt(&self, mut sizes: Option<Scratch>, out: &mut [Output]) -> usize {
         if let Some(sizes) = &mut sizes {
             vectorized!(for size in sizes.iter_mut() {
-                *size = if size.is_finite() { 6.0 * binade(*size * 1.001) } else { 0.0 };
+                *size = offset(*size);
             });
         }
         let offsets = sizes.as_deref();
         let sums = Multiplication { offsets, ..self.product }.run();
         let (width, stride) = (out[0].len(), self.stride());
-        let (zeros, ones) = (Scratch::filled(width, 0.0), Scratch::filled(width, 1.0));
-        let column_scales =
-            if self.columns.scales.is_empty() { &ones } else { self.columns.scales };
-        let is_scaled = !self.rows.scales.is_empty() || !self.columns.scales.is_empty();
-        let terms = self.product.a.columns as f64;
-        let settle_row = |estimates: &mut Estimates, (row, out): (usize, &mut Output)| {
+        let (zeros, terms) = (Scratch::filled(width, 0.0), self.product.a.columns as f64);
+        self.settle(out, &|row, estimates| {
             let part = row * stride..row * stride + width;
             let (low, sizes) = match offsets {
                 Some(offsets) => {
@@ -131,12 +178,67 @@ impl Tile<'_> {
                 None => (&zeros[..], (self.columns.norms, self.rows.norms[row])),
             };
             self.estimate(row, &sums.high[part], low, sizes, estimates);
-            let row_scale = self.rows.scales.get(row).copied().unwrap_or(1.0);
-            self.finish.settle(
-                estimates,
-                is_scaled.then_some(Scales(row_scale, column_scales)),
-                out,
-            )
+        })
+    }
+
+    fn count_sliceable(&self, slicing: Slicing, out: &[Output]) -> usize {
+        let rows = out.iter().enumerate().filter(|(i, _)| slicing.suits(self.rows, *i));
+        let in_row = |(_, out): (usize, &Output)| {
+            (0..out.len()).filter(|&j| out.is_pending(j) && slicing.suits(self.columns, j)).count()
+        };
+        rows.map(in_row).sum()
+    }
+
+    /// Runs four GEMMs that have no error, however much their terms cancel.
+    fn attempt_in_slices(&self, slicing: Slicing, out: &mut [Output]) -> usize {
+        let (rows, stride) = padded_shape(self.product.a, self.product.b);
+        let (len, terms) = (rows * stride, self.product.a.columns as f64);
+        let mut totals = Estimates::started(len);
+        for (left, left_size) in slicing.parts() {
+            for (right, right_size) in slicing.parts() {
+                let offsets = Scratch::filled(len, offset(terms * left_size * right_size));
+                let offsets = Some(&offsets[..]);
+                let sums = Multiplication { parts: [left, right], offsets, ..self.product }.run();
+                vectorized!({
+                    let (high, low) = (&sums.high[..len], &sums.low[..len]);
+                    totals.update(
+                        0,
+                        high.len(),
+                        #[inline(always)]
+                        move |at, total| {
+                            total
+                                .merged(Estimate::exactly(high[at]))
+                                .merged(Estimate::exactly(low[at]))
+                                .normalized()
+                        },
+                    );
+                });
+            }
+        }
+        self.settle(out, &|i, estimates| {
+            let row_suits = slicing.suits(self.rows, i);
+            estimates.update(0, estimates.len(), |j, _| {
+                let negatives = [self.rows.negatives[i], self.columns.negatives[j]];
+                let sum = with_zero_sign(totals.get(i * stride + j), negatives, terms);
+                Estimate::UNKNOWN.or_if(row_suits && slicing.suits(self.columns, j), sum)
+            });
+        })
+    }
+
+    /// Settles each row from the estimates of its scaled sums, and counts what stays open.
+    fn settle(
+        &self,
+        out: &mut [Output],
+        estimate: &(dyn Fn(usize, &mut Estimates) + Sync),
+    ) -> usize {
+        let width = out[0].len();
+        let ones = Scratch::filled(width, 1.0);
+        let columns = if self.columns.scales.is_empty() { &ones } else { self.columns.scales };
+        let is_scaled = !self.rows.scales.is_empty() || !self.columns.scales.is_empty();
+        let settle_row = |estimates: &mut Estimates, (row, out): (usize, &mut Output)| {
+            estimate(row, estimates);
+            let scales = Scales(self.rows.scales.get(row).copied().unwrap_or(1.0), columns);
+            self.finish.settle(estimates, is_scaled.then_some(scales), out)
         };
         let rows = out.par_iter_mut().enumerate().with_min_len((1 << 13) / width);
         rows.map_init(|| Estimates::new(width), settle_row).sum()
@@ -158,27 +260,25 @@ impl Tile<'_> {
             (self.rows.norms[row], self.rows.grains[row], self.rows.negatives[row]);
         // Bounds the norm of what scaling may have added to a line's smallest values.
         let floor = FLOOR * terms.sqrt();
-        let raised = |grain: f64| if grain <= FLOOR { floor } else { 0.0 };
+        let raised = move |grain: f64| if grain <= FLOOR { floor } else { 0.0 };
         let columns = self.columns;
         vectorized!({
+            let high = &high[..width];
             let (low, sizes, norms) = (&low[..width], &sizes[..width], &columns.norms[..width]);
             let (grains, others) = (&columns.grains[..width], &columns.negatives[..width]);
             estimates.update(
                 0,
                 width,
                 #[inline(always)]
-                |j, _| {
+                move |j, _| {
                     let (high, low, size) = (high[j], low[j], sizes[j] * factor);
                     // No sum rounds if every term is a multiple of a step that 53 bits can count.
                     let exact = size <= grain * grains[j] * power_of_two(53);
                     let bound = (if exact { 0.0 } else { size * growth })
                         + (raised(grain) * norms[j] + raised(grains[j]) * norm);
                     let sum = Estimate { high, low, bound: if size == 0.0 { 0.0 } else { bound } };
-                    // A zero is negative if every term is, which the counts of signs mostly decide.
-                    let in_doubt = (high == 0.0) & (low == 0.0) & (negatives + others[j] == terms);
-                    let negative = Estimate { high: -0.0, ..sum };
-                    let zero = Estimate::UNKNOWN.or_if(negatives * others[j] == 0.0, negative);
-                    sum.or_if(in_doubt, zero).or_if(!high.is_finite(), Estimate::exactly(high))
+                    with_zero_sign(sum, [negatives, others[j]], terms)
+                        .or_if(!high.is_finite(), Estimate::exactly(high))
                 },
             )
         });
@@ -189,7 +289,7 @@ impl Tile<'_> {
         let (a, b) = (self.product.a.transposed(), self.product.b);
         let terms = b.rows;
         let mut open = vec![false; b.columns];
-        for row in out.iter() {
+        for row in out.iter().filter(|row| row.pending > 0) {
             open.iter_mut().zip(&*row.remainder).for_each(|(open, rest)| *open |= rest.is_nan());
         }
         let open: Vec<usize> = (0..b.columns).filter(|&j| open[j]).collect();
@@ -201,7 +301,7 @@ impl Tile<'_> {
             let buffers = for_b.chunks_exact_mut(terms);
             let columns: Vec<&[f64]> =
                 group.iter().zip(buffers).map(|(&j, buffer)| column(j).values(buffer)).collect();
-            for (i, out) in out.iter().enumerate() {
+            for (i, out) in out.iter().enumerate().filter(|(_, out)| out.pending > 0) {
                 let open = group.iter().enumerate().filter(|(_, j)| out.is_pending(**j));
                 if open.clone().next().is_none() {
                     continue;
