@@ -57,36 +57,51 @@ impl Accumulator {
         const LEAST: f64 = power_of_two(-960);
         let mut buffer = Scratch::new(2 * BLOCK);
         let (products, errors) = buffer.as_chunks_mut().0[..2 * a.len()].split_at_mut(a.len());
-        let (size, error_size, least) = vectorized!(simd => split(simd, a, b, products, errors));
-        let underflows = || {
-            let terms = a.as_flattened().iter().zip(b.as_flattened());
-            vectorized!(terms.fold(
-                false,
-                #[inline(always)]
-                |any, (&a, &b)| { any | ((a * b).abs() < LEAST) & (a != 0.0) & (b != 0.0) }
-            ))
-        };
-        if size.is_nan() || size > power_of_two(1000) || least < LEAST && underflows() {
-            return false;
+        // A second try lifts both factors clear of underflow.
+        for lift in [0, 400] {
+            let factor = power_of_two(lift);
+            let (size, error_size, least) =
+                vectorized!(simd => split(simd, [a, b], factor, products, errors));
+            if size.is_nan() || size > power_of_two(1000) {
+                break;
+            }
+            let terms = products.as_flattened().iter().zip(a.as_flattened()).zip(b.as_flattened());
+            let underflows = || {
+                vectorized!(terms.clone().fold(
+                    false,
+                    #[inline(always)]
+                    |any, ((product, &a), &b)| {
+                        any | (product.abs() < LEAST) & (a != 0.0) & (b != 0.0)
+                    }
+                ))
+            };
+            if least >= LEAST || !underflows() {
+                let negative = products.as_flattened().iter().all(|x| x.is_sign_negative());
+                self.add(if negative { -0.0 } else { 0.0 });
+                self.drain(products, size, -2 * lift);
+                self.drain(errors, error_size, -2 * lift);
+                return true;
+            }
         }
-        let negative = size == 0.0 && products.as_flattened().iter().all(|x| x.is_sign_negative());
-        self.add(if negative { -0.0 } else { 0.0 });
-        self.drain(products, size);
-        self.drain(errors, error_size);
-        true
+        false
     }
 
-    /// Adds `values`, whose magnitudes sum to about `size`, from their leading bits down.
-    fn drain(&mut self, values: &mut [Group], mut size: f64) {
+    /// Adds `values` times 2^`exponent`, from their leading bits down. Their magnitudes sum to
+    /// about `size`.
+    fn drain(&mut self, values: &mut [Group], mut size: f64, exponent: i32) {
         for _ in 0..MOST_PASSES {
             if size == 0.0 {
                 return;
             }
             let parts;
             (parts, size) = vectorized!(simd => extract(simd, values, size));
-            parts.into_iter().for_each(|part| self.add(part));
+            parts.into_iter().for_each(|part| self.add_scaled(part, exponent));
         }
-        values.as_flattened().iter().filter(|&&x| x != 0.0).for_each(|&x| self.add(x));
+        values
+            .as_flattened()
+            .iter()
+            .filter(|&&x| x != 0.0)
+            .for_each(|&x| self.add_scaled(x, exponent));
     }
 }
 
@@ -95,15 +110,18 @@ impl Accumulator {
 #[inline(always)]
 fn split<S: Simd>(
     simd: S,
-    a: &[Group],
-    b: &[Group],
+    [a, b]: [&[Group]; 2],
+    lift: f64,
     products: &mut [Group],
     errors: &mut [Group],
 ) -> (f64, f64, f64) {
     let mut sizes = [f64x8::splat(simd, 0.0); 2];
     let mut least = f64x8::splat(simd, f64::INFINITY);
     for ((a, b), (products, errors)) in a.iter().zip(b).zip(products.iter_mut().zip(errors)) {
-        let (a, b) = (f64x8::load_array_ref(simd, a), f64x8::load_array_ref(simd, b));
+        let (mut a, mut b) = (f64x8::load_array_ref(simd, a), f64x8::load_array_ref(simd, b));
+        if lift != 1.0 {
+            (a, b) = (a * lift, b * lift);
+        }
         let product = a * b;
         let error = a.mul_sub_precise(b, product);
         sizes = [sizes[0] + product.abs(), sizes[1] + error.abs()];

@@ -122,6 +122,8 @@ pub(super) enum Method {
     Quick,
     /// For any terms.
     Careful,
+    /// Adds only the terms with a factor that is not finite, to tell them from overflows.
+    Specials,
 }
 
 impl Method {
@@ -139,6 +141,7 @@ impl Method {
                 Estimate { high, low: sum.low + error, bound: sum.bound + error.abs() }
             }
             Self::Careful => sum.plus(x),
+            Self::Specials => Estimate::exactly(sum.high + if x.is_finite() { 0.0 } else { x }),
         }
     }
 
@@ -147,6 +150,9 @@ impl Method {
         match self {
             Self::Quick => self.add(sum, a * b),
             Self::Careful => sum.plus_product(a, b),
+            Self::Specials => Estimate::exactly(
+                sum.high + if a.is_finite() & b.is_finite() { 0.0 } else { a * b },
+            ),
         }
     }
 }
@@ -221,7 +227,7 @@ impl Estimates {
                 }
             };
         }
-        methods!(Quick Careful);
+        methods!(Quick Careful Specials);
     }
 
     /// Ends sums of at most `terms` terms each.

@@ -230,9 +230,8 @@ impl<'a> Multiplication<'a> {
         }
         let scales = self.scales[1].get(first..).unwrap_or(&[]).chunks(PANEL);
         for (panel, given) in panels.chunks_exact_mut(depth * PANEL).zip(scales) {
-            let scales: [f64; PANEL] = std::array::from_fn(|j| given[j.min(given.len() - 1)]);
             vectorized!({
-                let scales = scales;
+                let scales: [f64; PANEL] = std::array::from_fn(|j| given[j.min(given.len() - 1)]);
                 for row in panel.as_chunks_mut::<PANEL>().0 {
                     row.iter_mut().zip(scales).for_each(|(x, scale)| *x = scaled(*x, scale));
                 }

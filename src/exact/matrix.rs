@@ -6,6 +6,24 @@ use crate::number::Format;
 use crate::tensor::Tensor;
 use crate::vectorized;
 
+/// Compiles `body` for each format, with `decode` turning an array of bytes into its value.
+macro_rules! with_decoder {
+    ($format:expr, $decode:ident => $body:expr) => {
+        with_decoder!($format, $decode => $body; F64: u64, F32 | Tf32: u32, F16: u16, Bf16: u16, E4m3: u8, E5m2: u8)
+    };
+    ($format:expr, $decode:ident => $body:expr; $($name:ident $(| $alike:ident)?: $word:ty),*) => {
+        match $format {
+            $(Format::$name $(| Format::$alike)? => {
+                #[inline(always)]
+                fn $decode(word: [u8; size_of::<$word>()]) -> f64 {
+                    Format::$name.decode(<$word>::from_le_bytes(word).into())
+                }
+                $body
+            })*
+        }
+    };
+}
+
 /// A view of stored numbers. Making and slicing one allocates nothing.
 #[derive(Debug, Clone, Copy)]
 pub struct Matrix<'a> {
@@ -104,16 +122,24 @@ impl<'a> Matrix<'a> {
             true if stride == 1 => (self.transposed(), len),
             _ => (self, stride),
         };
-        macro_rules! formats {
-            ($($($format:ident)|+: $word:ty),*) => {
-                match self.format {
-                    $($(Format::$format)|+ => vectorized!(source.decode(out, stride, #[inline(always)] |word| {
-                        [$(Format::$format),+][0].decode(<$word>::from_le_bytes(word).into())
-                    })),)*
+        with_decoder!(self.format, decode => vectorized!(source.decode(out, stride, decode)));
+    }
+
+    /// Writes the chosen columns to `out`, each as a run of its own, `stride` apart.
+    pub(super) fn read_columns(self, chosen: &[usize], out: &mut [f64], stride: usize) {
+        /// Rows read together: enough to fill cache lines, too few to crowd a cache set.
+        const BAND: usize = 8;
+        let [down, across] = self.strides;
+        with_decoder!(self.format, decode => {
+            let words = self.bytes.as_chunks().0;
+            for rows in pieces(self.rows, if down == 1 { self.rows } else { BAND }) {
+                for (column, out) in chosen.iter().zip(out.chunks_mut(stride)) {
+                    for (row, x) in rows.clone().zip(&mut out[rows.clone()]) {
+                        *x = decode(words[row * down + column * across]);
+                    }
                 }
-            };
-        }
-        formats!(F64: u64, F32 | Tf32: u32, F16: u16, Bf16: u16, E4m3: u8, E5m2: u8);
+            }
+        });
     }
 
     #[inline(always)]
@@ -123,6 +149,7 @@ impl<'a> Matrix<'a> {
         stride: usize,
         decode: impl Fn([u8; SIZE]) -> f64,
     ) {
+        const PIECE: usize = 128;
         let (words, [down, across]) = (self.bytes.as_chunks::<SIZE>().0, self.strides);
         if down == 1 && across > 1 && self.rows >= 8 {
             // Follows the storage, so that each cache line is loaded once.
@@ -139,8 +166,16 @@ impl<'a> Matrix<'a> {
             match across {
                 0 => out.fill(decode(words[0])),
                 1 => {
-                    for (x, &word) in out.iter_mut().zip(&words[..self.columns]) {
-                        *x = decode(word);
+                    // Later calls go on where this one ends, and their data arrives in the meantime.
+                    let ahead = if self.rows > 1 { 4 * down } else { self.columns };
+                    for (piece, out) in out.chunks_mut(PIECE).enumerate() {
+                        let words = &words[piece * PIECE..][..out.len()];
+                        for line in (0..words.len()).step_by(64 / SIZE) {
+                            prefetch(words.as_ptr().wrapping_add(ahead + line).cast());
+                        }
+                        for (x, &word) in out.iter_mut().zip(words) {
+                            *x = decode(word);
+                        }
                     }
                 }
                 _ => {
@@ -150,6 +185,15 @@ impl<'a> Matrix<'a> {
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch(_address: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it faults on no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address)
     }
 }
 

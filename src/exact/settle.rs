@@ -12,8 +12,6 @@ use super::scratch::Scratch;
 
 /// Covers the roundings in working out a bound.
 const BOUND_MARGIN: f64 = 1.0 + 1.0 / 512.0;
-/// An estimate may supply a remainder if its bound is within this fraction of an ULP.
-const REMAINDER_TOLERANCE: f64 = 1.0 / 64.0;
 
 /// Consecutive elements of a result. A NaN remainder marks one that is not settled yet.
 pub(super) struct Output<'a> {
@@ -79,12 +77,19 @@ pub(super) struct Finish<'a> {
     alpha: f64,
     beta: f64,
     divisor: f64,
+    /// An estimate may supply a remainder if its bound is within this fraction of an ULP.
+    tolerance: f64,
 }
 
 impl<'a> Finish<'a> {
     pub fn new(product: &'a Product, format: Format) -> Self {
         let Product { alpha, beta, divisor, .. } = *product;
-        Self { format, c: product.addend(), alpha, beta, divisor }
+        Self { format, c: product.addend(), alpha, beta, divisor, tolerance: 1.0 / 1024.0 }
+    }
+
+    /// For bounds made before the fact, which overstate errors the more, the longer the sum is.
+    pub fn lenient(&self, terms: usize) -> Self {
+        Self { tolerance: self.tolerance * (terms as f64 / 32.0).clamp(1.0, 16.0), ..*self }
     }
 
     /// The result at `index`, from its exact sum, which is used up.
@@ -158,7 +163,7 @@ impl<'a> Finish<'a> {
             && (!below.0.is_nan() || bound * BOUND_MARGIN < (high + low).abs() && self.c.is_none())
             && below.1.partial_cmp(&0.0) == above.1.partial_cmp(&0.0);
         let width = above.1 - below.1;
-        let narrow = width.abs() <= REMAINDER_TOLERANCE * self.format.ulp(below.0);
+        let narrow = width.abs() <= self.tolerance * self.format.ulp(below.0);
         (agree && narrow).then_some((below.0, below.1 + width / 2.0))
     }
 
@@ -166,7 +171,7 @@ impl<'a> Finish<'a> {
         let (len, [high, low, bound]) = (sums.len(), sums.fields());
         let (mut results, mut values) = (Estimates::new(len), Scratch::new(len));
         let (values, remainder) = (&mut values[..len], &mut out.remainder[..len]);
-        let Self { format, alpha, beta, divisor, .. } = *self;
+        let Self { format, alpha, beta, divisor, tolerance, .. } = *self;
         vectorized!(results.update(
             0,
             len,
@@ -175,7 +180,9 @@ impl<'a> Finish<'a> {
                 Estimate { high: high[index], low: low[index], bound: bound[index] }.normalized()
             }
         ));
-        if let Some(Scales(common, own)) = scales {
+        let is_blended = alpha != 1.0 || self.c.is_some();
+        let scales_last = format == Format::F64 && !is_blended;
+        if let Some(Scales(common, own)) = scales.filter(|_| !scales_last) {
             let own = &own[..len];
             vectorized!(results.update(
                 0,
@@ -184,7 +191,7 @@ impl<'a> Finish<'a> {
                 move |index, sum| { sum.unscaled(common * own[index]) }
             ));
         }
-        if alpha != 1.0 || self.c.is_some() {
+        if is_blended {
             let beta = if self.c.is_some() { beta } else { 1.0 };
             match self.c {
                 Some(c) => c.read_f64(out.first, values),
@@ -206,19 +213,65 @@ impl<'a> Finish<'a> {
                 move |_, sum| { sum.divided(divisor).normalized() }
             ));
         }
-        let pending = vectorized!(match format {
-            Format::F64 => certify(&results, Format::F64, values, remainder),
-            narrow => certify(&results, narrow, values, remainder),
+        let pending = vectorized!(match (format, scales.filter(|_| scales_last)) {
+            (_, Some(Scales(common, own))) => {
+                let own = &own[..results.len()];
+                certify(
+                    &results,
+                    Format::F64,
+                    tolerance,
+                    move |at| Scale::product(common, own[at]),
+                    values,
+                    remainder,
+                )
+            }
+            (Format::F64, None) =>
+                certify(&results, Format::F64, tolerance, |_| Scale::ONE, values, remainder),
+            (narrow, None) =>
+                certify(&results, narrow, tolerance, |_| Scale::ONE, values, remainder),
         });
         Dtype::Float(format).encode_all(values, out.rounded);
         pending
     }
 }
 
-/// Rounds normalized estimates, and counts those whose bounds reach a value of the format or a
-/// midpoint between two: the first would leave the remainder's sign in doubt.
+/// A power of two that may lie outside the range of f64, as two about equal factors.
+#[derive(Clone, Copy)]
+struct Scale(f64, f64);
+
+impl Scale {
+    const ONE: Self = Self(1.0, 1.0);
+
+    #[inline(always)]
+    fn product(a: f64, b: f64) -> Self {
+        let exponents = a.to_bits() + b.to_bits();
+        let half = binade(f64::from_bits(exponents / 2));
+        Self(half, f64::from_bits(exponents - half.to_bits()))
+    }
+
+    #[inline(always)]
+    fn inverse(self) -> Self {
+        let inverse = |x: f64| f64::from_bits((2046 << 52) - x.to_bits());
+        Self(inverse(self.0), inverse(self.1))
+    }
+
+    #[inline(always)]
+    fn times(self, x: f64) -> f64 {
+        x * self.0 * self.1
+    }
+}
+
+/// Rounds normalized estimates, each too large by its `scale`. Counts those whose bounds reach a
+/// midpoint of the format or one of its values, which would leave the remainder's sign in doubt.
 #[inline(always)]
-fn certify(results: &Estimates, format: Format, rounded: &mut [f64], rests: &mut [f64]) -> usize {
+fn certify(
+    results: &Estimates,
+    format: Format,
+    tolerance: f64,
+    scale: impl Fn(usize) -> Scale,
+    rounded: &mut [f64],
+    rests: &mut [f64],
+) -> usize {
     const SLIGHTLY_LESS: f64 = 1.0 - power_of_two(-50);
     let rounder = Rounder::new(format, Rounding::NearestEven);
     let overflow = format.max_finite() + format.ulp(format.max_finite()) / 2.0;
@@ -228,19 +281,23 @@ fn certify(results: &Estimates, format: Format, rounded: &mut [f64], rests: &mut
     let mut pending = 0;
     for index in 0..high.len() {
         let (high, low, bound) = (high[index], low[index], bound[index] * BOUND_MARGIN);
-        let value = rounder.round(high);
-        let rest = (high - value) + low;
+        let (up, down) = (scale(index), scale(index).inverse());
+        let value = rounder.round(down.times(high));
+        let rest = (high - up.times(value)) + low;
         // Just under a power of two the spacing is that of the binade below.
-        let binade = binade(high * (1.0 - f64::EPSILON / 2.0));
-        let ulp = epsilon * if binade > min_normal { binade } else { min_normal };
+        let (binade, floor) = (binade(high * (1.0 - f64::EPSILON / 2.0)), up.times(min_normal));
+        let ulp = epsilon * if binade > floor { binade } else { floor };
         let inside = (bound < rest.abs())
             & (bound < ulp * (SLIGHTLY_LESS / 2.0) - rest.abs())
-            & (bound <= ulp * REMAINDER_TOLERANCE);
-        let beyond = high.abs() * SLIGHTLY_LESS - bound > overflow;
-        // In a narrow format `low` may break a tie, which `inside` then has to rule out.
-        let is_exact = (bound == 0.0) & ((low == 0.0) | (format == Format::F64));
-        let proven = is_exact | inside | beyond;
-        let rest = if value.is_finite() { rest + 0.0 } else { 0.0 };
+            & (bound <= ulp * tolerance);
+        let beyond = down.times(high.abs() * SLIGHTLY_LESS - bound) >= overflow;
+        // Where `value` was rounded twice, or without `low`, only `inside` rules out a tie.
+        let rounded_once = match format {
+            Format::F64 => (up.times(value) == high) | !high.is_finite(),
+            _ => low == 0.0,
+        };
+        let proven = (bound == 0.0) & rounded_once | inside | beyond;
+        let rest = if value.is_finite() { down.times(rest) + 0.0 } else { 0.0 };
         rounded[index] = if value.is_nan() { f64::NAN } else { value };
         rests[index] = if proven { rest } else { f64::NAN };
         pending += usize::from(!proven);

@@ -33,7 +33,7 @@ pub(super) fn multiply(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Out
         for (row, entries) in rows().take(count).enumerate() {
             vectorized!(match method {
                 Method::Quick => right.add(Method::Quick, entries, &mut sums, row * n),
-                Method::Careful => right.add(Method::Careful, entries, &mut sums, row * n),
+                _ => right.add(Method::Careful, entries, &mut sums, row * n),
             });
         }
         sums.close(method, rows().take(count).map(|row| row.0.len()).max().unwrap_or(0));

@@ -34,6 +34,13 @@ pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) 
             let mut sums = streams.estimate(results.clone(), 0..streams.a.rows, method);
             if is_narrow {
                 sums.trust_specials();
+            } else if sums.fields()[0].iter().filter(|high| !high.is_finite()).count() > many {
+                let specials =
+                    streams.estimate(results.clone(), 0..streams.a.rows, Method::Specials);
+                sums.update(0, specials.len(), |index, sum| {
+                    let special = specials.get(index).high;
+                    sum.or_if(special != 0.0, Estimate::exactly(special))
+                });
             }
             finish.settle(&sums, None, &mut out)
         };

@@ -22,6 +22,7 @@ const CACHED: usize = 1 << 15;
 
 /// Fills `out` with the product of two matrices, neither of them empty.
 pub(super) fn multiply(a: Matrix, b: Matrix, finish: &Finish, out: Output) {
+    let finish = &finish.lenient(a.columns);
     let lines = [a.transposed(), b].map(Lines::of_columns);
     let (height, width) = tile_shape(a.rows, b.columns);
     out.par_chunks(height * b.columns).enumerate().for_each(|(band, out)| {
@@ -294,13 +295,14 @@ impl Tile<'_> {
         }
         let open: Vec<usize> = (0..b.columns).filter(|&j| open[j]).collect();
         let cached = if terms <= CACHED { terms } else { 0 };
+        let stride = cached.next_multiple_of(8) + 8;
         let sum_group = |group: &[usize]| {
             let (mut results, mut sum) = (Vec::new(), Accumulator::new());
-            let (mut for_a, mut for_b) = (Scratch::new(cached), Scratch::new(cached * group.len()));
-            let column = |j: usize| b.columns(j..j + 1);
-            let buffers = for_b.chunks_exact_mut(terms);
-            let columns: Vec<&[f64]> =
-                group.iter().zip(buffers).map(|(&j, buffer)| column(j).values(buffer)).collect();
+            let (mut for_a, mut columns) =
+                (Scratch::new(cached), Scratch::new(stride * group.len()));
+            if cached > 0 {
+                b.read_columns(group, &mut columns, stride);
+            }
             for (i, out) in out.iter().enumerate().filter(|(_, out)| out.pending > 0) {
                 let open = group.iter().enumerate().filter(|(_, j)| out.is_pending(**j));
                 if open.clone().next().is_none() {
@@ -310,8 +312,10 @@ impl Tile<'_> {
                 let values = (cached > 0).then(|| row.values(&mut for_a));
                 for (place, &j) in open {
                     match values {
-                        Some(values) => sum.add_products(values, columns[place]),
-                        None => sum.add_columns(row, Some(column(j))),
+                        Some(values) => {
+                            sum.add_products(values, &columns[place * stride..][..terms])
+                        }
+                        None => sum.add_columns(row, Some(b.columns(j..j + 1))),
                     }
                     results.push((i, j, self.finish.exactly(&mut sum, out.first + j)));
                 }
