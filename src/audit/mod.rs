@@ -5,14 +5,23 @@ pub mod compare;
 pub mod device_check;
 mod environment;
 mod execute;
+mod filter;
+mod fingerprint;
+mod journal;
+mod run;
 mod save;
 mod truth;
 
 use std::path::PathBuf;
 
-pub use case::audit;
+use crate::backend::Environment;
+use crate::error::Result;
+use crate::{report, scenario};
+
 pub use environment::environment;
 pub use execute::Prepared;
+pub use journal::Journal;
+pub use run::{Finished, Request, Run};
 
 /// Choices that apply to every case of a run.
 #[derive(Debug, Clone, Default)]
@@ -23,4 +32,13 @@ pub struct Settings {
     pub maps: bool,
     /// The coordinates of an element to follow step by step.
     pub trace: Option<Vec<usize>>,
+}
+
+/// Audits one case and holds it to its limits. Also gives what its backends say of their environment.
+///
+/// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
+pub fn audit(case: &scenario::Case, settings: &Settings) -> Result<(report::Case, Environment)> {
+    let (mut audited, environment) = case::audit(case, settings)?;
+    audited.hold_to_limits(case);
+    Ok((audited, environment))
 }

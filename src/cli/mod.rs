@@ -1,15 +1,19 @@
 //! The command line: flags to library calls, output, and the exit status.
 
 mod compare;
+mod completions;
 mod devices;
 mod exact;
 mod inspect;
+mod interrupt;
 mod judge;
 mod list;
 mod new;
 mod operation;
 mod output;
+mod report;
 mod run;
+mod schema;
 
 use std::num::NonZeroU16;
 use std::process::ExitCode;
@@ -50,12 +54,16 @@ enum Command {
     // reveal
     Inspect(inspect::Args),
 
-    // report
+    Report(report::Args),
 
     // devices
     List(list::Args),
 
     New(new::Args),
+
+    Schema(schema::Args),
+
+    Completions(completions::Args),
 }
 
 impl Cli {
@@ -71,17 +79,21 @@ impl Cli {
             Command::Judge(args) => args.execute(output),
             Command::Compare(args) => args.execute(output),
 
-            Command::Exact(args) => args.execute(),
+            Command::Exact(args) => output.refuse_report_flags().and_then(|()| args.execute()),
 
             // reveal
             Command::Inspect(args) => args.execute(output),
 
-            // report
+            Command::Report(args) => args.execute(output),
 
             // devices
             Command::List(args) => args.execute(output),
 
             Command::New(args) => args.execute(),
+
+            Command::Schema(args) => args.execute(),
+
+            Command::Completions(args) => args.execute(),
         }
     }
 }

@@ -1,12 +1,17 @@
-//! Standard output, progress, and the exit status.
+//! Gates, standard output, exported files, progress, and the exit status.
 
-use std::io::{ErrorKind, Write};
+use std::collections::HashSet;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::error::{Context, Result};
-use crate::report::{Report, Style, text};
+use crate::error::{Context, Error, Result};
+use crate::report::{Accept, FailOn, Report, Style, text};
+use crate::{bail, error, files};
 
 /// How a command ended, as its exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,37 +34,161 @@ pub struct Output {
     /// Show every pair, the worst elements, histograms and timings
     #[arg(long, short, global = true)]
     pub verbose: bool,
+    /// Also write the report to a .json, .xml, .md, .html, .csv or .txt file, or to FORMAT=FILE
+    #[arg(long, global = true, value_name = "FILE", help_heading = REPORTS)]
+    export: Vec<Export>,
+    /// Fail on this verdict and worse ones (by default, unstable), on skipped variants, or on any
+    /// difference between variants
+    #[arg(long, global = true, value_name = "WHAT", value_delimiter = ',', help_heading = REPORTS)]
+    fail_on: Vec<FailOn>,
+    /// Fail on any change of bits, verdicts or cases since this report
+    #[arg(long, global = true, value_name = "OLD.json", help_heading = REPORTS)]
+    baseline: Option<PathBuf>,
+    /// Let changes from the baseline pass if they are no less accurate, and new cases too
+    #[arg(long, global = true, requires = "baseline", help_heading = REPORTS)]
+    accept_no_worse: bool,
+}
+
+const REPORTS: &str = "For commands that make a report";
+
+/// A file to write a report to.
+#[derive(Clone)]
+struct Export {
+    style: Style,
+    path: PathBuf,
+}
+
+impl FromStr for Export {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let export = |(style, path): (&str, &str)| {
+            Some(Self { style: Style::from_str(style, true).ok()?, path: path.into() })
+        };
+        let by_extension = || export((Path::new(text).extension()?.to_str()?, text));
+        text.split_once('=').and_then(export).or_else(by_extension).ok_or_else(|| {
+            error!("end it in .json, .xml, .md, .html, .csv or .txt, or write FORMAT=FILE")
+        })
+    }
+}
+
+/// What a report is held to, besides its verdicts and its scenarios' limits.
+pub struct Gates<'a> {
+    fail_on: &'a [FailOn],
+    baseline: Option<(Report, Accept)>,
+}
+
+impl Gates<'_> {
+    /// Holds a report to them. A case that only the baseline has is gone if `is_due` its name.
+    pub fn apply(self, report: &mut Report, is_due: &dyn Fn(&str) -> bool) {
+        if !self.fail_on.is_empty() {
+            report.fail_on(self.fail_on);
+        }
+        if let Some((old, accept)) = &self.baseline {
+            report.hold_to_baseline(old, *accept, is_due);
+        }
+    }
 }
 
 impl Output {
-    /// Prints a report, and on standard error why any variant could not run.
+    /// Holds a report to the gates, then shows it.
     pub fn report(&self, report: &Report) -> Result<Outcome> {
-        const SHOWN: usize = 10;
-        print(&report.render(self.format, self.verbose))?;
-        for (case, variant) in report.failures().take(SHOWN) {
-            let reason = variant.reason.as_deref().unwrap_or_default();
-            warn(&text::printable(&format!(
-                "error: {}, variant {}: {reason}",
-                case.name, variant.name
-            )));
+        let mut report = report.clone();
+        self.gates()?.apply(&mut report, &|_| true);
+        self.show(&report)
+    }
+
+    /// Reads the baseline and looks at the files to export, so that a long run cannot fail on them.
+    pub fn gates(&self) -> Result<Gates<'_>> {
+        for Export { path, .. } in &self.export {
+            let folder = path.parent().filter(|folder| *folder != Path::new(""));
+            if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+                let why =
+                    if path.is_dir() { "it is a folder" } else { "its folder does not exist" };
+                bail!("cannot write {}: {why}", path.display());
+            }
         }
-        Ok(match (report.failures().next(), report.passed) {
-            (Some(_), _) => Outcome::Incomplete,
-            (None, false) => Outcome::Found,
-            (None, true) => Outcome::Passed,
+        let accept = if self.accept_no_worse { Accept::NoWorse } else { Accept::Nothing };
+        let read = |path: &PathBuf| {
+            let old =
+                Report::parse(&Report::load(path)?).map_err(|error| error.about(path.display()));
+            Ok((old?, accept))
+        };
+        let baseline = self.baseline.as_ref().map(read).transpose();
+        let baseline = baseline.map_err(|error: Error| error.about("--baseline"))?;
+        Ok(Gates { fail_on: &self.fail_on, baseline })
+    }
+
+    /// The flags that ask for the same gates.
+    pub fn gate_flags(&self) -> Vec<String> {
+        let fail_on = self.fail_on.iter().map(|what| ["--fail-on".into(), what.to_string()]);
+        let baseline =
+            self.baseline.iter().map(|path| ["--baseline".into(), path.display().to_string()]);
+        let accept = self.accept_no_worse.then(|| "--accept-no-worse".into());
+        fail_on.chain(baseline).flatten().chain(accept).collect()
+    }
+
+    /// Whether a form with charts was asked for.
+    pub fn draws(&self) -> bool {
+        self.format == Style::Html || self.export.iter().any(|export| export.style == Style::Html)
+    }
+
+    /// Exports and prints a report, and says on standard error why any variant could not run.
+    pub fn show(&self, report: &Report) -> Result<Outcome> {
+        const SHOWN: usize = 10;
+        let export = |Export { style, path }: &Export| {
+            files::replace(path, |out| report.write(*style, self.verbose, out))
+        };
+        // One output that fails does not cost the others.
+        let exported: Vec<Result<()>> = self.export.iter().map(export).collect();
+        to_standard_output(|out| report.write(self.format, self.verbose, out))?;
+        exported.into_iter().collect::<Result<()>>()?;
+
+        let mut seen = HashSet::new();
+        let failures = report.failures().filter(|(_, variant)| seen.insert(&variant.reason));
+        for (case, variant) in failures.take(SHOWN) {
+            let reason = variant.reason.as_deref().unwrap_or_default();
+            let is_shared =
+                case.variants.len() > 1 && case.variants.iter().all(|v| v.reason == variant.reason);
+            let whose =
+                if is_shared { String::new() } else { format!(", variant {}", variant.name) };
+            warn(&text::printable(&format!("error: {}{whose}: {reason}", case.name)));
+        }
+        Ok(match report.passed {
+            _ if report.failures().next().is_some() || report.unfinished.is_some() => {
+                Outcome::Incomplete
+            }
+            false => Outcome::Found,
+            true => Outcome::Passed,
         })
+    }
+
+    /// Fails if a flag was given that only a report could honour.
+    pub fn refuse_report_flags(&self) -> Result<()> {
+        let is_plain = [Style::Table, Style::Json].contains(&self.format);
+        if !(is_plain && self.export.is_empty() && self.gate_flags().is_empty()) {
+            return Err(error!("this command makes no report to export, render or gate")
+                .help("it prints a table, or JSON with --format json"));
+        }
+        Ok(())
     }
 
     /// Prints something that is not a report: as JSON, or else as `table` gives it.
     pub fn data(&self, data: &impl serde::Serialize, table: impl FnOnce() -> String) -> Result<()> {
+        self.refuse_report_flags()?;
         print(&if self.format == Style::Json { text::json(data) } else { table() })
     }
 }
 
-/// Writes to standard output. A reader that has gone away, as `head` does, is no error.
+/// Writes text to standard output.
 pub fn print(text: &str) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    to_standard_output(|out| out.write_all(text.as_bytes()))
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.about("standard output"),
     }
@@ -67,7 +196,7 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Writes a line to standard error, where a failure has nowhere left to be reported.
 pub fn warn(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// A bar over `steps` on standard error. It shows only on a terminal, and clears itself.

@@ -2,21 +2,39 @@
 
 use std::path::PathBuf;
 
-use crate::audit::{self, Settings};
-use crate::error::Result;
-use crate::report::Report;
-use crate::report::text::printable;
-use crate::scenario::{Case, Scenario, builtin};
+use crate::audit::{Finished, Journal, Request, Run, Settings};
+use crate::error::{Error, Result};
+use crate::report::Part;
+use crate::report::text::{count, printable};
+use crate::scenario::{Assignment, Scenario, builtin};
 
-use super::output::{Outcome, Output, progress};
+use super::interrupt;
+use super::output::{Outcome, Output, progress, warn};
 
 /// Run scenarios: files, folders of them, or built-in names
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  fpaudit run sparse-vs-dense my-scenario.toml --save tensors")]
+#[command(after_help = "Examples:
+  fpaudit run sparse-vs-dense my-scenario.toml --save tensors
+  fpaudit run sweep.toml --set seed=7 --baseline old.json --export new.json --export page.html")]
 pub struct Args {
     /// What to run; with none, all the built-ins
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<String>,
+    /// Replace a value of the scenario, as in inputs.b.density=0.1; pins a key that is swept
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<Assignment>,
+    /// Run only the case of this name, or else those whose names hold this text; * is any text
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    filter: Vec<String>,
+    /// Run only part I of N, from 1; `fpaudit report` merges the parts
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Part>,
+    /// Go on from the journal of an interrupted run, if there is one
+    #[arg(long)]
+    resume: bool,
+    /// Keep the journal of finished cases here, and leave it afterwards
+    #[arg(long, value_name = "FILE")]
+    journal: Option<PathBuf>,
     /// Write each case's inputs, results and exact result as .npy files under DIR/<case>/
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
@@ -36,42 +54,98 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
-        let cases = self.cases()?;
-        let settings = Settings { save: self.save, maps: true, trace: self.trace };
-        let (mut environment, mut audited) = (audit::environment(), Vec::new());
-        let bar = progress(cases.len());
-        for case in &cases {
-            bar.set_message(printable(&case.name));
-            let (case, seen) = audit::audit(case, &settings)?;
-            audited.push(case);
-            environment.extend(seen);
-            bar.inc(1);
+        let run = self.plan(output)?;
+        let gates = output.gates()?;
+        if run.count() == 0 && self.shard.is_none() {
+            warn("note: --filter picks no case");
         }
+        let (journal, done) = self.journal(&run)?.unzip();
+        let done = done.unwrap_or_default();
+        if self.resume {
+            warn(&format!(
+                "note: {} of {} were already done",
+                done.len(),
+                count(run.count(), "case")
+            ));
+        }
+        if let Some(path) = journal.as_ref().map(|journal| journal.path.display()) {
+            interrupt::announce(printable(&format!(
+                "\nInterrupted. Add --resume to go on. The finished cases are in {path}, \
+                 which `fpaudit report` reads.\n"
+            )));
+        }
+
+        let bar = progress(run.count()).with_position(done.len() as u64);
+        let mut report = run.execute(done, &|finished| {
+            if let Some(Err(error)) = journal.as_ref().map(|journal| journal.record(finished)) {
+                bar.suspend(|| warn_of_journal(&error));
+            }
+            bar.set_message(printable(&finished.case.name));
+            bar.inc(1);
+        });
         drop(bar);
-        output.report(&Report::new(environment, audited))
+
+        gates.apply(&mut report, &run.lacks());
+        for (position, case) in report.cases.iter_mut().enumerate().filter(|(_, case)| !case.passed)
+        {
+            case.rerun = self.rerun(run.address(position), &case.name, output);
+        }
+        let outcome = output.show(&report)?;
+        journal.filter(|_| self.journal.is_none()).into_iter().for_each(Journal::remove);
+        // The process is about to end, and a long report is slow to free piece by piece.
+        std::mem::forget(report);
+        Ok(outcome)
     }
 
-    fn cases(&self) -> Result<Vec<Case>> {
+    fn plan(&self, output: &Output) -> Result<Run> {
         let mut scenarios = if self.scenarios.is_empty() { builtin::all()? } else { Vec::new() };
         for argument in &self.scenarios {
             scenarios.extend(Scenario::find(argument)?);
         }
-        let mut cases = Vec::new();
-        for scenario in scenarios {
-            cases.extend(scenario.cases()?);
-        }
-        let mut names = std::collections::HashSet::new();
-        for case in &mut cases {
-            if !names.insert(case.name.clone()) {
-                return Err(crate::error!("two cases are called `{}`", case.name)
-                    .help("a case is named after its file; rename one"));
-            }
-            if !self.allow_exec {
-                case.refuse_execution()?;
-            }
-            case.time = self.time.map_or(case.time, usize::from);
-            case.exceptions |= self.exceptions;
-        }
-        Ok(cases)
+        let request = Request {
+            assignments: self.set.clone(),
+            filters: self.filter.clone(),
+            shard: self.shard,
+            time: self.time,
+            exceptions: self.exceptions,
+            allow_exec: self.allow_exec,
+            settings: Settings {
+                save: self.save.clone(),
+                maps: output.draws(),
+                trace: self.trace.clone(),
+            },
+        };
+        Run::new(scenarios, request)
     }
+
+    /// The journal that was asked for, or for several cases the default one if it can be had.
+    fn journal(&self, run: &Run) -> Result<Option<(Journal, Vec<Finished>)>> {
+        let path = match &self.journal {
+            Some(path) => Ok(path.clone()),
+            None if run.count() < 2 => return Ok(None),
+            None => Journal::default_path(run, self.resume),
+        };
+        match path.and_then(|path| Journal::open(path, run, self.resume)) {
+            Err(error) if self.journal.is_none() && !self.resume => {
+                warn_of_journal(&error);
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+
+    /// The shell command that runs one case alone, under the same gates.
+    fn rerun(&self, address: &str, case: &str, output: &Output) -> Option<String> {
+        let path = if address.starts_with('-') { format!("./{address}") } else { address.into() };
+        let mut words = vec!["fpaudit".into(), "run".into(), path, "--filter".into(), case.into()];
+        words.extend(self.set.iter().flat_map(|given| ["--set".into(), given.text.clone()]));
+        words.extend(self.allow_exec.then(|| "--allow-exec".into()));
+        words.extend(output.gate_flags());
+        shlex::try_join(words.iter().map(String::as_str)).ok()
+    }
+}
+
+fn warn_of_journal(error: &Error) {
+    let advice = "so --resume could not go on from here; --journal FILE names another place";
+    warn(&printable(&format!("warning: no journal is kept ({}), {advice}", error.message)));
 }

@@ -11,6 +11,8 @@ use crate::number::arithmetic::Exceptions;
 use crate::number::{Format, Real};
 use crate::tensor::Dtype;
 
+use super::{Baseline, Point, Shard, Sweep};
+
 /// Everything that one command found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
@@ -20,6 +22,21 @@ pub struct Report {
     pub passed: bool,
     /// Versions, processor, devices, and variables that change arithmetic.
     pub environment: Environment,
+    /// Which part of a run this is, if it is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// Whether `--filter` or `--set` left some of the scenarios' cases out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filtered: bool,
+    /// How many cases are lacking, because the run was interrupted or shards are missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<usize>,
+    /// What changed since an earlier report, if one was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+    /// How error varies over each sweep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sweeps: Vec<Sweep>,
     /// The cases, in the order that they were given.
     pub cases: Vec<Case>,
 }
@@ -35,6 +52,12 @@ pub struct Case {
     /// What it teaches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
+    /// Its place in a sweep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Point>,
+    /// If it fails, the shell command that runs it alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<String>,
     /// The operation, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub op: Option<String>,
@@ -114,7 +137,7 @@ pub struct Variant {
     /// The verdicts with which it passes, if it states them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Vec<Verdict>>,
-    /// Whether it passes. One that was skipped does.
+    /// Whether its verdict passes. One that was skipped does. Limits are among its case's findings.
     pub passed: bool,
     /// Its result against the unrounded exact value for the inputs that it was given.
     pub error: Option<Diff>,
@@ -229,9 +252,39 @@ impl Report {
     pub const VERSION: u32 = 1;
 
     /// A report of these cases. It passes if something was checked and nothing failed.
-    pub fn new(environment: Environment, cases: Vec<Case>) -> Self {
-        let passed = cases.iter().all(|case| case.passed) && cases.iter().any(|case| case.checked);
-        Self { schema_version: Self::VERSION, passed, environment, cases }
+    pub fn new(environment: Environment, mut cases: Vec<Case>) -> Self {
+        // A map is only ever drawn, and all its digits would be most of the JSON.
+        let maps = cases.iter_mut().flat_map(|case| &mut case.variants).flat_map(|v| &mut v.map);
+        for cell in maps.flat_map(|map| &mut map.cells) {
+            cell.0 = format!("{:.2e}", cell.0).parse().unwrap_or(cell.0);
+        }
+        let mut report = Self {
+            schema_version: Self::VERSION,
+            passed: false,
+            environment,
+            shard: None,
+            filtered: false,
+            unfinished: None,
+            baseline: None,
+            sweeps: Vec::new(),
+            cases,
+        };
+        report.settle();
+        report
+    }
+
+    /// Works out `passed` and `sweeps` again, after a change to the rest.
+    pub fn settle(&mut self) {
+        self.passed = self.cases.iter().all(|case| case.passed)
+            && (self.cases.iter().any(|case| case.checked) || self.is_spare_shard())
+            && self.unfinished.is_none()
+            && self.baseline.as_ref().is_none_or(|baseline| baseline.gone.is_empty());
+        self.sweeps = Sweep::all(&self.cases);
+    }
+
+    /// Whether it is empty only because its run has more shards than cases.
+    pub fn is_spare_shard(&self) -> bool {
+        self.cases.is_empty() && self.shard.as_ref().is_some_and(|shard| shard.cases > 0)
     }
 
     /// The variants that should have run and did not, each with its case.

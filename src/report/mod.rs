@@ -1,28 +1,60 @@
-//! The report: its data, and one file for each way to render it.
+//! The report: its data, the gates that it passes through, and one file for each way to render it.
 
+mod baseline;
+mod csv;
 mod data;
+mod gate;
+mod growth;
+mod html;
+mod json;
+mod junit;
+mod markdown;
+mod merge;
+mod outline;
 mod summary;
 pub mod table;
 pub mod text;
 
+use std::io::{self, Write};
+
+pub use baseline::{Accept, Baseline, Change};
 pub use data::{Case, Element, InputError, Pair, Repeats, Report, Status, Timing, Variant};
+pub use gate::FailOn;
+pub use growth::{Axis, Curve, Point, Sweep};
+pub use merge::{Part, Shard, merge, merge_environment};
 
 /// A way to render a report.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Style {
     /// For a terminal
     #[default]
+    #[value(alias = "txt")]
     Table,
     /// For scripts, baselines and merging
     Json,
+    /// For a pull request or a bug report
+    #[value(alias = "md")]
+    Markdown,
+    /// JUnit XML, for a CI system
+    #[value(alias = "xml")]
+    Junit,
+    /// One self-contained page, with charts
+    #[value(alias = "htm")]
+    Html,
+    /// A row for each case and variant
+    Csv,
 }
 
 impl Report {
-    /// The report as text. `verbose` adds detail to the styles that people read.
-    pub fn render(&self, style: Style, verbose: bool) -> String {
+    /// Writes the report. `verbose` adds detail to the styles that people read.
+    pub fn write(&self, style: Style, verbose: bool, out: &mut dyn Write) -> io::Result<()> {
         match style {
-            Style::Table => table::render(self, verbose),
-            Style::Json => text::json(self),
+            Style::Table => out.write_all(table::render(self, verbose).as_bytes()),
+            Style::Json => json::write(self, out),
+            Style::Markdown => out.write_all(markdown::render(self, verbose).as_bytes()),
+            Style::Junit => junit::write(self, out),
+            Style::Html => html::write(self, verbose, out),
+            Style::Csv => csv::write(self, out),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::tensor::{Tensor, memory};
 use crate::{error, keys};
 
 use super::input::InputOptions;
-use super::{Scenario, Source, Variant};
+use super::{Limits, PairLimits, Scenario, Source, Variant};
 
 /// The keys at the top of a scenario. The operation's parameters stand beside them.
 #[derive(Deserialize, JsonSchema)]
@@ -35,6 +35,15 @@ pub struct CaseOptions {
     /// Count floating-point exceptions in the variants on the cpu backend.
     #[serde(default)]
     exceptions: bool,
+    /// Named lengths, which an input's `shape` may use in place of numbers.
+    #[serde(default)]
+    sizes: IndexMap<String, u32>,
+    /// Limits on every variant's error, unless it sets its own.
+    #[serde(default)]
+    limits: Limits,
+    /// Limits on the differences between variants.
+    #[serde(default)]
+    pairs: Vec<PairLimits>,
     /// The operation's inputs, by name.
     #[schemars(with = "IndexMap<String, serde_json::Value>")]
     inputs: IndexMap<String, toml::Table>,
@@ -62,6 +71,8 @@ pub struct Case {
     pub inputs: Vec<(Input, Source)>,
     /// The ways to compute it.
     pub variants: Vec<Variant>,
+    /// Limits on the differences between them.
+    pub pairs: Vec<PairLimits>,
     /// How many timed runs follow a warm-up. With 0, the only run is timed.
     pub time: usize,
     /// Whether floating-point exceptions are counted.
@@ -85,6 +96,7 @@ impl Case {
                 .map(|(input, tensor)| (input, Source::Given(tensor)))
                 .collect(),
             variants: Vec::new(),
+            pairs: Vec::new(),
             time: 0,
             exceptions: false,
             scenario: None,
@@ -92,17 +104,16 @@ impl Case {
     }
 
     /// Reads and checks one case of a scenario.
-    pub(super) fn new(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
-        Self::read(scenario, name, table).map_err(|error| scenario.locate(error))
-    }
-
-    fn read(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
-        let options: CaseOptions =
+    pub(super) fn read(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
+        let mut options: CaseOptions =
             keys::parse(table.clone()).map_err(|error| misspelling(&table, error))?;
         let kind = op::Kind::named(&options.op).map_err(|error| error.at("op"))?;
         let op = kind.with(options.parameters).map_err(|error| {
-            keys::suggest_among(error, &[keys::describe::<CaseOptions>, kind.parameters])
+            let sweep = || schemars::json_schema!({ "properties": { "sweep": true } });
+            keys::suggest_among(error, &[keys::describe::<CaseOptions>, kind.parameters, sweep])
         })?;
+        fill_in_sizes(&mut options.inputs, &options.sizes)?;
+        options.limits.check()?;
 
         let known = || kind.inputs.iter().map(|input| input.name);
         if let Some(name) = options.inputs.keys().find(|name| !known().any(|input| input == *name))
@@ -123,7 +134,7 @@ impl Case {
                         &op,
                         options.dtype,
                         options.seed,
-                        &scenario.folder,
+                        scenario,
                     );
                     inputs
                         .push((*input, source.map_err(|error| error.at(input.name).at("inputs"))?));
@@ -137,8 +148,10 @@ impl Case {
             }
         }
         let variant = |(name, table): (String, toml::Table)| {
-            Variant::new(&name, table, &scenario.folder)
-                .map_err(|error| error.at(&name).at("variants"))
+            let mut variant = Variant::new(&name, table, &scenario.folder)
+                .map_err(|error| error.at(&name).at("variants"))?;
+            variant.options.limits = variant.options.limits.or(options.limits);
+            Ok(variant)
         };
         let case = Self {
             name,
@@ -148,6 +161,7 @@ impl Case {
             dtype: options.dtype,
             inputs,
             variants: options.variants.into_iter().map(variant).collect::<Result<_>>()?,
+            pairs: options.pairs,
             time: options.time.into(),
             exceptions: options.exceptions,
             scenario: Some(scenario.clone()),
@@ -162,6 +176,10 @@ impl Case {
             return Err(error!("there are no variants")
                 .help("add a table such as [variants.plain]")
                 .at("variants"));
+        }
+        let names: Vec<&str> = self.variants.iter().map(|variant| variant.name.as_str()).collect();
+        for (position, pair) in self.pairs.iter().enumerate() {
+            pair.check(&names).map_err(|error| error.at(position.to_string()).at("pairs"))?;
         }
         let outline = self.inputs_by(Source::outline);
         memory::require(self.memory()?, &self.name)
@@ -220,6 +238,38 @@ impl Case {
             None => error,
         }
     }
+}
+
+/// Replaces each name in the inputs' shapes by its length.
+fn fill_in_sizes(
+    inputs: &mut IndexMap<String, toml::Table>,
+    sizes: &IndexMap<String, u32>,
+) -> Result<()> {
+    let mut used = Vec::new();
+    let mut missing = None;
+    for (input, table) in inputs {
+        for length in
+            table.get_mut("shape").and_then(toml::Value::as_array_mut).into_iter().flatten()
+        {
+            let Some(name) = length.as_str().map(String::from) else { continue };
+            match sizes.get(&name) {
+                Some(&size) => *length = size.into(),
+                None => {
+                    let error = error!("the size `{name}` has no value")
+                        .help("give it one under [sizes], or several under [sweep]");
+                    missing.get_or_insert(error.at("shape").at(input).at("inputs"));
+                }
+            }
+            used.push(name);
+        }
+    }
+    if let Some(name) = sizes.keys().find(|name| !used.contains(name)) {
+        let guess = Error::unknown("size", name, used.iter().map(String::as_str));
+        return Err(Error { help: guess.help, ..error!("no shape has the size `{name}`") }
+            .at(name)
+            .at("sizes"));
+    }
+    missing.map_or(Ok(()), Err)
 }
 
 /// A required key that is missing is most often there, misspelt.

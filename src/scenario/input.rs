@@ -1,20 +1,18 @@
 //! Where an input comes from: literal values, a file, or a seeded generator.
 
-use std::path::Path;
-
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::backend::file::relative_to;
 use crate::error::Result;
-use crate::files::{self, ReadOptions};
+use crate::files::ReadOptions;
 use crate::number::{Format, Real, parse};
 use crate::op::{Input, Op, Role};
 use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Dtype, Tensor};
 use crate::{error, keys};
 
+use super::Scenario;
 use super::literal::{self, Notation};
 
 /// Where an input comes from.
@@ -139,7 +137,7 @@ impl InputOptions {
         op: &Op,
         dtype: Option<Format>,
         seed: u64,
-        folder: &Path,
+        scenario: &Scenario,
     ) -> Result<Source> {
         let mut reading = toml::Table::new();
         if table.contains_key("file") {
@@ -170,7 +168,8 @@ impl InputOptions {
                 literal::tensor(bits, Notation::Bits, shape, patterns, input.role)
                     .map_err(|error| error.at("bits"))?
             }
-            (.., Some(file)) => files::read(&relative_to(folder, file), &keys::parse(reading)?)
+            (.., Some(file)) => scenario
+                .tensor(input.name, file, keys::parse(reading)?)
                 .map_err(|error| error.at("file"))?,
             _ => return options.drawn(input, op, dtype, seed),
         };

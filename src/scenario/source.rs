@@ -1,14 +1,18 @@
 //! Finds scenarios, and points errors at their lines.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::Mutex;
 
 use toml::de::{DeTable, DeValue};
 
+use crate::backend::file::relative_to;
+use crate::bail;
 use crate::error::{Context, Error, Result};
-use crate::{bail, files};
+use crate::files::{self, ReadOptions};
+use crate::tensor::Tensor;
 
-use super::{Case, builtin};
+use super::builtin;
 
 /// A scenario as it was written.
 #[derive(Debug)]
@@ -22,6 +26,8 @@ pub struct Scenario {
     /// Its keys.
     pub table: toml::Table,
     text: String,
+    /// The file that each input read last, so that the cases of a sweep need not read it again.
+    loaded: Mutex<HashMap<&'static str, ((String, ReadOptions), Tensor)>>,
 }
 
 impl Scenario {
@@ -32,7 +38,14 @@ impl Scenario {
     pub fn parse(name: &str, address: &str, folder: &Path, text: &str) -> Result<Self> {
         let (name, address, folder, text) =
             (name.into(), address.into(), folder.into(), String::from(text));
-        let scenario = Self { name, address, folder, table: toml::Table::new(), text };
+        let scenario = Self {
+            name,
+            address,
+            folder,
+            table: toml::Table::new(),
+            text,
+            loaded: Mutex::default(),
+        };
         match scenario.text.parse() {
             Ok(table) => Ok(Self { table, ..scenario }),
             Err(error) => {
@@ -83,25 +96,42 @@ impl Scenario {
         Self::parse(&name, &path.to_string_lossy(), path.parent().unwrap_or(Path::new("")), &text)
     }
 
-    /// The cases that it describes, each checked as far as can be without running it.
-    pub fn cases(self) -> Result<Vec<Case>> {
-        let scenario = Arc::new(self);
-        Ok(vec![Case::new(&scenario, scenario.name.clone(), scenario.table.clone())?])
+    /// Reads an input from a file that is named relative to the scenario.
+    pub(super) fn tensor(
+        &self,
+        input: &'static str,
+        file: &str,
+        options: ReadOptions,
+    ) -> Result<Tensor> {
+        let wanted = (relative_to(&self.folder, file), options);
+        let loaded = || self.loaded.lock().expect("no holder panics");
+        if let Some((_, tensor)) = loaded().get(input).filter(|(last, _)| *last == wanted) {
+            return Ok(tensor.clone());
+        }
+        let tensor = files::read(&wanted.0, &wanted.1)?;
+        loaded().insert(input, (wanted, tensor.clone()));
+        Ok(tensor)
     }
 
     /// Adds the file, the line and an excerpt to an error about one of its keys.
     pub fn locate(&self, error: Error) -> Error {
         let document = DeTable::parse(&self.text).ok();
-        let mut table = document.as_ref().map(|document| document.get_ref());
-        let mut span = None;
+        let document = document.map(|document| DeValue::Table(document.into_inner()));
+        let (mut value, mut span) = (document.as_ref(), None);
         for part in &error.key {
-            let Some((key, value)) =
-                table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == part))
-            else {
-                break;
+            let found = match value {
+                Some(DeValue::Table(table)) => {
+                    let entry = table.iter().find(|(key, _)| key.get_ref() == part);
+                    entry.map(|(key, value)| (key.span(), value))
+                }
+                Some(DeValue::Array(items)) => {
+                    let position = part.trim_matches(['[', ']']).parse::<usize>().ok();
+                    position.and_then(|at| items.get(at)).map(|item| (item.span(), item))
+                }
+                _ => None,
             };
-            span = Some(key.span());
-            table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+            let Some((place, inner)) = found else { break };
+            (value, span) = (Some(inner.get_ref()), Some(place));
         }
         self.point(error, span)
     }

@@ -13,6 +13,8 @@ use crate::number::Format;
 use crate::number::print::Printf;
 use crate::op::Op;
 
+use super::Limits;
+
 /// The keys that any variant takes. Its backend's own options stand beside them.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -27,6 +29,8 @@ pub struct VariantOptions {
     pub optional: bool,
     /// The verdict or verdicts with which it passes.
     pub expect: Option<OneOrMany<Verdict>>,
+    /// Limits on its error against the exact result.
+    pub limits: Limits,
     /// Run it this many times, and report how the results vary.
     pub repeat: Option<std::num::NonZeroU16>,
     /// With false, its bits are not expected to be the same each time.
@@ -109,6 +113,7 @@ impl Variant {
                 crate::error!("`expect` lists no verdict, so nothing could pass").at("expect")
             );
         }
+        self.options.limits.check()?;
         self.options.layout.check_names(op)?;
         self.backend.check(op, declared, &self.options.layout)
     }

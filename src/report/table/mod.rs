@@ -3,16 +3,30 @@
 mod case;
 mod compare;
 mod detail;
+mod sweep;
 
-use super::Report;
 use super::text::paragraph;
+use super::{Case, Report};
 
 /// Renders a report. `verbose` adds every pair, the worst elements and the histograms.
 pub fn render(report: &Report, verbose: bool) -> String {
+    let remarks: String = report.remarks().iter().map(|remark| paragraph(remark, 0)).collect();
     if compare::applies(report) {
-        return compare::render(report, verbose);
+        return remarks + &compare::render(report, verbose);
     }
-    let cases: String =
-        report.cases.iter().map(|case| case::render(case, verbose) + "\n").collect();
-    cases + &paragraph(&report.summary(), 0)
+    let mut out = String::new();
+    let mut shown = vec![false; report.sweeps.len()];
+    for case in &report.cases {
+        out += &match report.sweeps.iter().position(|sweep| sweep.holds(case)) {
+            Some(at) if std::mem::replace(&mut shown[at], true) => continue,
+            Some(at) => sweep::render(&report.sweeps[at], report, verbose),
+            None => in_full(case, verbose),
+        };
+        out += "\n";
+    }
+    out + &remarks + &paragraph(&report.headline(), 0)
+}
+
+fn in_full(case: &Case, verbose: bool) -> String {
+    case::render(case, verbose) + &sweep::rerun(case)
 }

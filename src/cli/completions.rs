@@ -1,0 +1,27 @@
+//! `fpaudit completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::error::Result;
+
+use super::Cli;
+use super::output::{Outcome, print};
+
+/// Print a script that lets a shell complete commands and flags
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(fpaudit completions bash)")]
+pub struct Args {
+    /// The shell
+    shell: Shell,
+}
+
+impl Args {
+    pub fn execute(self) -> Result<Outcome> {
+        // The generator panics if a write fails, as one to a closed pipe does.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "fpaudit", &mut script);
+        print(&String::from_utf8_lossy(&script))?;
+        Ok(Outcome::Passed)
+    }
+}

@@ -1,0 +1,38 @@
+//! `fpaudit report`.
+
+use std::path::PathBuf;
+
+use crate::audit::Journal;
+use crate::error::Result;
+use crate::report::{Report, merge};
+
+use super::output::{Outcome, Output};
+
+/// Merge saved reports or the shards of a run, and render them in any format
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  fpaudit report shard-*.json --export all.json --export page.html"
+)]
+pub struct Args {
+    /// Reports written as JSON, or the journal of an interrupted run
+    #[arg(value_name = "FILE.json", required = true)]
+    files: Vec<PathBuf>,
+    /// Render the shards that there are; with some missing, the exit status is still 2
+    #[arg(long)]
+    partial: bool,
+}
+
+impl Args {
+    pub fn execute(self, output: &Output) -> Result<Outcome> {
+        let gates = output.gates()?;
+        let read = |path: &PathBuf| {
+            let (bytes, name) = (Report::load(path)?, path.display().to_string());
+            let report = Journal::report(&bytes).unwrap_or_else(|| Report::parse(&bytes));
+            report.map_err(|error| error.about(&name)).map(|report| (name, report))
+        };
+        let mut report = merge(self.files.iter().map(read).collect::<Result<_>>()?, self.partial)?;
+        let is_whole = !report.filtered && report.unfinished.is_none();
+        gates.apply(&mut report, &|_| is_whole);
+        output.show(&report)
+    }
+}
