@@ -18,6 +18,7 @@ use crate::tensor::{Dtype, Tensor};
 use super::Settings;
 use super::execute::{Prepared, digest};
 use super::save::Folder;
+use super::trace::{self, Route};
 use super::truth::{Truth, Version};
 
 /// A result of at most this many elements is written out in the report.
@@ -39,6 +40,11 @@ struct Outcome<'a> {
 pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environment)> {
     let drawn = case.draw();
     let outputs = case.op.outputs(&drawn)?;
+    let traced = settings
+        .trace
+        .as_deref()
+        .map(|at| Ok((at, trace::index(at, &outputs[0].shape)?)))
+        .transpose()?;
     let mut auditor = Auditor {
         case,
         settings,
@@ -91,6 +97,14 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
             together
                 .map(|finding| format!("If these are repeated runs of one program, {finding}.")),
         );
+    }
+    if let Some((coordinates, index)) = traced {
+        let routes = outcomes
+            .iter()
+            .zip(report.ran())
+            .map(|(outcome, variant)| auditor.route(outcome, variant));
+        let lines = trace::follow(coordinates, index, &routes.collect::<Result<Vec<_>>>()?)?;
+        report.notes.extend(lines);
     }
     if let Some(root) = &settings.save {
         auditor.save(&Folder::create(root, &case.name)?, &outcomes)?;
@@ -335,6 +349,22 @@ impl<'a> Auditor<'a> {
             closeness,
             comparison: None,
         }))
+    }
+
+    fn route<'b>(
+        &mut self,
+        outcome: &'b Outcome,
+        variant: &'b report::Variant,
+    ) -> Result<Route<'b>> {
+        let (name, result) = outcome.outputs.first().expect("a result has an output");
+        let found = variant.diagnosis.cause.as_ref().and_then(|cause| cause.recipe.as_ref());
+        let recipe = outcome.prepared.variant.backend.recipe().or(found);
+        Ok(Route {
+            prepared: &outcome.prepared,
+            result,
+            reference: self.reference(&outcome.version, outcome.format, name)?,
+            recipe,
+        })
     }
 
     /// A variant whose inputs were rounded otherwise than the case's also gets its own inputs and exact result.

@@ -10,6 +10,7 @@ mod fingerprint;
 mod journal;
 mod run;
 mod save;
+mod trace;
 mod truth;
 
 use std::path::PathBuf;

@@ -8,7 +8,7 @@ use crate::recipe::{Recipe, Subnormals};
 use crate::tensor::Tensor;
 
 use super::subject::{Origin, Subject};
-use super::{Cause, general};
+use super::{Cause, general, search};
 
 /// A recipe that reproduces some or all of a result.
 pub struct Match {
@@ -48,7 +48,28 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
         Origin::Intended(recipe) if reproduces(subject, recipe)? => return Ok(Some(known(recipe))),
         _ => {}
     }
-    Ok(general::replay(subject))
+    let Some(product) = subject.product(subject.inputs) else {
+        return Ok(general::replay(subject));
+    };
+    let (main, shape) = (subject.main(), product.shape());
+    let found = search::search(
+        &product,
+        subject.declared,
+        &main.result.reshaped(&shape),
+        &main.reference.clone().reshaped(&shape),
+    );
+    Ok(found.map(|found| {
+        let mut recipe = found.recipe;
+        recipe.fma = recipe.fma.filter(|_| product.b.is_some());
+        let replayed = (found.matched < 1.0).then_some(found.replayed);
+        Match {
+            recipe,
+            matched: found.matched,
+            decisive: found.decisive,
+            rivals: Some(found.rivals),
+            replayed,
+        }
+    }))
 }
 
 fn reproduces(subject: &Subject, recipe: &Recipe) -> Result<bool> {
@@ -81,17 +102,16 @@ impl Match {
     /// The narrowest format that it uses although the subject does not declare it.
     pub fn undeclared_format(&self, subject: &Subject) -> Option<Format> {
         let (recipe, standard) = (&self.recipe, subject.standard);
-        if !matches!(subject.origin, Origin::Unknown)
-            && standard == &(Recipe { output: standard.output, ..recipe.clone() })
+        if matches!(subject.origin, Origin::Executed(own) | Origin::Intended(own) if own == recipe)
         {
             return None;
         }
         let factors =
             subject.inputs.numbers().next().and_then(Tensor::format).unwrap_or(subject.declared);
-        let read_as = |recipe: &Recipe| match (recipe.round_inputs, recipe.tensor_core) {
-            (Some(rounding), _) => rounding.format.narrower(factors),
-            (None, Some(_)) => Format::Tf32.narrower(factors),
-            (None, None) => factors,
+        let read_as = |recipe| {
+            subject
+                .input_rounding(recipe)
+                .map_or(factors, |rounding| rounding.format.narrower(factors))
         };
         // One operation on each element is as good in the declared format as in a wider one.
         let is_elementwise = matches!(subject.op.form(subject.inputs), Form::Elementwise(..));

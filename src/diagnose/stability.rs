@@ -27,7 +27,8 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     }
     // Pairwise summation and each operation's default formula, in the same formats.
     let order = subject.op.recipe_keys().contains(&"order").then_some(Order::Pairwise);
-    let Recipe { accumulate, round_inputs, intermediate, .. } = *subject.standard;
+    let Recipe { accumulate, intermediate, .. } = *subject.standard;
+    let round_inputs = subject.input_rounding(subject.standard);
     let sound = Recipe {
         order,
         accumulate,

@@ -3,9 +3,9 @@
 use crate::error::Result;
 use crate::exact::Reference;
 use crate::measure::Diff;
-use crate::number::Format;
+use crate::number::{Format, Rounding};
 use crate::op::{Arithmetic, Evidence, Form, Inputs, Op};
-use crate::recipe::Recipe;
+use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Product, Tensor};
 
 use super::{general, product};
@@ -108,6 +108,14 @@ impl<'a> Subject<'a> {
             .into_iter()
             .flatten()
             .fold(own, Format::narrower)
+    }
+
+    /// The rounding of its operands that a recipe asks for, itself or by putting f32 on tensor cores.
+    pub(super) fn input_rounding(&self, recipe: &Recipe) -> Option<InputRounding> {
+        let on_tensor_cores = recipe.tensor_core.is_some()
+            && self.inputs.numbers().next().and_then(Tensor::format) == Some(Format::F32);
+        recipe.round_inputs.or(on_tensor_cores
+            .then_some(InputRounding { format: Format::Tf32, direction: Rounding::TowardZero }))
     }
 
     /// The operation as a sum of products, if it is one.

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::measure;
-use crate::number::Format;
+use crate::number::{Format, Real, Rounding};
 use crate::op::Departure;
 use crate::recipe::{InputRounding, Recipe};
 
@@ -66,7 +66,7 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
     let examiner = product.as_ref().map(|product| Examiner::new(subject, product));
     let inquiry = Inquiry { subject, examiner, found, narrow, conventions };
     match &inquiry.found {
-        Some(found) if found.matched == 1.0 && (found.decisive || inquiry.is_ordinary()) => {
+        Some(found) if found.matched == 1.0 && (found.decisive || inquiry.trusts_a_witness()) => {
             inquiry.replayed(found)
         }
         _ => inquiry.tested(),
@@ -90,13 +90,17 @@ impl Inquiry<'_> {
         self.narrow.is_none() && self.conventions.is_none()
     }
 
+    /// The search for a product tries so many recipes that an unusual one may match by chance.
+    fn trusts_a_witness(&self) -> bool {
+        self.is_ordinary() || self.examiner.is_none() && self.narrow.is_none()
+    }
+
     /// The verdict that a recipe implies.
     fn replayed(&self, found: &Match) -> Result<Diagnosis> {
         let basis = if found.matched == 1.0 { Basis::Proven } else { Basis::Statistical };
         let cause = found.cause(self.subject);
         if let Some(format) = self.narrow {
-            let in_inputs = found.recipe.round_inputs.is_some()
-                || found.recipe.tensor_core.is_some() && format == Format::Tf32;
+            let in_inputs = self.subject.input_rounding(&found.recipe).is_some();
             return Ok(Diagnosis::new(
                 Verdict::ReducedPrecision,
                 basis,
@@ -144,7 +148,7 @@ impl Inquiry<'_> {
         });
         let smallest_visible_fault = tolerances
             .filter(|_| basis == Basis::Statistical)
-            .map(|tolerances| crate::number::Real(tolerances.typical));
+            .map(|tolerances| Real(tolerances.typical));
         Ok(Diagnosis {
             smallest_visible_fault,
             ..Diagnosis::new(Verdict::Rounding, basis, cause, advice::tolerance(largest))
@@ -205,12 +209,7 @@ impl Inquiry<'_> {
     /// What a recipe's formats and flushing allow, in any order.
     fn hypothesis_of(&self, found: &Match) -> Result<Hypothesis> {
         let recipe = &found.recipe;
-        let implied = (recipe.tensor_core.is_some() && self.subject.declared == Format::F32)
-            .then_some(InputRounding {
-                format: Format::Tf32,
-                direction: crate::number::Rounding::TowardZero,
-            });
-        let mut hypothesis = match recipe.round_inputs.or(implied) {
+        let mut hypothesis = match self.subject.input_rounding(recipe) {
             Some(rounding) => hypotheses::rounded_inputs(self.subject, rounding)?,
             None => self.subject.as_declared(),
         };
@@ -235,17 +234,9 @@ impl Inquiry<'_> {
         let mut names: Vec<_> =
             likeliest_first.iter().map(|rounding| rounding.format.name()).collect();
         names.dedup();
-        let how = if best.direction == crate::number::Rounding::TowardZero {
-            "truncated"
-        } else {
-            "rounded"
-        };
+        let how = if best.direction == Rounding::TowardZero { "truncated" } else { "rounded" };
         let cause = format!("inputs {how} to {}", names.join(" or "));
-        let allowed = subject
-            .standard
-            .round_inputs
-            .map(|rounding| rounding.format)
-            .or(subject.standard.tensor_core.map(|_| Format::Tf32));
+        let allowed = subject.input_rounding(subject.standard).map(|rounding| rounding.format);
         Ok(Some(match allowed.filter(|allowed| allowed.precision() <= best.format.precision()) {
             Some(_) => self.legal(Basis::Statistical, format!("{cause}, as declared").into())?,
             None => Diagnosis::new(
@@ -344,9 +335,8 @@ impl Inquiry<'_> {
             .noting([note]));
         }
         let fault = self.examiner.as_ref().and_then(|examiner| examiner.fault(fit));
-        if fault.is_none()
-            && mostly_ordinary.is_none()
-            && let Some(doubt) = self.doubt(fit)?
+        if mostly_ordinary.is_none()
+            && let Some(doubt) = self.doubt(fit, fault.is_some())?
         {
             return Ok(doubt);
         }
@@ -380,9 +370,13 @@ impl Inquiry<'_> {
     }
 
     /// An innocent explanation that can be neither shown nor ruled out.
-    fn doubt(&self, fit: &Fit) -> Result<Option<Diagnosis>> {
+    fn doubt(&self, fit: &Fit, fault_fits: bool) -> Result<Option<Diagnosis>> {
         let Some(examiner) = &self.examiner else { return Ok(None) };
-        let cause = if hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
+        let cause = if let Some(format) = examiner.truncation_doubt(fit)? {
+            Some(format!("not rounding: {format} inputs or a bug"))
+        } else if fault_fits {
+            None
+        } else if hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
             Some(
                 "not plain rounding: flushed subnormals or a bug, as the values are near underflow"
                     .into(),

@@ -14,7 +14,8 @@ mod inspect;
 
 // gpu
 
-// judge
+mod judge;
+mod verdicts;
 
 // libraries
 

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 
 use crate::error::Result;
+use crate::number::Format;
 use crate::recipe::InputRounding;
 use crate::tensor::{Product, Tensor};
 
@@ -37,7 +38,7 @@ pub fn fit(
     hypothesis: &Hypothesis,
     replayed: Option<&Tensor>,
 ) -> Result<Fit> {
-    /// Once this many have failed, those that look worse than any that passed are taken to fail too.
+    /// Once this many fail in a row, the next ones that look nearly as bad are taken to fail too.
     const ENOUGH: usize = 32;
     let model = Model::new(product, hypothesis);
     let source = Source::new(product, result, &hypothesis.reference);
@@ -49,31 +50,28 @@ pub fn fit(
 
     let mut fit = Fit::default();
     let (mut known, mut left) = (HashMap::new(), (BUDGET / product.sizes().1.max(64)).max(ENOUGH));
-    let mut worst_cleared: f32 = 0.0;
+    // How many have failed in a row, and the ratio of the last that was examined.
+    let (mut streak, mut last_ratio) = (0, f32::INFINITY);
     for suspect in suspects {
-        let has_enough = fit.outliers.len() >= ENOUGH;
         let standing = match known.get(&suspect.likeness) {
-            _ if has_enough && suspect.ratio > 4.0 * worst_cleared => Standing::Outside,
             Some(standing) => *standing,
-            None if has_enough || left == 0 => {
+            None if streak >= ENOUGH && suspect.ratio >= 0.7 * last_ratio => Standing::Outside,
+            None if left == 0 => {
                 fit.unexamined += 1;
                 continue;
             }
             None => {
                 let (standing, depth) = model.examine(&source.element(suspect.index));
-                // Only a walk through every order counts in full.
+                // Only a walk through every order counts in full, and past a failure only its place is at stake.
                 left -= usize::from(depth == Depth::Drift || known.len() % 8 == 0);
+                left = if fit.holds() { left } else { left.min(16 * ENOUGH) };
+                streak = if standing >= Standing::Outside { streak + 1 } else { 0 };
+                last_ratio = suspect.ratio;
                 known.insert(suspect.likeness, standing);
                 standing
             }
         };
-        match standing {
-            Standing::Inside if suspect.ratio.is_finite() => {
-                worst_cleared = worst_cleared.max(suspect.ratio)
-            }
-            Standing::Inside | Standing::Overflowed => {}
-            Standing::Outside | Standing::Impossible => fit.outliers.push(suspect.index),
-        }
+        fit.outliers.extend((standing >= Standing::Outside).then_some(suspect.index));
         fit.proven |= standing == Standing::Impossible;
     }
     Ok(fit)
@@ -141,12 +139,12 @@ impl<'a> Examiner<'a> {
             .rounded_inputs(hypotheses::input_roundings(self.factor_format()), fits_as_declared)
     }
 
-    fn factor_format(&self) -> crate::number::Format {
+    fn factor_format(&self) -> Format {
         let formats = [Some(&self.product.a), self.product.b.as_ref()]
             .into_iter()
             .flatten()
             .filter_map(Tensor::format);
-        formats.reduce(crate::number::Format::wider).unwrap_or(self.subject.declared)
+        formats.reduce(Format::wider).unwrap_or(self.subject.declared)
     }
 
     /// Elements that each fit their tolerance and still cannot be rounding: most of the sample near
@@ -176,6 +174,26 @@ impl<'a> Examiner<'a> {
         faults::name(&self.source, &sample).or_else(|| misplaced::name(&self.source, &sample))
     }
 
+    /// A rounding of the inputs that accounts for part of the error, where a tensor core's
+    /// truncation could account for the rest. That looks much like a constant factor.
+    pub fn truncation_doubt(&self, fit: &Fit) -> Result<Option<Format>> {
+        if !self.sample().is_few() && !self.is_widespread(fit)
+            || self.factor_format() != Format::F32
+        {
+            return Ok(None);
+        }
+        let Some(rounding) =
+            self.sample().nearest_rounding(hypotheses::input_roundings(Format::F32))
+        else {
+            return Ok(None);
+        };
+        Ok(self
+            .subject
+            .fit(&hypotheses::rounded_inputs(self.subject, rounding)?, None)?
+            .holds()
+            .then_some(rounding.format))
+    }
+
     /// Narrow arithmetic that the result fits without that being evidence for it, in a phrase.
     pub fn narrow_doubt(&self, fit: &Fit) -> Result<Option<String>> {
         let subject = self.subject;
@@ -189,7 +207,7 @@ impl<'a> Examiner<'a> {
             return Ok(subject
                 .fit(&narrow, None)?
                 .holds()
-                .then(|| format!("a {} accumulator", subject.declared)));
+                .then(|| format!("sums in {}", subject.declared)));
         }
         let bits = self.sample().bits_kept().filter(|_| !is_few).filter(|&bits| bits >= 6);
         Ok(bits.map(|bits| format!("arithmetic with about {bits} bits")))

@@ -171,6 +171,19 @@ impl Sample {
             .collect()
     }
 
+    /// The one of `roundings` that leaves the least error, if that is clearly less than before.
+    pub fn nearest_rounding(
+        &self,
+        roundings: impl Iterator<Item = InputRounding>,
+    ) -> Option<InputRounding> {
+        let before = self.normalised(|element| element.error);
+        let left = roundings
+            .filter_map(|rounding| Some((total(&self.errors_after(rounding, &before)?), rounding)));
+        left.min_by(|a, b| a.0.total_cmp(&b.0))
+            .filter(|(after, _)| *after < 0.9 * total(&before))
+            .map(|(_, rounding)| rounding)
+    }
+
     /// The sampled elements with large errors, if they are most of it. One element may be several
     /// standard deviations out, but not every other one.
     pub fn collective_outliers(&self, model: &Model) -> Vec<usize> {

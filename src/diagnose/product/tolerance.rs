@@ -27,7 +27,7 @@ pub enum Depth {
 }
 
 /// How an element stands against its tolerance.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub enum Standing {
     Inside,
     /// It is not finite, and some order overflows on the way.
