@@ -195,6 +195,7 @@ fn against_reference(
     let closeness = measure::nearer(&sides[0], &sides[1], &reference);
     let margin = match closeness.ratio.0 {
         f64::INFINITY => String::new(),
+        ..1.005 => " (by a hair)".into(),
         ratio => format!(" ({}x less error)", significant(ratio, 3)),
     };
     case.summary += &match closeness.side {

@@ -4,7 +4,7 @@ use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
 use super::histogram::BitCounter;
-use super::sides::{Block, Piece, Unit};
+use super::sides::{Block, Piece, Unit, prefetch};
 use super::specials::{Census, Specials};
 use super::sums;
 use super::tally::{Largest, Tally};
@@ -23,11 +23,24 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
     let (mut tally, mut counter) = (Tally::default(), BitCounter::default());
     let zeros = [0.0; Block::SIZE];
     let scratch = &mut Scratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
+    let stored =
+        piece.bytes().map(|bytes| (bytes.as_ptr(), bytes.len() / piece.range.len().max(1)));
     piece.for_each_block(|block| {
+        // Between the stages, the next block is fetched a sixth at a time.
+        let next = block.range.end - piece.range.start;
+        let fetch = |sixth: usize| {
+            for (start, size) in stored {
+                let lines = Block::SIZE * size / 64;
+                for line in sixth * lines / 6..(sixth + 1) * lines / 6 {
+                    prefetch(start.wrapping_add(next * size + 64 * line));
+                }
+            }
+        };
         vectorized!(simd => {
             let count = block.range.len().next_multiple_of(32);
             let (left, right) = (&mut block.left[..count], &mut block.right[..count]);
             let rest = &mut block.rest[..count];
+            fetch(0);
             let mut survey = Survey::of(left, right);
             let mut non_finite = Specials::default();
             if !survey.all_finite {
@@ -38,16 +51,21 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
                 survey = Survey::of(left, right);
             }
             if survey.has_zero {
-                tally.specials += f64::count_zeros(left, right, unit.format());
+                let pairs = left.iter().copied().zip(right.iter().copied());
+                tally.specials += f64::count_zeros(pairs, unit.format());
             }
             tally.unequal += survey.unequal;
 
-            let (differences, ulps) = (&mut scratch.differences[..count], &mut scratch.ulps[..count]);
+            fetch(1);
+            let differences = &mut scratch.differences[..count];
             let mut top = subtract(left, right, rest, differences);
+            let (ulps, bins) = (&mut scratch.ulps[..count], &mut scratch.bins[..count]);
+            fetch(2);
             if top.absolute > 0.0 {
                 measure_ulps(left, right, rest, unit, ulps);
-                let bins = &mut scratch.bins[..count];
+                fetch(3);
                 top.ulps = place_in_bins(differences, ulps, unit, bins);
+                fetch(4);
                 counter.add(bins.as_chunks_mut().0);
             }
             for (gate, beyond) in gates.iter().zip(&mut tally.beyond) {
@@ -57,6 +75,7 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
                     }
                 }
             }
+            fetch(5);
             let sums = sums::scaled(simd, (differences, top.absolute), (right, top.right));
             tally.add_block(block.range.clone(), sums, top, non_finite);
         });

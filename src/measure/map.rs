@@ -83,7 +83,9 @@ impl Grid {
     pub fn new(shape: &[usize], most: [usize; 2]) -> Self {
         let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
         let extent = [leading.iter().product(), columns];
-        Self { extent, cell: [0, 1].map(|axis| extent[axis].div_ceil(most[axis]).max(1)) }
+        // Powers of two line up with the tiles of kernels, whose faults then show sharply.
+        let side = |axis: usize| extent[axis].div_ceil(most[axis]).next_power_of_two();
+        Self { extent, cell: [0, 1].map(side) }
     }
 
     /// The number of cells down (0) or across (1).

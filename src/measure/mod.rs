@@ -17,6 +17,8 @@ mod single;
 mod specials;
 mod sums;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod tolerance;
 pub mod words;
 

@@ -2,11 +2,11 @@
 //! under half the time, by reading in place and by working on eight elements at once.
 
 use crate::number::Format;
-use crate::number::vector::fearless_simd::{Simd, f64x8, prelude::*};
+use crate::number::vector::fearless_simd::{Simd, f32x16, f64x8, i32x16, prelude::*, u32x16};
 use crate::vectorized;
 
 use super::histogram::{BitCounter, Row};
-use super::sides::{Piece, cut};
+use super::sides::{Piece, cut, prefetch};
 use super::specials::{Census, Specials};
 use super::sums::{Lanes, Sums};
 use super::tally::{Largest, Tally};
@@ -30,45 +30,48 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
     let mut expects_non_finite = false;
     vectorized!(simd => for range in cut(0..all_left.len(), BLOCK) {
         let (mut left, mut right) = (&all_left[range.clone()], &all_right[range.clone()]);
+        let (next_left, next_right) = (left.as_ptr_range().end, right.as_ptr_range().end);
+        let indices = piece.range.start + range.start..piece.range.start + range.end;
         let count = range.len().next_multiple_of(64);
         let (mut sums, mut absolute) = (Sums::default(), f64::NAN);
         if count == range.len() && !expects_non_finite {
-            (sums, absolute) = add_up(simd, left, right);
+            (sums, absolute) = add_up(simd, left, right, next_left);
         }
         let mut non_finite = Specials::default();
         if !absolute.is_finite() {
-            let [x, y] = &mut copies.get_or_insert_with(|| Aligned([[0.0; BLOCK]; 2])).0;
-            for (copy, words) in [(&mut *x, left), (&mut *y, right)] {
-                bytemuck::cast_slice_mut(&mut copy[..words.len()]).copy_from_slice(words);
-                copy[words.len()..count].fill(0.0);
-            }
-            non_finite = f32::take_non_finite(&mut x[..count], &mut y[..count]);
-            (left, right) = (bytemuck::cast_slice(&x[..count]), bytemuck::cast_slice(&y[..count]));
-            (sums, absolute) = add_up(simd, left, right);
+            let [x, y] = copied(&mut copies, left, right, count);
+            non_finite = f32::take_non_finite(x, y);
             expects_non_finite = non_finite.non_finite > 0;
+            if non_finite.non_finite == range.len() as u64 {
+                tally.add_block(indices, Sums::default(), Largest::default(), non_finite);
+                continue;
+            }
+            (left, right) = (bytemuck::cast_slice(x), bytemuck::cast_slice(y));
+            (sums, absolute) = add_up(simd, left, right, next_left);
         }
 
         let rows = &mut rows.0[..count / 8];
-        let scan = Scan::of(left, right, bytemuck::cast_slice_mut(rows));
-        let mut top = Largest { absolute, relative: 0.0, ulps: scan.steps.into(), right: scan.right.into() };
+        let scan = Scan::of(simd, left, right, bytemuck::cast_slice_mut(rows), next_right);
+        let (ulps, relative) = (scan.steps.into(), 0.0);
+        let mut top = Largest { absolute, relative, ulps, right: scan.right.into() };
         if absolute > 0.0 {
             counter.add(rows);
             // The quotient in f32 is off by a few roundings, so it only tells where to look.
-            if scan.quotient.is_nan() || f64::from(scan.quotient) * 1.000_001 > tally.largest.relative {
+            let quotient = f64::from(scan.quotient) * 1.000_001;
+            if quotient.is_nan() || quotient > tally.largest.relative {
                 top.relative = largest_quotient(left, right);
             }
         }
         if scan.has_tiny_pair {
-            let [x, y] = [left, right].map(bytemuck::pod_collect_to_vec::<Word, f32>);
-            tally.specials += f32::count_zeros(&x, &y, Some(Format::F32));
+            let pairs = left.iter().zip(right).map(|(&x, &y)| (value(x), value(y)));
+            tally.specials += f32::count_zeros(pairs, Some(Format::F32));
         }
         for (gate, beyond) in gates.iter().zip(&mut tally.beyond) {
             if top.absolute > gate.atol || top.ulps > gate.ulps {
-                *beyond += u64::from(count_broken(left, right, gate));
+                *beyond += count_broken(simd, left, right, gate);
             }
         }
-        let start = piece.range.start;
-        tally.add_block(start + range.start..start + range.end, sums, top, non_finite);
+        tally.add_block(indices, sums, top, non_finite);
     });
     counter.for_each(|bit, count| tally.bins[bit % 32 + 1] += count);
     tally
@@ -85,6 +88,21 @@ pub fn mark(piece: &Piece, gate: &Bounds, marks: &mut [bool]) {
     });
 }
 
+/// Copies of both sides, padded with zeros to `count`.
+fn copied<'a>(
+    copies: &'a mut Option<Aligned<[[f32; BLOCK]; 2]>>,
+    left: &[Word],
+    right: &[Word],
+    count: usize,
+) -> [&'a mut [f32]; 2] {
+    let [x, y] = &mut copies.get_or_insert_with(|| Aligned([[0.0; BLOCK]; 2])).0;
+    [(x, left), (y, right)].map(|(copy, words)| {
+        bytemuck::cast_slice_mut(&mut copy[..words.len()]).copy_from_slice(words);
+        copy[words.len()..count].fill(0.0);
+        &mut copy[..count]
+    })
+}
+
 #[inline(always)]
 fn value(word: Word) -> f32 {
     f32::from_le_bytes(word)
@@ -99,11 +117,19 @@ fn widened<S: Simd>(simd: S, words: &[Word; 8]) -> f64x8<S> {
     f64x8::load_array(simd, values)
 }
 
-/// The sums and the largest difference, which is not finite unless every element is.
 #[inline(always)]
-fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word]) -> (Sums, f64) {
+fn loaded<S: Simd>(simd: S, words: &[Word; 16]) -> f32x16<S> {
+    f32x16::load_array(simd, bytemuck::cast(*words))
+}
+
+/// The sums and the largest difference, which is not finite unless every element is.
+///
+/// This loop and the scan each fetch one side's `next` block, so that memory is never idle.
+#[inline(always)]
+fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word], next: *const Word) -> (Sums, f64) {
     let mut lanes = Lanes::new(simd);
-    for (x, y) in left.as_chunks().0.iter().zip(right.as_chunks().0) {
+    for (index, (x, y)) in left.as_chunks().0.iter().zip(right.as_chunks().0).enumerate() {
+        prefetch(next.wrapping_add(8 * index));
         let (x, y) = (widened(simd, x), widened(simd, y));
         lanes.add(x - y, y);
     }
@@ -113,10 +139,10 @@ fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word]) -> (Sums, f64) {
 
 /// How many steps lie between two values.
 #[inline(always)]
-fn steps(x: f32, y: f32) -> u32 {
-    let (a, b) = (x.abs().to_bits() as i32, y.abs().to_bits() as i32);
-    let opposite = ((x.to_bits() ^ y.to_bits()) as i32) < 0;
-    if opposite { a.wrapping_add(b) as u32 } else { a.wrapping_sub(b).unsigned_abs() }
+fn steps<S: Simd>(x: f32x16<S>, y: f32x16<S>) -> u32x16<S> {
+    let (a, b) = (x.abs().to_bits().cast_signed(), y.abs().to_bits().cast_signed());
+    let opposite = (x.to_bits() ^ y.to_bits()).cast_signed().simd_lt(0);
+    opposite.select(a + b, (a - b).abs()).cast_unsigned()
 }
 
 /// The extremes of a block.
@@ -124,33 +150,44 @@ struct Scan {
     steps: u32,
     quotient: f32,
     right: f32,
-    /// Whether both sides of some element are below the normal range, and not both +0.
+    /// Whether some element differs in bits with both sides below the normal range.
     has_tiny_pair: bool,
 }
 
 impl Scan {
     /// Also sets, in `bins`, bit `k` for each unequal element up to 2^k steps apart.
     #[inline(always)]
-    fn of(left: &[Word], right: &[Word], bins: &mut [u32]) -> Self {
-        const ROUND_UP_AND_UNBIAS: u32 = 0x7f_ffff_u32.wrapping_sub(127 << 23);
-        let (mut most_steps, mut quotient, mut largest, mut smallest) = (0, 0, 0, u32::MAX);
-        for ((bin, &x), &y) in bins.iter_mut().zip(left).zip(right) {
-            let (x, y) = (value(x), value(y));
+    fn of<S: Simd>(
+        simd: S,
+        left: &[Word],
+        right: &[Word],
+        bins: &mut [i32],
+        next: *const Word,
+    ) -> Self {
+        let (zero, all_ones) = (u32x16::splat(simd, 0), u32x16::splat(simd, u32::MAX));
+        let (mut most_steps, mut largest, mut smallest) = (zero, zero, all_ones);
+        // As a signed integer, the NaN that x86 gives for 0 / 0 is below every size.
+        let mut quotient = zero.cast_signed();
+        let elements = left.as_chunks().0.iter().zip(right.as_chunks().0);
+        for (index, (bins, (x, y))) in bins.as_chunks_mut().0.iter_mut().zip(elements).enumerate() {
+            prefetch(next.wrapping_add(16 * index));
+            let (x, y) = (loaded(simd, x), loaded(simd, y));
             let steps = steps(x, y);
             most_steps = most_steps.max(steps);
-            let as_float = steps.min(1 << 24) as i32 as f32;
-            let bit = as_float.to_bits().wrapping_add(ROUND_UP_AND_UNBIAS) >> 23;
-            *bin = 1u32.unbounded_shl(bit);
-            quotient = quotient.max(((x - y).abs() / y.abs()).to_bits() as i32);
+            let as_float: f32x16<S> = steps.min(1 << 24).cast_signed().to_float();
+            let power_of_two = f32x16::from_bits((as_float.to_bits() + 0x7f_ffff) & 0x7f80_0000);
+            power_of_two.to_int::<i32x16<S>>().store_array(bins);
+            quotient = quotient.max(((x - y).abs() / y.abs()).to_bits().cast_signed());
             largest = largest.max(y.abs().to_bits());
-            let either = (x.to_bits() | y.to_bits()).rotate_left(1);
-            smallest = smallest.min(either.wrapping_sub(1));
+            let either = x.abs().to_bits() | y.abs().to_bits();
+            smallest =
+                smallest.min(either | x.to_bits().simd_eq(y.to_bits()).select(all_ones, zero));
         }
         Self {
-            steps: most_steps,
-            quotient: f32::from_bits(quotient as u32),
-            right: f32::from_bits(largest),
-            has_tiny_pair: smallest < 1 << 24,
+            steps: most_steps.reduce_max(),
+            quotient: f32::from_bits(quotient.reduce_max() as u32),
+            right: f32::from_bits(largest.reduce_max()),
+            has_tiny_pair: smallest.reduce_min() < f32::MIN_POSITIVE.to_bits(),
         }
     }
 }
@@ -172,18 +209,19 @@ fn is_far(x: f32, y: f32, gate: &Bounds) -> bool {
 }
 
 #[inline(always)]
-fn count_broken(left: &[Word], right: &[Word], gate: &Bounds) -> u32 {
-    let pairs = left.iter().zip(right);
+fn count_broken<S: Simd>(simd: S, left: &[Word], right: &[Word], gate: &Bounds) -> u64 {
     let mut count = 0;
     if gate.ulps == f64::INFINITY {
-        for (&x, &y) in pairs {
+        for (&x, &y) in left.iter().zip(right) {
             count += u32::from(is_far(value(x), value(y), gate));
         }
-    } else {
-        for (&x, &y) in pairs {
-            let (x, y) = (value(x), value(y));
-            count += u32::from(is_far(x, y, gate) | (steps(x, y) > gate.ulps as u32));
+        return count.into();
+    }
+    for (x, y) in left.as_chunks().0.iter().zip(right.as_chunks().0) {
+        let steps = steps(loaded(simd, x), loaded(simd, y)).to_array();
+        for ((&x, &y), steps) in x.iter().zip(y).zip(steps) {
+            count += u32::from(is_far(value(x), value(y), gate) | (steps > gate.ulps as u32));
         }
     }
-    count
+    count.into()
 }

@@ -50,7 +50,7 @@ pub trait Census: Sized {
     fn take_non_finite(left: &mut [Self], right: &mut [Self]) -> Specials;
 
     /// Counts signs of zero, and zeros against values that round to a subnormal of `format`.
-    fn count_zeros(left: &[Self], right: &[Self], format: Option<Format>) -> Specials;
+    fn count_zeros(pairs: impl Iterator<Item = (Self, Self)>, format: Option<Format>) -> Specials;
 }
 
 macro_rules! census {
@@ -84,11 +84,14 @@ macro_rules! census {
             }
 
             #[inline(always)]
-            fn count_zeros(left: &[Self], right: &[Self], format: Option<Format>) -> Specials {
+            fn count_zeros(
+                pairs: impl Iterator<Item = (Self, Self)>,
+                format: Option<Format>,
+            ) -> Specials {
                 let (low, high) = format
                     .map_or((0.0, 0.0), |f| ((f.ulp(0.0) / 2.0) as Self, f.min_normal() as Self));
                 let mut counts: [$count; 3] = [0; 3];
-                for (&x, &y) in left.iter().zip(right) {
+                for (x, y) in pairs {
                     counts[0] += ((x == y) & (x.to_bits() != y.to_bits())) as $count;
                     counts[1] += ((x == 0.0) & (y.abs() > low) & (y.abs() < high)) as $count;
                     counts[2] += ((y == 0.0) & (x.abs() > low) & (x.abs() < high)) as $count;

@@ -10,7 +10,7 @@ mod files;
 
 mod inspect;
 
-// compare
+mod compare;
 
 // gpu
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::measure::sides::Sides;
 use crate::measure::tally::Tally;
-use crate::measure::words::{counted, grouped};
+use crate::measure::words::counted;
 use crate::measure::{Diff, Tolerance};
 use crate::number::{Real, binade};
 use crate::tensor::{Dtype, Tensor};
@@ -98,11 +98,10 @@ impl Tolerances {
         let fate = |gate: &Gate| match gate.failing {
             0 if gate.zeros_would_pass => "passes, but so would all zeros".into(),
             0 => "passes".into(),
-            1 => format!("fails ({})", counted(1, "element")),
-            count => format!("fails ({})", grouped(count)),
+            count => format!("fails on {}", counted(count, "element")),
         };
         sentences.push(format!(
-            "By default, NumPy's allclose {}; PyTorch's assert_close {}.",
+            "Defaults: NumPy's allclose {}; PyTorch's assert_close {}.",
             fate(&self.numpy),
             fate(&self.pytorch)
         ));

@@ -134,7 +134,7 @@ pub fn resemblance(diff: &Diff, stored: Format) -> Option<&'static str> {
     if bits >= own - (own / 4.0).max(1.5) {
         return Some(stored.name());
     }
-    let is_widespread = diff.differing >= diff.count.min(8);
+    let is_widespread = 4 * diff.differing >= diff.count;
     let name = match bits {
         17.0..28.0 => "f32",
         10.2..14.5 => "tf32 or f16",

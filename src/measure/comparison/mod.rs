@@ -140,20 +140,30 @@ impl Comparison {
         let failing = self.tolerances.as_ref().and_then(|all| all.gate).map(|gate| gate.failing);
         let place = place::find(sides, diff, &sample, gate.zip(failing));
         let outliers_beyond = place.as_ref().and_then(|place| place.outliers_beyond);
-        if let Some(place) = place.filter(|place| self.relation.is_none() || place.is_patterned()) {
-            self.findings.push(place.sentence);
+        if let Some(place) = place {
+            // That nearly all differ, or that they are flushed, says more than "scattered" does.
+            let is_plain = self.relation.is_some()
+                || diff.flushed == diff.differing
+                || diff.differing as f64 > 0.99 * diff.count as f64 && outliers_beyond.is_none();
+            if place.is_patterned() || !is_plain {
+                self.findings.push(place.sentence);
+            }
             self.location = place.location;
         }
-        if has_sizes && let Some(format) = sides.unit.format() {
-            let bits = likeness::agreeing_bits(diff.relative_rms.0, format);
-            self.agreeing_bits = Some(Real(bits));
-            if let Some(limit) = outliers_beyond {
-                self.findings.extend(sample.agreement_within(limit, format));
-            } else if self.relation.is_none() {
-                self.resembles = likeness::resemblance(diff, format).map(String::from);
-                self.findings.push(likeness::sentence(bits, self.resembles.as_deref(), format));
-                self.findings.extend(sample.narrower_side(compact));
-            }
+        let Some(format) = sides.unit.format().filter(|_| has_sizes) else { return };
+        let bits = likeness::agreeing_bits(diff.relative_rms.0, format);
+        self.agreeing_bits = Some(Real(bits));
+        if let Some(limit) = outliers_beyond {
+            self.findings.extend(sample.agreement_within(limit, format));
+        } else if let Some(Relation::Rounded(_, narrow) | Relation::Truncated(_, narrow)) =
+            self.relation
+        {
+            self.resembles = Some(narrow.to_string());
+            self.findings.push(likeness::sentence(bits, None, format));
+        } else if self.relation.is_none() {
+            self.resembles = likeness::resemblance(diff, format).map(String::from);
+            self.findings.push(likeness::sentence(bits, self.resembles.as_deref(), format));
+            self.findings.extend(sample.narrower_side(compact));
         }
     }
 
@@ -183,6 +193,7 @@ fn summary(diff: &Diff, sides: &Sides) -> String {
             _ if sides.text_sides == 2 => format!("equal as far as the text can tell ({elements})"),
             _ => format!("equal in value ({elements})"),
         },
+        1 if diff.count == 1 => "the one element differs".into(),
         1 => format!("1 of {elements} differs"),
         all if all == diff.count => format!("all {elements} differ"),
         some => format!("{} of {elements} differ", grouped(some)),

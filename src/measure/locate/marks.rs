@@ -36,7 +36,7 @@ struct Found {
 impl Marks {
     /// Asks `mark` about every element. Gives nothing if none is marked.
     pub fn gather(shape: &[usize], mark: Marker, tensors: &[&Tensor]) -> Option<Self> {
-        let grid = Grid::new(shape, [12, 64]);
+        let grid = Grid::new(shape, [16, 64]);
         let axes: Vec<Axis> =
             shape.iter().zip(row_major_strides(shape)).map(|(&n, by)| Axis::new(n, by)).collect();
         let cells = Mutex::new(vec![0; grid.len()]);

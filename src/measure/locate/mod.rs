@@ -2,6 +2,8 @@
 
 mod axis;
 mod marks;
+#[cfg(test)]
+mod tests;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

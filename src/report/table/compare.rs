@@ -146,13 +146,13 @@ fn details(case: &Case, verbose: bool) -> String {
         sections.push(figures(case, pair));
     }
     if pair.diff.differing > 0 {
-        sections.push(worst(&pair.diff, &found.operands) + &histogram(&pair.diff));
+        sections.push(worst(&pair.diff, &found.operands) + &histogram(&pair.diff, verbose));
     }
     sections.extend(found.tolerances.as_ref().map(|tolerances| lines(&tolerances.sentences())));
-    let heading = usize::from(!sections[0].is_empty());
-    sections.retain(|section| !section.is_empty());
-    let gap = if heading == 0 && !sections.is_empty() { "\n" } else { "" };
-    gap.to_string() + &sections.join("\n")
+    // The findings run on from the heading; without any, a blank line stands in their place.
+    let findings = sections.remove(0);
+    let rest = sections.iter().filter(|section| !section.is_empty());
+    rest.fold(findings, |text, section| text + "\n" + section)
 }
 
 fn map(location: &Location) -> String {
@@ -179,9 +179,10 @@ fn figures(case: &Case, pair: &Pair) -> String {
             diff.max_ulp,
         ]
         .map(|figure| number(figure.0));
-        if diff.correct_digits.0 == f64::INFINITY {
-            cells[4] = "all".into();
-        }
+        cells[4] = match diff.correct_digits.0 {
+            f64::INFINITY => "all".into(),
+            digits => format!("{digits:.1}"),
+        };
         std::iter::once(name).chain(cells).collect()
     };
     let rows = std::iter::once(("left - right".into(), &pair.diff)).chain(errors).map(row);
@@ -222,21 +223,26 @@ fn worst(diff: &Diff, operands: &[Operand]) -> String {
     columns(std::iter::once(header).chain(rows), 2)
 }
 
-/// The median and the tail of the distances in ULPs.
-fn histogram(diff: &Diff) -> String {
-    let total: u64 = diff.ulp_histogram.iter().map(|bin| bin.1).sum();
-    let mut marks: Vec<String> = Vec::new();
-    let (mut seen, mut goals) = (0, &[0.0, 0.5, 0.9, 0.99][..]);
-    for bin in diff.ulp_histogram.iter().filter(|bin| bin.0.0.is_finite()) {
+/// The distances in ULPs: every bin, or else the running share at the median and in the tail.
+fn histogram(diff: &Diff, verbose: bool) -> String {
+    let bins = &diff.ulp_histogram;
+    if verbose {
+        let counts: Vec<_> = bins.iter().map(|bin| format!("{}:{}", bin.label(), bin.1)).collect();
+        return paragraph(&format!("Histogram of ULPs: {}.", counts.join(", ")), 2);
+    }
+    let total = bins.iter().map(|bin| bin.1).sum::<u64>() as f64;
+    let (mut marks, mut share, mut seen) = (Vec::new(), 0.0, 0);
+    for bin in bins {
         seen += bin.1;
-        let share = seen as f64 / total as f64;
-        if goals.first().is_some_and(|&goal| share >= goal) && (bin.0.0 == 0.0 || share >= 0.5) {
-            goals = &goals[goals.partition_point(|&goal| goal <= share)..];
-            let percent = (share * 1000.0).floor() / 10.0;
-            marks.push(format!(
-                "{percent}% {}",
-                if bin.0.0 == 0.0 { "equal".into() } else { bin.label() }
-            ));
+        let before = std::mem::replace(&mut share, seen as f64 / total);
+        let percent = |share: f64| (share * 1000.0).floor() / 10.0;
+        match bin.0.0 {
+            0.0 => marks.push(format!("{}% equal", percent(share))),
+            f64::INFINITY => marks.push(format!("{} far beyond", grouped(bin.1))),
+            _ if [0.5, 0.9, 0.99].iter().any(|&goal| before < goal && goal <= share) => {
+                marks.push(format!("{}% {}", percent(share), bin.label()));
+            }
+            _ => {}
         }
     }
     match marks.len() {
