@@ -115,7 +115,7 @@ impl Survey {
     fn of(left: &[f64], right: &[f64]) -> Self {
         let (mut non_finite, mut zero, mut unequal) = (0u64, 0u64, 0);
         for (&x, &y) in left.iter().zip(right) {
-            non_finite |= ((x - x) + (y - y)).to_bits();
+            non_finite |= (x * 0.0 + y * 0.0).abs().to_bits();
             zero += u64::from((x == 0.0) | (y == 0.0));
             unequal += u64::from(x != y);
         }

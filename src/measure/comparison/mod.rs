@@ -202,6 +202,10 @@ fn summary(diff: &Diff, sides: &Sides) -> String {
 
 fn special_values(diff: &Diff, tally: &Tally, flushed: [u64; 2]) -> Vec<String> {
     let mut sentences = Vec::new();
+    if diff.count > 1 && tally.largest.right == 0.0 && tally.specials.non_finite == 0 {
+        let subject = if diff.differing == 0 { "Both sides are" } else { "Right is" };
+        sentences.push(format!("{subject} zero throughout."));
+    }
     for (side, (own, other)) in [("Left", "right"), ("Right", "left")].into_iter().enumerate() {
         if let count @ 1.. = tally.specials.lone_nan[side] {
             sentences

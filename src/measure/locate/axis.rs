@@ -99,7 +99,8 @@ impl Axis {
             |size: usize, choices: f64| marks * (length / size as f64).ln() > choices + 5.0;
         let runs: Vec<Range<usize>> = self.runs().take(5).collect();
         let hull = runs[0].start..self.runs().last()?.end;
-        let is_solid = fills_box && (has_siblings || count >= 4 * runs.len());
+        let spared = (length - count as f64) * marks / count as f64;
+        let is_solid = fills_box && marks.min(spared) >= 3.0 * runs.len() as f64;
         if let Some(part) = self.periodic(&hull, count).filter(|_| runs.len() >= 3) {
             Some(part)
         } else if runs.len() <= 4

@@ -89,7 +89,7 @@ fn describe(shape: &[usize], marks: &Marks) -> (String, bool) {
 
     // A stretch of memory that begins or ends in the middle of a row.
     let span = marks.span.len() as f64;
-    let is_solid = count == span && span < covered;
+    let is_solid = count == span && span + 3.0 <= covered;
     if long_axes > 1 && (is_solid || count * (covered / span).ln() > 16.0 + (len as f64).ln()) {
         let elements = counted(marks.span.len() as u64, "element");
         let (first, last) = (at(marks.span.start), at(marks.span.end - 1));
