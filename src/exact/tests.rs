@@ -364,6 +364,7 @@ fn a_huge_sparse_factor_is_never_made_dense() {
     let result = |task: Product| product(&task, F32).map(|exact| exact.rounded.to_f64().to_vec());
     assert!(result(Product::new(diagonal.clone(), column.clone())).unwrap() == tripled);
     assert!(result(Product::new(column.transposed(), diagonal.clone())).unwrap() == tripled);
+    assert_eq!(result(Product::row_sums(diagonal.reshaped(&[1, N * N]))).unwrap(), [6e5]);
     assert!(result(Product::row_sums(diagonal)).unwrap() == [3.0; N]);
 }
 

@@ -1,13 +1,13 @@
 //! Shapes, and views that share a tensor's storage.
 //!
-//! A sparse tensor stays sparse under the views that keep its rows whole, and under transposition.
+//! A sparse tensor stays sparse under the views that keep or lengthen its rows, and when transposed.
 
 use std::ops::Range;
 
 use crate::bail;
 use crate::error::Result;
 
-use super::{Storage, Strided, Tensor};
+use super::{Csr, Storage, Strided, Tensor};
 
 /// The strides, in elements, of a dense tensor in row-major order.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
@@ -44,6 +44,20 @@ pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
         }
     }
     Ok(shape)
+}
+
+/// The same entries in the same row-major order, in rows of another length.
+fn rewrapped(entries: &Csr, columns: usize) -> Csr {
+    let rows = entries.rows() * entries.cols() / columns;
+    let (mut starts, mut indices) =
+        (Vec::with_capacity(rows + 1), Vec::with_capacity(entries.nnz()));
+    for (_, (row, column)) in entries {
+        let position = row * entries.cols() + column;
+        starts.resize(position / columns + 1, indices.len());
+        indices.push(position % columns);
+    }
+    starts.resize(rows + 1, indices.len());
+    Csr::new((rows, columns), starts, indices, entries.data().to_vec())
 }
 
 impl Tensor {
@@ -94,6 +108,9 @@ impl Tensor {
         let reshaped = match &self.storage {
             Storage::Sparse(_) if shape.last() == self.shape.last() && !self.is_empty() => {
                 Self { shape: shape.to_vec(), ..self.clone() }
+            }
+            Storage::Sparse(entries) if shape.last() > self.shape.last() && !self.is_empty() => {
+                Self::from_sparse(shape, self.dtype, rewrapped(entries, shape[shape.len() - 1]))
             }
             Storage::Sparse(_) => self.to_dense().reshaped(shape),
             Storage::Dense(dense) if long(shape) == long(&self.shape) => {
