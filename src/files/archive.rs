@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rayon::prelude::*;
-use zip::{CompressionMethod, ZipArchive};
+use zip::{CompressionMethod, ZipArchive, ZipReadOptions};
 
 use crate::error::{Context, Result};
 use crate::{bail, error};
@@ -44,10 +44,11 @@ impl Archive {
             .ok_or_else(|| error!("the archive has no member `{}`", super::excerpt(name)))
     }
 
-    /// The first `count` bytes of a member, or all if it is shorter, and its claimed size.
+    /// The first `count` bytes of a member, unchecked, and its claimed size.
     pub fn head(&self, name: &str, count: u64) -> Result<(Vec<u8>, u64)> {
         let (mut zip, mut head) = (self.zip.clone(), Vec::new());
-        let member = zip.by_index(self.index(name)?).about(CORRUPT)?;
+        let unchecked = ZipReadOptions::new().ignore_crc32(true);
+        let member = zip.by_index_with_options(self.index(name)?, unchecked).about(CORRUPT)?;
         let size = member.size();
         member.take(count).read_to_end(&mut head).about(CORRUPT)?;
         Ok((head, size))

@@ -223,7 +223,7 @@ impl Reader<'_> {
             }
             ("..." | "…", _) => {
                 return Err(error!("the printout is elided: `...` stands for values that were left out").help(
-                    "give --shown-only to read just those shown; better, save the tensor, or print it after set_printoptions(threshold=sys.maxsize)",
+                    "give --shown-only to read those shown, or use set_printoptions(threshold=sys.maxsize)",
                 ));
             }
             (_, '(') if is_wrapper(token) => {

@@ -78,12 +78,29 @@ fn nearest(digits: u64, power: i64) -> Option<f64> {
     Some(f64::from_bits(((field as u64) << 52) + (high >> 11) + (high >> 10 & 1)))
 }
 
+/// The powers of ten that fit 64 bits.
+static SCALES: [u64; 20] = {
+    let (mut table, mut power) = ([1; 20], 1);
+    while power < table.len() {
+        table[power] = 10 * table[power - 1];
+        power += 1;
+    }
+    table
+};
+
+/// The decimal digits of `number`, from its binary ones. Zero has none.
+#[inline(always)]
+fn count_digits(number: u64) -> usize {
+    // 1233 / 4096 is just under log10(2).
+    let at_least = ((64 - number.leading_zeros() as usize) * 1233) >> 12;
+    at_least + usize::from(number >= SCALES[at_least])
+}
+
 /// Appends the digits from `at` on to `sum`, which may wrap, and gives the position after them.
 #[inline(always)]
 fn append_digits(text: &[u8], mut at: usize, sum: &mut u64) -> usize {
     const ONES: u64 = 0x0101_0101_0101_0101;
-    const SCALES: [u64; 9] =
-        [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+
     while let Some(&eight) = text[at..].first_chunk() {
         let word = u64::from_le_bytes(eight) ^ (0x30 * ONES);
         let count = (((word.wrapping_add(0x76 * ONES) | word) & (0x80 * ONES)).trailing_zeros() / 8)
@@ -137,7 +154,7 @@ pub fn decimal(text: &[u8], start: usize, mark: u8) -> Option<(Number, usize)> {
     }
     let power = exponent - decimals as i64;
     let digits = match written {
-        ..=19 => sum.checked_ilog10().map_or(0, |log| log as usize + 1),
+        ..=19 => count_digits(sum),
         _ => text[first..last]
             .iter()
             .filter(|&&byte| byte != mark)

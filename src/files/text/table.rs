@@ -120,6 +120,11 @@ fn is_number(cell: &str) -> bool {
     reads(b'.') || reads(b',') || crate::number::parse::pattern_digits(cell).is_some()
 }
 
+/// Whether a cell holds numbers with spaces between them, which shows that spaces separate.
+fn is_several_numbers(cell: &str) -> bool {
+    cell.contains(' ') && cell.split_whitespace().take(SAMPLE).all(is_number) && !is_number(cell)
+}
+
 /// Whether a line holds numbers and nothing else, however they are separated.
 fn is_data(line: &str, delimiter: u8, skipped: usize) -> bool {
     let line = without_comment(line);
@@ -230,8 +235,9 @@ fn no_rows(
     });
     match fault {
         Some((at, fault)) if fault.help.is_some() => at_line(text, at, fault),
-        Some((at, fault)) => at_line(text, at, fault)
-            .help("no line holds numbers alone; remove columns of text, or pass over leading ones with --skip-columns N"),
+        Some((at, fault)) => at_line(text, at, fault).help(
+            "remove columns of text, or pass over them with --skip-columns N or --skip-rows N",
+        ),
         None => error!("it holds no numbers"),
     }
 }
@@ -248,7 +254,7 @@ fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> 
     // Tabs may only indent, or pad after commas; and semicolons may only end the rows.
     let guess = match guess {
         b'\t' if first.contains(",\t") || first.contains("\t,") => b',',
-        b'\t' if cells(first, b'\t').any(|cell| cell.contains(' ') && !is_number(cell)) => BLANKS,
+        b'\t' if cells(first, b'\t').take(SAMPLE).any(is_several_numbers) => BLANKS,
         _ => guess,
     };
     if !holds(b',') {
@@ -257,7 +263,7 @@ fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> 
     let unquoted_comma = |row: &str| cells(row, b',').nth(1).is_some();
     let commas_separate = (guess == b',' || guess == BLANKS) && rows().any(unquoted_comma) && {
         let spaced = rows().take(SAMPLE).any(|row| {
-            cells(row, b',').take(SAMPLE).any(|cell| cell.contains(' ') && !is_number(cell))
+            cells(row, b',').take(SAMPLE).any(is_several_numbers)
         });
         let could_be_decimal = |row: &str| {
             scan::decimal(row.trim().as_bytes(), 0, b',')
