@@ -262,9 +262,8 @@ fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> 
     }
     let unquoted_comma = |row: &str| cells(row, b',').nth(1).is_some();
     let commas_separate = (guess == b',' || guess == BLANKS) && rows().any(unquoted_comma) && {
-        let spaced = rows().take(SAMPLE).any(|row| {
-            cells(row, b',').take(SAMPLE).any(is_several_numbers)
-        });
+        let spaced =
+            rows().take(SAMPLE).any(|row| cells(row, b',').take(SAMPLE).any(is_several_numbers));
         let could_be_decimal = |row: &str| {
             scan::decimal(row.trim().as_bytes(), 0, b',')
                 .is_some_and(|found| found.1 == row.trim().len())
