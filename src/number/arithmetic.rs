@@ -126,16 +126,16 @@ impl Elementwise {
         let (operation, count) = (self, out.len());
         let ([a, b, c], rounded) = (operands.map(|x| &x[..count]), &rounded[..count]);
         let in_range = specialised!(operation, {
-            let mut in_range = true;
+            let mut strays = 0u64;
             for ((((out, &rounded), &a), &b), &c) in
                 out.iter_mut().zip(rounded).zip(a).zip(b).zip(c)
             {
                 let (high, rest) = operation.unrounded([a, b, c]);
                 let remainder = (high - rounded) + rest;
                 *out = if remainder.abs() < f64::INFINITY { remainder } else { 0.0 };
-                in_range &= operation.is_in_range([a, b, c]);
+                strays |= u64::from(!operation.is_in_range([a, b, c]));
             }
-            in_range
+            strays == 0
         });
         for at in (0..count).take_while(|_| !in_range) {
             let operands = [a[at], b[at], c[at]];
@@ -256,38 +256,16 @@ impl Unit {
     pub fn apply_all(&self, operation: Elementwise, operands: [&[f64]; 3], out: &mut [f64]) {
         let (this, count) = (*self, out.len());
         let [a, b, c] = operands.map(|x| &x[..count]);
-        let direction = self.rounder.direction();
-        macro_rules! each {
-            (|$high:ident, $rest:ident| $rounded:expr) => {
-                specialised!(operation, {
-                    let mut in_range = true;
-                    for (((out, &a), &b), &c) in out.iter_mut().zip(a).zip(b).zip(c) {
-                        let operands = [this.read(a), this.read(b), this.read(c)];
-                        let ($high, $rest) = operation.unrounded(operands);
-                        let $high = this.signed($high, operation, operands);
-                        *out = $rounded;
-                        in_range &= operation.is_in_range(operands);
-                    }
-                    in_range
-                })
-            };
-        }
-        let in_range = if self.format() == Format::F64 {
-            // Which neighbours may replace the nearest f64, as data, so that one loop serves.
-            let positive = matches!(direction, Rounding::Up | Rounding::NearestAway);
-            let negative = matches!(direction, Rounding::Down | Rounding::NearestAway);
-            let directed = !matches!(direction, Rounding::NearestEven | Rounding::NearestAway);
-            let nearest_even = direction == Rounding::NearestEven;
-            each!(|high, rest| {
-                let outward = (rest > 0.0) == high.is_sign_positive();
-                let step = if outward { 1 } else { u64::MAX };
-                let neighbour = f64::from_bits(high.to_bits().wrapping_add(step));
-                let grows = if high.is_sign_positive() { positive } else { negative };
-                let reaches = directed | !nearest_even & (neighbour - high == 2.0 * rest);
-                if (rest.abs() > 0.0) & (outward == grows) & reaches { neighbour } else { high }
-            })
-        } else {
-            each!(|high, rest| round_to_odd(high, rest))
+        let nearest = self.rounder.direction() == Rounding::NearestEven;
+        let in_range = match self.format() {
+            Format::F64 if nearest => {
+                specialised!(operation, this.each(operation, [a, b, c], out, |high, _| high))
+            }
+            Format::F64 => specialised!(
+                operation,
+                this.each(operation, [a, b, c], out, directed(this.rounder.direction()))
+            ),
+            _ => specialised!(operation, this.each(operation, [a, b, c], out, round_to_odd)),
         };
         if self.format() != Format::F64 || self.rounder.flushes() {
             self.rounder.round_all(out);
@@ -295,5 +273,41 @@ impl Unit {
         for at in (0..count).take_while(|_| !in_range) {
             out[at] = self.apply(operation, [a[at], b[at], c[at]]);
         }
+    }
+
+    /// Fills `out` with `fold` of each unrounded result, and says whether all were in range.
+    #[inline(always)]
+    fn each(
+        self,
+        operation: Elementwise,
+        [a, b, c]: [&[f64]; 3],
+        out: &mut [f64],
+        fold: impl Fn(f64, f64) -> f64,
+    ) -> bool {
+        let mut strays = 0u64;
+        for (((out, &a), &b), &c) in out.iter_mut().zip(a).zip(b).zip(c) {
+            let operands = [self.read(a), self.read(b), self.read(c)];
+            let (high, rest) = operation.unrounded(operands);
+            *out = fold(self.signed(high, operation, operands), rest);
+            strays |= u64::from(!operation.is_in_range(operands));
+        }
+        strays == 0
+    }
+}
+
+/// [`Rounder::round_pair`] to f64 in any direction but nearest even, without branches.
+#[inline(always)]
+fn directed(direction: Rounding) -> impl Fn(f64, f64) -> f64 {
+    let ties_only = direction == Rounding::NearestAway;
+    // Whether the magnitudes of positive and of negative values are rounded up.
+    let [positive, negative] =
+        [Rounding::Up, Rounding::Down].map(|way| u64::from(ties_only || direction == way));
+    #[inline(always)]
+    move |high: f64, rest: f64| {
+        let (sign, inward) = (high.to_bits() >> 63, (high.to_bits() ^ rest.to_bits()) >> 63);
+        let neighbour = f64::from_bits(high.to_bits().wrapping_add(1).wrapping_sub(2 * inward));
+        let grows = negative & sign | positive & !sign;
+        let reaches = !ties_only | (neighbour - high == 2.0 * rest);
+        if (rest.abs() > 0.0) & (grows != inward) & reaches { neighbour } else { high }
     }
 }

@@ -190,6 +190,13 @@ impl Builder {
                     builder.sum(inner, own, lane_start.filter(|_| lane == 0), false);
                     if lane == 0 && has(Tail::First) {
                         leftover(builder, Some(&|_| {}));
+                    } else if has(Tail::Wrap) {
+                        builder.run(
+                            Running::Plain,
+                            items,
+                            &mut (body + lane..items.count).step_by(count),
+                            Some(&|_| {}),
+                        );
                     }
                     store(builder);
                 };

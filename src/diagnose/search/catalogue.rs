@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cuts, Sizes, Tail};
+use crate::recipe::order::{Cut, Cuts, Sizes, Tail};
 use crate::tensor::Product;
 
 use super::kernels;
@@ -69,6 +69,7 @@ impl Catalogue {
             (true, false) => &[
                 Self::within_known,
                 Self::usual_cuts,
+                Self::edges,
                 Self::lanes,
                 Self::groups,
                 Self::library_vectors,
@@ -186,6 +187,30 @@ impl Catalogue {
         inner.map(|inner| cut(sizes.clone(), inner)).collect()
     }
 
+    /// Scalar edge kernels: alone, in blocks, or run on each half of k in turn.
+    fn edges(&self) -> Vec<Order> {
+        let (kernels, half) = (kernels::edges(), (self.k / 2).max(1));
+        let halves = [vec![half], vec![half, self.k], vec![self.k.div_ceil(2)]].map(Sizes::Listed);
+        let usual = [256, 192, 128].map(|size| Sizes::Listed(vec![size]));
+        let cuts =
+            if self.k > 128 { self.distinct(halves.into_iter().chain(usual)) } else { Vec::new() };
+        let mut orders = kernels.clone();
+        for sizes in cuts {
+            orders.extend(kernels.iter().map(|kernel| cut(sizes.clone(), kernel.clone())));
+            let cuts = Cuts::new(&sizes, self.k);
+            let then = |rest: Order, block, kernel: &Order| {
+                Order::chain(Cut::First(cuts.range(block).len()), kernel.clone(), rest)
+            };
+            let in_turn = |kernel: &Order| {
+                (0..cuts.count() - 1)
+                    .rev()
+                    .fold(kernel.clone(), |rest, block| then(rest, block, kernel))
+            };
+            orders.extend(kernels.iter().filter(|_| cuts.count() <= 3).map(in_turn));
+        }
+        orders
+    }
+
     fn lanes(&self) -> Vec<Order> {
         kernels::lanes(&[self.k], 128)
     }
@@ -213,7 +238,12 @@ impl Catalogue {
         for (count, tail) in
             [2, 4, 8, 16].into_iter().flat_map(|count| [(count, Tail::Wrap), (count, Tail::After)])
         {
-            let combines = [Order::Fold, Order::Pairwise].into_iter().take(count.min(4) / 2);
+            let combines = if count == 2 {
+                vec![Order::SEQUENTIAL]
+            } else {
+                vec![Order::Fold, Order::Pairwise]
+            }
+            .into_iter();
             inner.extend(
                 combines.map(|combine| Order::lanes(count, Order::SEQUENTIAL, combine, tail)),
             );

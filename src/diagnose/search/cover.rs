@@ -86,14 +86,13 @@ impl<'a> Cover<'a> {
             if self.is_complete() {
                 break;
             }
-            let (better, gained) = self.round(&mut tried);
-            let Some(better) = better else { break };
+            let Some((better, gained)) = self.round(&mut tried) else { break };
             if gained < CONVINCING {
                 doubtful += 1;
                 convincing.get_or_insert_with(|| self.clone());
             }
             *self = better;
-            if doubtful == 3 {
+            if doubtful == 4 {
                 break;
             }
         }
@@ -104,50 +103,92 @@ impl<'a> Cover<'a> {
     }
 
     /// One screening of the missed elements: a better cover, and how convincing its gain is.
-    fn round(&self, tried: &mut usize) -> (Option<Self>, u32) {
+    fn round(&self, tried: &mut usize) -> Option<(Self, u32)> {
         let missed: Vec<usize> =
             (0..self.missed.len()).filter(|&index| self.missed[index]).collect();
-        let probes: Vec<usize> =
-            scattered(missed.len(), self.evidence.sample_size()).map(|at| missed[at]).collect();
-        let mut screen = Screen::new(self.evidence, &probes).hurried();
         let main = self.recipe.within(None);
-        screen.attempt_all(siblings(&screen, &main));
-        let sibling = screen.best().filter(|best| best.1.count_ones() as usize * 2 > probes.len());
-        if let Some(better) = sibling.and_then(|best| {
-            self.replaced(Recipe { regions: self.recipe.regions.clone(), ..best.0.clone() })
-        }) {
-            *tried += screen.tried();
-            return (Some(better), CONVINCING);
+        if self.recipe.regions.is_none()
+            && let Some(better) = self.better_sibling(&main, &missed, tried)
+        {
+            return Some((better, CONVINCING));
         }
-        screen.forget();
-        if main.tensor_core.is_none() && main.partials.is_none() {
-            let bases = [main.clone()];
-            if survey(&mut screen, &bases).within > 0.1 {
-                search_orders(
-                    &mut screen,
-                    &bases,
-                    &Catalogue::new(self.evidence.product, main.order.as_ref()),
-                    1.0,
-                );
-            }
+        if main.tensor_core.is_some() || main.partials.is_some() {
+            return None;
+        }
+        // Elements of one line, or else near one another, are likely to share their order.
+        let ((m, _, n), last) = (self.evidence.product.sizes(), missed[missed.len() - 1]);
+        let near = |reach: usize| {
+            let is_near = |index: &usize| {
+                (index / n % m).abs_diff(last / n % m).max((index % n).abs_diff(last % n)) < reach
+            };
+            missed.iter().copied().filter(is_near).collect::<Vec<_>>()
+        };
+        let mut groups = vec![self.worst_lines(&missed)];
+        if self.is_cheap() && self.misses * 3 < self.missed.len().max(48) {
+            groups.extend([near(4), near(1)]);
+            groups.dedup();
+        }
+        groups.iter().find_map(|group| self.region_among(&main, group, tried))
+    }
+
+    fn screen(&self, among: &[usize]) -> (Screen<'a>, Vec<usize>) {
+        let probes: Vec<usize> =
+            scattered(among.len(), self.evidence.sample_size()).map(|at| among[at]).collect();
+        (Screen::new(self.evidence, &probes).for_region(), probes)
+    }
+
+    fn better_sibling(&self, main: &Recipe, missed: &[usize], tried: &mut usize) -> Option<Self> {
+        let (mut screen, probes) = self.screen(missed);
+        screen.attempt_all(siblings(&screen, main));
+        *tried += screen.tried();
+        let (sibling, _) =
+            screen.best().filter(|best| best.1.count_ones() as usize * 3 > probes.len() * 2)?;
+        Self::replay(self.evidence, sibling.clone()).filter(|other| other.misses < self.misses)
+    }
+
+    /// The missed elements of the rows, or the columns, that are most thickly missed.
+    fn worst_lines(&self, missed: &[usize]) -> Vec<usize> {
+        let (m, _, n) = self.evidence.product.sizes();
+        let (mut rows, mut columns) = (vec![0usize; m], vec![0usize; n]);
+        for index in missed {
+            rows[index / n % m] += 1;
+            columns[index % n] += 1;
+        }
+        let [in_row, in_column] =
+            [&rows, &columns].map(|counts| counts.iter().copied().max().unwrap_or(0));
+        let by_rows = (in_row as f64).powi(2) / n as f64 > (in_column as f64).powi(2) / m as f64;
+        let is_worst = |index: &usize| match by_rows {
+            true => rows[index / n % m] * 4 >= in_row * 3,
+            false => columns[index % n] * 4 >= in_column * 3,
+        };
+        missed.iter().copied().filter(is_worst).collect()
+    }
+
+    fn region_among(
+        &self,
+        main: &Recipe,
+        missed: &[usize],
+        tried: &mut usize,
+    ) -> Option<(Self, u32)> {
+        let ((mut screen, probes), bases) = (self.screen(missed), std::slice::from_ref(main));
+        if survey(&mut screen, bases).within > 0.1 {
+            search_orders(
+                &mut screen,
+                bases,
+                &Catalogue::new(self.evidence.product, main.order.as_ref()),
+                1.0,
+            );
         }
         *tried += screen.tried();
-        let Some((candidate, matched)) = screen.best() else { return (None, 0) };
+        let (candidate, matched) = screen.best()?;
         let seeds: Vec<usize> =
             (0..probes.len()).filter(|at| matched >> at & 1 == 1).map(|at| probes[at]).collect();
-        let needed = if self.is_cheap() { 1 } else { probes.len().div_ceil(3) };
-        match (seeds.len() >= needed).then(|| self.patch(candidate, &seeds)).flatten() {
-            Some(patch) => self.with_patch(candidate, patch),
-            None => (None, 0),
-        }
+        let needed = if self.is_cheap() { 1 } else { probes.len().div_ceil(2) };
+        self.with_patch(candidate, (seeds.len() >= needed).then(|| self.patch(candidate, &seeds))??)
     }
 
     fn is_cheap(&self) -> bool {
         self.replayed.len().saturating_mul(self.evidence.product.sizes().1) < CHEAP
-    }
-
-    fn replaced(&self, recipe: Recipe) -> Option<Self> {
-        Self::replay(self.evidence, recipe).filter(|other| other.misses < self.misses)
     }
 
     /// Replays a candidate on the rows and columns that are missed where it matched at `seeds`.
@@ -176,7 +217,7 @@ impl<'a> Cover<'a> {
     }
 
     /// The cover with the candidate as a region, or instead of its recipe; and the elements gained.
-    fn with_patch(&self, candidate: &Recipe, patch: Patch) -> (Option<Self>, u32) {
+    fn with_patch(&self, candidate: &Recipe, patch: Patch) -> Option<(Self, u32)> {
         let ((m, _, n), width) = (self.evidence.product.sizes(), patch.columns.len());
         let mut grid = Grid { cells: vec![Cell::default(); patch.rows.len() * width], width };
         let (mut found, mut wanted, mut misses) = (vec![0.0; width], vec![0.0; n], 0);
@@ -195,7 +236,7 @@ impl<'a> Cover<'a> {
             }
         }
         if patch.values.len() == self.replayed.len() && misses < self.misses {
-            return (Some(Self::new(self.evidence, candidate.clone(), patch.values)), CONVINCING);
+            return Some((Self::new(self.evidence, candidate.clone(), patch.values), CONVINCING));
         }
         let rectangle = grid.fit();
         let own =
@@ -203,7 +244,7 @@ impl<'a> Cover<'a> {
         let (rows, columns) =
             (own(&rectangle.rows, &patch.rows), own(&rectangle.columns, &patch.columns));
         if !is_plausible(rectangle.total, [(&rows, m), (&columns, n)]) {
-            return (None, 0);
+            return None;
         }
         let indices =
             |lines: &[usize], count| (lines.len() < count).then(|| Indices::from_sorted(lines));
@@ -213,7 +254,7 @@ impl<'a> Cover<'a> {
             order: candidate.order.clone(),
             fma: candidate.fma.filter(|_| candidate.fma != self.recipe.fma),
         };
-        (Some(self.with_region(region, &patch, &rectangle)), rectangle.total.gained)
+        Some((self.with_region(region, &patch, &rectangle), rectangle.total.gained))
     }
 
     fn with_region(&self, region: Region, patch: &Patch, rectangle: &Rectangle) -> Self {

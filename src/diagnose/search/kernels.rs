@@ -139,6 +139,23 @@ fn trees_of_four() -> Vec<Tree> {
     [pairs, chains].concat()
 }
 
+/// The loops that MKL has for small matrices and for the edges of large ones. Its leftover terms
+/// go forward or backward.
+pub fn edges() -> Vec<Order> {
+    let backward = |body: &str| format!("chain({body}, reversed, multiple=4)");
+    let texts = [
+        "lanes(2, tail=after)".into(),
+        "lanes(4, combine=fold, tail=after)".into(),
+        "chain(blocks(4, inner=pairwise), sequential, multiple=4)".into(),
+        "chain(blocks(4, inner=fold), sequential, multiple=4)".into(),
+        "chain(blocks(4, inner=tree(0+3+(1+2))), sequential, multiple=4)".into(),
+        backward("unrolled(4, inner=tree(0+(1+2)+3))"),
+        backward("blocks(8, inner=fold)"),
+        "blocks(8)".into(),
+    ];
+    texts.map(|text: String| text.parse().expect("the text is valid")).into()
+}
+
 /// Scalar loops, unrolled: each few terms are summed, and then added to the total.
 pub fn groups(k: usize) -> Vec<Order> {
     if k < 4 {
@@ -158,15 +175,17 @@ pub fn groups(k: usize) -> Vec<Order> {
     }
     // Groups of 8 give way to one of 4, perhaps one of 2, and single terms.
     let pairs =
-        |inner| Order::chain(Cut::Multiple(2), cut(Sizes::Listed(vec![2]), inner), SEQUENTIAL);
-    let singles = [
-        SEQUENTIAL,
-        UNFUSED,
-        pairs(SEQUENTIAL),
-        pairs(CONTRACTED),
-        apart(SEQUENTIAL),
-        apart(CONTRACTED),
-    ];
+        |inner, last| Order::chain(Cut::Multiple(2), cut(Sizes::Listed(vec![2]), inner), last);
+    let mut singles = vec![SEQUENTIAL, UNFUSED];
+    if k % 4 > 1 {
+        singles.extend([
+            Order::Reversed(None),
+            pairs(UNFUSED, UNFUSED),
+            pairs(SEQUENTIAL, SEQUENTIAL),
+            pairs(CONTRACTED, SEQUENTIAL),
+        ]);
+        singles.extend([SEQUENTIAL, CONTRACTED, UNFUSED].map(apart));
+    }
     let two_sums = |inner| wrapping(2, inner, SEQUENTIAL);
     for inner in [
         SEQUENTIAL,
@@ -179,7 +198,7 @@ pub fn groups(k: usize) -> Vec<Order> {
     ] {
         let group = |size, inner: &Order| cut(Sizes::Listed(vec![size]), inner.clone());
         orders.extend(with_tails(k, 4, &group(4, &inner), &singles));
-        let mut rests = with_tails(k, 4, &group(4, &inner), &singles[..4]);
+        let mut rests = with_tails(k, 4, &group(4, &inner), &singles[..singles.len().min(4)]);
         rests.extend(with_tails(k, 4, &blocks(4), &singles[..2]));
         rests.push(SEQUENTIAL);
         orders.extend(with_tails(k, 8, &group(8, &inner), &rests));
@@ -239,11 +258,16 @@ pub fn library_dots(k: usize) -> Vec<Order> {
     orders.extend(with_tails(k, 16, &pairwise(2, 4), &scalar[1..]));
     orders.push(ndarray());
     for count in [4, 2] {
-        let einsum = wrapping(count, Order::Reversed(Some(4)), Order::Pairwise);
-        let whole = Order::chain(Cut::Multiple(4), Order::Reversed(Some(4)), SEQUENTIAL);
+        let lanes = Lanes {
+            count,
+            inner: Order::Reversed(Some(4)),
+            combine: Order::Pairwise,
+            tail: Tail::Wrap,
+            unroll: 4,
+        };
+        let einsum = Order::Lanes(Box::new(lanes));
         orders.push(einsum.clone());
         orders.extend((k > 8192).then(|| cut(Sizes::Listed(vec![8192]), einsum)));
-        orders.push(wrapping(count, whole, Order::Fold));
     }
     orders.extend([2, 4].map(|count| {
         Order::lanes(2, vectors(count, SEQUENTIAL, Tail::After), SEQUENTIAL, Tail::After)
@@ -266,7 +290,7 @@ pub fn library_matrix_vectors(k: usize) -> Vec<Order> {
         ]);
     }
     bodies.extend([SEQUENTIAL, CONTRACTED].map(|inner| cut(Sizes::Listed(vec![4]), inner)));
-    let tails = [if k % 4 == 1 { SEQUENTIAL } else { apart(CONTRACTED) }, apart(SEQUENTIAL)];
+    let tails = [if k % 4 == 1 { SEQUENTIAL } else { apart(CONTRACTED) }, apart(UNFUSED)];
     let mut orders = Vec::new();
     for size in [4096, 2048, k].into_iter().filter(|&size| size <= k && k >= 4) {
         for body in &bodies {

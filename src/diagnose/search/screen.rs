@@ -35,6 +35,8 @@ pub struct Screen<'a> {
     scores: Vec<u8>,
     spent: usize,
     deadline: usize,
+    /// The share of informative probes past which a replay is the quicker way on.
+    good_enough: f64,
 }
 
 impl<'a> Screen<'a> {
@@ -65,6 +67,7 @@ impl<'a> Screen<'a> {
             scores: Vec::new(),
             spent: 0,
             deadline: usize::MAX,
+            good_enough: 0.55,
         }
     }
 
@@ -87,7 +90,7 @@ impl<'a> Screen<'a> {
         let cost = self.native_cost();
         let usual = (6000 * cost)
             .min(20_000_000)
-            .max((400 * cost).min(1_000_000_000))
+            .max((400 * cost).min(400_000_000))
             .max(self.replay_cost() / 8);
         if !self.is_perfect() {
             self.deadline = self.spent + (usual as f64 * share) as usize;
@@ -120,7 +123,9 @@ impl<'a> Screen<'a> {
         match self.is_perfect() {
             true => self.is_spent(),
             false => {
-                self.is_decisive() && self.share() >= 0.55 && self.spent >= self.replay_cost() / 64
+                self.is_decisive()
+                    && self.share() >= self.good_enough
+                    && self.spent >= self.replay_cost() / 64
             }
         }
     }
@@ -291,15 +296,11 @@ impl<'a> Screen<'a> {
         values
     }
 
-    /// Starts afresh on the same probes.
-    pub fn forget(&mut self) {
-        (self.best, self.deadline) = (None, usize::MAX);
-    }
-
-    /// Ends the search at the first perfect candidate, with no count of rivals.
-    pub fn hurried(self) -> Self {
+    /// For probes that one region should explain: all count, and rivals do not.
+    pub fn for_region(self) -> Self {
         Self {
             distinct: self.distinct.max(DECISIVE),
+            good_enough: 0.85,
             informative: u32::MAX >> (32 - self.wanted.len()),
             ..self
         }

@@ -54,7 +54,7 @@ fn recipes_are_recovered_key_for_key() {
         "order = 'fused(16)'; round_inputs = 'f16'; accumulate = 'f16'",
         "order = 'split-k(4)'; fma = true; partials = 'bf16'",
         "order = 'sequential'; fma = true; rounding = 'toward-zero'",
-        "order = 'blocks(256)'; fma = true; regions = [{ rows = '0..20', columns = '0..4 every 6 until 16', order = 'blocks(256, inner=lanes(2))' }]",
+        "order = 'blocks(256)'; fma = true; regions = [{ rows = '0..20', columns = '0..2 every 6 until 14', order = 'blocks(256, inner=lanes(2))' }]",
     ] {
         let found = recovered(&product, text);
         assert_eq!(found.recipe, parsed(text), "{text}");

@@ -7,7 +7,7 @@ use crate::recipe::{Order, Settled};
 use crate::tensor::Product;
 
 use super::adder::{Adder, Factors, Rows, Value};
-use super::lines::{Batch, Compact, Lines};
+use super::lines::{Batch, Compact, Lines, WIDEST, side_by_side};
 use super::strands::Strands;
 use super::tiles::Tiles;
 
@@ -61,24 +61,26 @@ impl<V: Value> Sums<'_, V> {
             .par_chunks_mut(matrices * m * n)
             .enumerate()
             .with_min_len(THREAD_TERMS / (matrices * m * k * n));
-        chunks.for_each_init(Vec::new, |room, (chunk, out)| {
+        chunks.for_each_init(<(Vec<V>, Vec<usize>)>::default, |(room, offsets), (chunk, out)| {
             let width = out.len();
             room.resize(2 * k * width, V::default());
             let (values, factors) = room.split_at_mut(k * width);
-            for matrix in 0..width / (m * n) {
-                let index = chunk * matrices + matrix;
-                let (a, b) = (self.a.matrix(index), self.b.map(|b| b.matrix(index)));
-                for term in 0..k {
-                    let at = term * width + matrix * m * n;
-                    for (row, values) in values[at..][..m * n].chunks_exact_mut(n).enumerate() {
-                        values.fill(a.values[row * a.across + term * a.along]);
-                    }
-                    let Some(b) = b else { continue };
-                    for (factor, column) in factors[at..][..m * n].iter_mut().zip((0..n).cycle()) {
-                        *factor = b.values[column * b.across + term * b.along];
+            let mut gather = |batch: &Batch<V>, of_rows: bool, out: &mut [V]| {
+                let lines = batch.matrix(0);
+                offsets.clear();
+                for start in
+                    (0..width / (m * n)).map(|matrix| batch.offset(chunk * matrices + matrix))
+                {
+                    for row in 0..m {
+                        offsets.extend((0..n).map(|column| {
+                            start + lines.across * if of_rows { row } else { column }
+                        }));
                     }
                 }
-            }
+                side_by_side(lines.values, offsets, lines.along, width, out);
+            };
+            gather(self.a, true, values);
+            self.b.inspect(|b| gather(b, false, factors));
             let factors = if self.b.is_some() { Factors::Each(factors) } else { Factors::One };
             self.strands.sum(self.order, Rows::packed(values, factors, width), out, self.started);
         });
@@ -99,7 +101,7 @@ impl<V: Value> Sums<'_, V> {
             }
             _ if native && k > 1 << 14 => 8,
             _ if native && k > 64 => 32,
-            _ => 64,
+            _ => WIDEST,
         };
         let matrices =
             out.par_chunks_mut(m * n).enumerate().with_min_len(THREAD_TERMS / (m * k * n));

@@ -17,8 +17,8 @@ pub struct Emulated {
     pub unit: Unit,
     /// Whether plain running sums use FMA.
     pub fma: bool,
-    /// Whether the factors are values of f32, so that f64 holds their products.
-    pub exact_products: bool,
+    /// The significant bits of a term's factors together.
+    pub product_bits: i32,
 }
 
 impl Adder<f64> for Emulated {
@@ -30,14 +30,13 @@ impl Adder<f64> for Emulated {
             Running::Plain if multiplies && !self.fma => Running::Unfused,
             other => other,
         };
-        let short = self.exact_products && self.unit.format() != Format::F64;
+        // The products of f32 values are exact in f64, and far from the ends of its range.
+        let short = self.product_bits <= 48 && self.unit.format() != Format::F64;
         match running {
             Running::Plain | Running::Unfused if short => {
                 self.run_short(running == Running::Plain, rows, sums)
             }
-            Running::Fused(1) if self.exact_products && sums.len() < 4 => {
-                self.run_generally(running, rows, 0, sums)
-            }
+            Running::Fused(1) if sums.len() < 4 => self.run_generally(running, rows, 0, sums),
             Running::Fused(group) if !self.unit.flushes_inputs() => {
                 for first in (0..rows.count).step_by(group.into()) {
                     let count = usize::from(group).min(rows.count - first);
@@ -72,13 +71,19 @@ impl Emulated {
     /// Plain running sums of exact products in a narrow format, each term in one vectorised pass.
     fn run_short(&self, fused: bool, rows: Rows<f64>, sums: &mut [f64]) {
         let (unit, given) = (self.unit, self.unit.rounder());
+        // Rounding first to f64 cannot make or break a tie between two values of the format, nor
+        // between one with a short range and a short product.
+        let harmless = given.direction() == Rounding::NearestEven
+            && (!fused
+                || matches!(rows.factors, Factors::Partial)
+                || self.product_bits <= 22 && given.format().exponent_bits() <= 5);
         macro_rules! in_direction {
             ($($direction:ident)*) => {
                 match given.direction() {
                     $(Rounding::$direction => vectorized!({
                         let rounder = Rounder::new(given.format(), Rounding::$direction);
                         let rounder = if given.flushes() { rounder.flushing() } else { rounder };
-                        add_short(unit, rounder, fused, rows, sums)
+                        add_short(unit, rounder, [fused, harmless], rows, sums)
                     }),)*
                 }
             };
@@ -138,29 +143,49 @@ impl Emulated {
     }
 }
 
+/// Short passes keep the processor busier than one long chain of operations would. If rounding
+/// twice is `harmless`, the sum's error is not needed.
 #[inline(always)]
-fn add_short(unit: Unit, rounder: Rounder, fused: bool, rows: Rows<f64>, sums: &mut [f64]) {
+fn add_short(
+    unit: Unit,
+    rounder: Rounder,
+    [fused, harmless]: [bool; 2],
+    rows: Rows<f64>,
+    sums: &mut [f64],
+) {
     assert!(rounder.format() != Format::F64);
     let (mut spare, mut terms) = ([0.0; WIDTH], [0.0; WIDTH]);
     for (chunk, sums) in sums.chunks_mut(WIDTH).enumerate() {
         let (column, width) = (chunk * WIDTH, sums.len());
+        let terms = &mut terms[..width];
         for row in 0..rows.count {
             let a = &rows.values[rows.offset(row) + column..][..width];
             let b = row_factors(&rows, row, column, &mut spare[..width]);
-            for ((term, &a), &b) in terms.iter_mut().zip(a).zip(b) {
-                *term = unit.read(a) * unit.read(b);
+            if unit.flushes_inputs() {
+                terms
+                    .iter_mut()
+                    .zip(a)
+                    .zip(b)
+                    .for_each(|((term, &a), &b)| *term = unit.read(a) * unit.read(b));
+                sums.iter_mut().for_each(|sum| *sum = unit.read(*sum));
+            } else {
+                terms.iter_mut().zip(a).zip(b).for_each(|((term, a), b)| *term = a * b);
             }
             if !fused {
-                for term in &mut terms[..width] {
-                    *term = unit.read(rounder.round(*term));
+                terms.iter_mut().for_each(|term| *term = unit.read(rounder.round(*term)));
+            }
+            if harmless {
+                terms.iter_mut().zip(&*sums).for_each(|(term, sum)| *term += sum);
+            } else {
+                for (term, &sum) in terms.iter_mut().zip(&*sums) {
+                    let (high, rest) = two_sum(sum, *term);
+                    let downward = rounder.direction() == Rounding::Down && high == 0.0;
+                    let sign =
+                        if downward { (sum.to_bits() | term.to_bits()) & 1 << 63 } else { 0 };
+                    *term = round_to_odd(f64::from_bits(high.to_bits() | sign), rest);
                 }
             }
-            for (sum, &term) in sums.iter_mut().zip(&terms) {
-                let (high, rest) = two_sum(unit.read(*sum), term);
-                let downward = rounder.direction() == Rounding::Down && high == 0.0;
-                let sign = if downward { (sum.to_bits() | term.to_bits()) & 1 << 63 } else { 0 };
-                *sum = rounder.round(round_to_odd(f64::from_bits(high.to_bits() | sign), rest));
-            }
+            sums.iter_mut().zip(&*terms).for_each(|(sum, &term)| *sum = rounder.round(term));
         }
     }
 }

@@ -3,9 +3,14 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::number::vector::fearless_simd::{Simd, SimdBase};
 use crate::tensor::{Tensor, row_major_strides};
+use crate::vectorized;
 
 use super::adder::Value;
+
+/// The most lines that are packed side by side.
+pub const WIDEST: usize = 64;
 
 /// A tensor with no repeated elements and its axes in the order of its storage, so that reading
 /// it is one pass at most.
@@ -52,17 +57,24 @@ impl<V: Value> Batch<'_, V> {
     #[inline]
     pub fn matrix(&self, index: usize) -> Lines<'_, V> {
         let axes = self.shape.len();
+        Lines {
+            values: &self.values[self.offset(index)..],
+            across: self.strides[axes - 2],
+            along: self.strides[axes - 1],
+            k: self.shape[axes - 1],
+        }
+    }
+
+    /// Where one matrix starts, from the start of the first.
+    #[inline]
+    pub fn offset(&self, index: usize) -> usize {
+        let axes = self.shape.len();
         let (mut offset, mut rest) = (0, index);
         for axis in (1..axes - 2).rev() {
             (offset, rest) =
                 (offset + rest % self.shape[axis] * self.strides[axis], rest / self.shape[axis]);
         }
-        Lines {
-            values: &self.values[offset + rest * self.strides[0]..],
-            across: self.strides[axes - 2],
-            along: self.strides[axes - 1],
-            k: self.shape[axes - 1],
-        }
+        offset + rest * self.strides[0]
     }
 }
 
@@ -95,25 +107,91 @@ impl<'a, V: Value> Lines<'a, V> {
         width: usize,
         out: &mut [V],
     ) {
-        /// Rows filled at a time when transposing, so that they stay in the first cache.
-        const BAND: usize = 64;
+        let out = &mut out[..self.k * width];
         let term = |row: usize| permutation.map_or(row, |terms| terms[row] as usize) * self.along;
         if self.across == 1 && lines.len() == width {
-            for (row, out) in out.chunks_exact_mut(width).take(self.k).enumerate() {
+            for (row, out) in out.chunks_exact_mut(width).enumerate() {
                 out.copy_from_slice(&self.values[term(row) + lines.start..][..width]);
             }
-            return;
+        } else if permutation.is_none() {
+            let mut offsets = [0; WIDEST];
+            offsets
+                .iter_mut()
+                .zip(lines.clone())
+                .for_each(|(offset, line)| *offset = line * self.across);
+            side_by_side(self.values, &offsets[..lines.len()], self.along, width, out);
+        } else {
+            for (row, out) in out.chunks_exact_mut(width).enumerate() {
+                let values = &self.values[term(row)..];
+                out.iter_mut()
+                    .zip(lines.clone())
+                    .for_each(|(x, line)| *x = values[line * self.across]);
+            }
         }
-        for (band, out) in out[..self.k * width].chunks_mut(BAND * width).enumerate() {
-            let count = out.len() / width;
-            for (column, line) in lines.clone().map(|line| self.line(line)).enumerate() {
-                let targets = out.chunks_exact_mut(width).map(|row| &mut row[column]);
-                if self.along == 1 && permutation.is_none() {
-                    targets.zip(&line[band * BAND..][..count]).for_each(|(target, &x)| *target = x);
-                } else {
-                    targets.zip(band * BAND..).for_each(|(target, row)| *target = line[term(row)]);
+    }
+}
+
+/// Fills the first columns of `out`, whose rows have `width` values, with the lines that start at
+/// `offsets` and have their values `along` apart.
+pub fn side_by_side<V: Value>(
+    values: &[V],
+    offsets: &[usize],
+    along: usize,
+    width: usize,
+    out: &mut [V],
+) {
+    let done = if along == 1 {
+        vectorized!(simd => transpose(simd, values, offsets, width, out))
+    } else {
+        0
+    };
+    for (row, out) in out.chunks_exact_mut(width).enumerate().skip(done) {
+        let values = &values[row * along..];
+        out.iter_mut().zip(offsets).for_each(|(x, &offset)| *x = values[offset]);
+    }
+}
+
+/// [`side_by_side`] for contiguous lines, in squares of a vector's length. Gives the rows done.
+#[inline(always)]
+fn transpose<S: Simd, V: Value>(
+    simd: S,
+    values: &[V],
+    offsets: &[usize],
+    width: usize,
+    out: &mut [V],
+) -> usize {
+    /// Rows filled at a time, so that they stay in the first cache.
+    const BAND: usize = 64;
+    const LONGEST: usize = 16;
+    let (lanes, count) = (V::Native::<S>::LEN, offsets.len());
+    // A square may spill over the end of its rows into the next ones, which are written later.
+    let spill = if count < lanes { lanes.div_ceil(width) } else { 0 };
+    let rows = (out.len() / width).saturating_sub(spill) / lanes * lanes;
+    if 2 * count < lanes || count < lanes.min(width) {
+        return 0;
+    }
+    for band in (0..rows).step_by(BAND) {
+        for first in (0..count).step_by(lanes).map(|first| first.min(count.saturating_sub(lanes))) {
+            for row in (band..rows.min(band + BAND)).step_by(lanes) {
+                let mut square = [V::Native::<S>::splat(simd, V::default()); LONGEST];
+                for (at, line) in square.iter_mut().enumerate().take(lanes) {
+                    *line = V::Native::<S>::from_slice(
+                        simd,
+                        &values[offsets[(first + at).min(count - 1)] + row..][..lanes],
+                    );
+                }
+                for _ in 0..lanes.ilog2() {
+                    let old = square;
+                    for at in 0..lanes / 2 {
+                        (square[2 * at], square[2 * at + 1]) =
+                            old[at].interleave(old[at + lanes / 2]);
+                    }
+                }
+                for (at, line) in square.iter().enumerate().take(lanes) {
+                    line.store_slice(&mut out[(row + at) * width + first..][..lanes]);
                 }
             }
         }
     }
+    rows
 }

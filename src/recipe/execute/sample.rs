@@ -10,7 +10,7 @@ use super::adder::{Adder, Factors, Native, Rows, Value};
 use super::emulated::Emulated;
 use super::parts::{self, PartTerms};
 use super::strands::Strands;
-use super::sums::{factors, never_tiny};
+use super::sums::{factors, never_tiny, product_bits};
 
 /// The terms of some elements of a product.
 pub struct Sample {
@@ -26,6 +26,8 @@ struct Prepared {
     stages: [Stage; 2],
     /// Whether the factors are values of f32.
     short: bool,
+    /// The significant bits of a term's factors together.
+    bits: i32,
     single: Option<Product>,
     double: Option<Product>,
 }
@@ -152,7 +154,7 @@ impl Sample {
         } else {
             sum_in::<f64>(
                 factors,
-                &Emulated { unit, fma, exact_products: prepared.short },
+                &Emulated { unit, fma, product_bits: prepared.bits },
                 order,
                 terms,
                 sums,
@@ -175,6 +177,7 @@ impl Sample {
         self.prepared.push(Prepared {
             stages: settled.preparing.clone(),
             short,
+            bits: product_bits(&read),
             single: short.then(|| carried(Format::F32)),
             double: (!short).then(|| carried(Format::F64)),
         });

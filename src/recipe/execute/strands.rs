@@ -10,6 +10,7 @@ use crate::recipe::Order;
 use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree};
 
 use super::adder::{Adder, Factors, Rows, Value};
+use super::lines::side_by_side;
 
 /// Fewer sums than this do not fill a vector.
 const NARROW: usize = 8;
@@ -42,6 +43,14 @@ impl<V: Value> Strands<'_, V> {
         if rows.count == 0 {
             return self.run(Running::Plain, rows, sums, started);
         }
+        if let Order::Halves { leaf: 16..=512, inner, .. } = order
+            && width == 1
+            && !started
+            && (1024..=1 << 15).contains(&rows.count)
+        {
+            sums[0] = self.halves(order, inner, rows);
+            return;
+        }
         match order.layout(rows.count) {
             Layout::Running(running) => self.run(running, rows, sums, started),
             Layout::Backward => {
@@ -66,6 +75,20 @@ impl<V: Value> Strands<'_, V> {
                     self.lanes(inner, rows.select(0, 1, body), lanes, width, started);
                     if has(Tail::First) {
                         self.run(Running::Plain, leftover, &mut lanes[..width], true);
+                    } else if has(Tail::Wrap) {
+                        for (lane, sums) in lanes.chunks_mut(width).enumerate().take(leftover.count)
+                        {
+                            self.run(
+                                Running::Plain,
+                                leftover.select(
+                                    lane,
+                                    count,
+                                    (leftover.count - lane).div_ceil(count),
+                                ),
+                                sums,
+                                true,
+                            );
+                        }
                     } else if has(Tail::Before) {
                         self.run(Running::Plain, leftover, sums, false);
                     }
@@ -144,6 +167,39 @@ impl<V: Value> Strands<'_, V> {
                 }),
             }
         }
+    }
+
+    /// One sum by recursive halving, with the leaves of each size side by side.
+    fn halves(self, order: &Order, inner: &Order, rows: Rows<V>) -> V {
+        let (mut leaves, mut pending) = (Vec::new(), vec![(rows.count, 0)]);
+        while let Some((size, start)) = pending.pop() {
+            match order.first_half(size) {
+                Some(half) => pending.extend([(size - half, start + half), (half, start)]),
+                None => leaves.push((size, start, leaves.len())),
+            }
+        }
+        leaves.sort_unstable();
+        let (mut values, mut room) = (vec![V::default(); leaves.len()], Vec::new());
+        for alike in leaves
+            .chunk_by(|left, right| left.0 == right.0)
+            .flat_map(|alike| alike.chunks(REGROUPED))
+        {
+            let mut sums = [V::default(); REGROUPED];
+            let regrouped =
+                regroup(rows, 1, alike.iter().map(|leaf| leaf.1), alike[0].0, &mut room);
+            self.sum(inner, regrouped, &mut sums[..alike.len()], false);
+            alike.iter().zip(sums).for_each(|(leaf, sum)| values[leaf.2] = sum);
+        }
+        self.join_halves(order, rows.count, &mut values.into_iter())
+    }
+
+    fn join_halves(self, order: &Order, size: usize, leaves: &mut impl Iterator<Item = V>) -> V {
+        let Some(half) = order.first_half(size) else {
+            return leaves.next().expect("every leaf was summed");
+        };
+        let mut sum = [self.join_halves(order, half, leaves)];
+        self.add(&[self.join_halves(order, size - half, leaves)], &mut sum);
+        sum[0]
     }
 
     /// Sums each lane. The first continues its value if `started`.
@@ -231,21 +287,18 @@ fn regroup<'a, V: Value>(
     let wide = starts.len() * width;
     room.resize(2 * size * wide, V::default());
     let (values, factors) = room.split_at_mut(size * wide);
-    let copy = |from: &[V], stride: usize, to: &mut [V], at: usize| {
-        for row in 0..size {
-            to[row * wide + at] = from[row * stride];
-        }
+    let mut firsts = [(0, 0); REGROUPED];
+    let lines = starts.flat_map(|start| (0..width).map(move |column| (start, column)));
+    firsts.iter_mut().zip(lines).for_each(|(first, line)| *first = line);
+    let copy = |from: &[V], stride: usize, across: usize, to: &mut [V]| {
+        let offsets = firsts.map(|(start, column)| start * stride + column * across);
+        side_by_side(from, &offsets[..wide], stride, wide, to);
     };
-    for (block, start) in starts.enumerate() {
-        let own = rows.select(start, 1, size);
-        for (column, at) in (block * width..(block + 1) * width).enumerate() {
-            copy(&own.values[column..], own.stride, values, at);
-            match own.factors {
-                Factors::Each(each) => copy(&each[column..], own.stride, factors, at),
-                Factors::Shared(shared, stride) => copy(shared, stride, factors, at),
-                Factors::Partial | Factors::One => {}
-            }
-        }
+    copy(rows.values, rows.stride, 1, values);
+    match rows.factors {
+        Factors::Each(each) => copy(each, rows.stride, 1, factors),
+        Factors::Shared(shared, stride) => copy(shared, stride, 0, factors),
+        Factors::Partial | Factors::One => {}
     }
     let factors = match rows.factors {
         Factors::Partial => Factors::Partial,

@@ -64,8 +64,8 @@ pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
     } else if usual(Format::F64) {
         sum_in::<f64>(product, settled, &Native { fma }, true)
     } else {
-        let exact_products = held_by(Format::F32);
-        sum_in::<f64>(product, settled, &Emulated { unit, fma, exact_products }, false)
+        let product_bits = product_bits(product);
+        sum_in::<f64>(product, settled, &Emulated { unit, fma, product_bits }, false)
     }
 }
 
@@ -73,12 +73,15 @@ pub fn factors(product: &Product) -> impl Iterator<Item = &Tensor> {
     [&product.a].into_iter().chain(&product.b)
 }
 
+/// The significant bits of a term's factors together.
+pub fn product_bits(product: &Product) -> i32 {
+    factors(product).map(|factor| factor.format().unwrap_or(Format::F64).precision()).sum()
+}
+
 /// Whether no factor, product or partial sum can be subnormal in `format`.
 pub fn never_tiny(product: &Product, format: Format) -> bool {
-    let bits =
-        factors(product).map(|factor| factor.format().unwrap_or(Format::F64).precision()).sum();
     let right = product.b.as_ref().map_or(Magnitudes::ONE, Magnitudes::of_tensor);
-    Magnitudes::of_tensor(&product.a).never_tiny(right, bits, format)
+    Magnitudes::of_tensor(&product.a).never_tiny(right, product_bits(product), format)
 }
 
 /// Whether adding a zero changes at most a sum that is -0 or subnormal, so that [`Branches`] serve.

@@ -17,7 +17,7 @@ pub enum Layout<'a> {
     /// A plain running sum of the values with these indices.
     Picked(Vec<u32>),
     /// The first `body` values go round `count` lanes, none of them empty. The others are the
-    /// tail, which does not wrap.
+    /// tail.
     Lanes { count: usize, body: usize, inner: &'a Order, combine: &'a Order, tail: Tail },
     /// Blocks of consecutive values.
     Blocks { cuts: Cuts<'a>, inner: &'a Order, combine: Cow<'a, Order> },
@@ -29,18 +29,20 @@ pub enum Layout<'a> {
     Tree(&'a Tree),
 }
 
-/// The bounds of blocks: the listed sizes, then `repeats` of `size`, then blocks of `last`.
+/// The bounds of blocks: the listed sizes, `repeats` of `size`, perhaps one `odd` block, and then blocks of
+/// `last`.
 pub struct Cuts<'a> {
     listed: &'a [usize],
     size: usize,
     repeats: usize,
+    odd: Option<usize>,
     last: usize,
     total: usize,
 }
 
 impl<'a> Cuts<'a> {
     fn every(size: usize, total: usize) -> Self {
-        Self { listed: &[], size, repeats: 0, last: size, total }
+        Self { listed: &[], size, repeats: 0, odd: None, last: size, total }
     }
 
     /// The blocks of `total` values.
@@ -54,15 +56,15 @@ impl<'a> Cuts<'a> {
                 let repeats = (total / size).saturating_sub(1);
                 let left = total - repeats * size;
                 let half = if align == 1 { left.div_ceil(2) } else { left / 2 };
-                let last = if left > size { half.next_multiple_of(align) } else { size };
-                Self { listed: &[], size, repeats, last, total }
+                let odd = Some(half.next_multiple_of(align)).filter(|&half| left > size.max(half));
+                Self { listed: &[], size, repeats, odd, last: left.max(1), total }
             }
             Sizes::Split { parts, align } => {
                 Self::every(total.div_ceil(parts).max(1).next_multiple_of(align), total)
             }
             Sizes::Even(parts) => {
                 let (size, repeats) = (total / parts, total % parts);
-                Self { listed: &[], size: size + 1, repeats, last: size.max(1), total }
+                Self { listed: &[], size: size + 1, repeats, odd: None, last: size.max(1), total }
             }
         }
     }
@@ -71,12 +73,16 @@ impl<'a> Cuts<'a> {
         let listed = block.min(self.listed.len());
         let repeats = (block - listed).min(self.repeats);
         let before: usize = self.listed[..listed].iter().sum();
-        (before + repeats * self.size + (block - listed - repeats) * self.last).min(self.total)
+        let after = match (block - listed - repeats, self.odd) {
+            (later @ 1.., Some(odd)) => odd + (later - 1) * self.last,
+            (later, _) => later * self.last,
+        };
+        (before + repeats * self.size + after).min(self.total)
     }
 
     /// The number of blocks.
     pub fn count(&self) -> usize {
-        let fixed = self.listed.len() + self.repeats;
+        let fixed = self.listed.len() + self.repeats + usize::from(self.odd.is_some());
         match self.total - self.start(fixed) {
             0 if self.repeats == 0 => {
                 (0..fixed).take_while(|&at| self.start(at) < self.total).count()
@@ -104,6 +110,12 @@ fn shuffled(count: usize, seed: u64) -> Vec<u32> {
 }
 
 impl Order {
+    /// The size of the first half, if this order halves `count` values.
+    pub(in crate::recipe) fn first_half(&self, count: usize) -> Option<usize> {
+        let Self::Halves { leaf, align, .. } = *self else { return None };
+        Some(count / 2 / align * align).filter(|&half| count > leaf && half > 0)
+    }
+
     /// The outermost structure of this order over `count` values, at least one.
     pub(in crate::recipe) fn layout(&self, count: usize) -> Layout<'_> {
         /// Pairwise sums of a power of two nest, so long ones go a cache's worth at a time.
@@ -152,7 +164,8 @@ impl Order {
                 let (inner, combine, tail) = (&lanes.inner, &lanes.combine, lanes.tail);
                 let body = count - count % (lanes.count * lanes.unroll);
                 match tail {
-                    Tail::Wrap => wrapping(lanes.count, inner, combine),
+                    Tail::Wrap if lanes.unroll == 1 => wrapping(lanes.count, inner, combine),
+                    Tail::Wrap if body == 0 => wrapping(lanes.count, SEQUENTIAL, combine),
                     _ if body == 0 => Layout::Running(Running::Plain),
                     _ => Layout::Lanes { count: lanes.count, body, inner, combine, tail },
                 }
@@ -162,14 +175,14 @@ impl Order {
                 inner: &blocks.inner,
                 combine: Cow::Borrowed(&blocks.combine),
             },
-            Self::Halves { leaf, align, ref inner } => {
-                let half = count / 2 / align * align;
-                if count <= leaf || half == 0 {
-                    return inner.layout(count);
-                }
-                let cuts = Cuts { listed: &[], size: half, repeats: 1, last: count, total: count };
-                Layout::Blocks { cuts, inner: self, combine: Cow::Borrowed(SEQUENTIAL) }
-            }
+            Self::Halves { ref inner, .. } => match self.first_half(count) {
+                Some(half) => Layout::Blocks {
+                    cuts: Cuts { odd: Some(half), ..Cuts::every(count, count) },
+                    inner: self,
+                    combine: Cow::Borrowed(SEQUENTIAL),
+                },
+                None => inner.layout(count),
+            },
             Self::Chain(cut, ref both) => {
                 let taken = match cut {
                     Cut::Multiple(size) => count - count % size,

@@ -27,7 +27,7 @@ pub enum Running {
 /// Where lanes put the terms left over after their last whole round.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Tail {
-    /// They go on round the lanes.
+    /// They go on round the lanes: as part of the inner order, unless the lanes are unrolled.
     #[default]
     Wrap,
     /// They all go into lane 0.
@@ -212,7 +212,9 @@ impl Order {
     pub fn outer_combination(&self) -> Option<&Self> {
         match self {
             Self::Blocks(blocks) => Some(&blocks.combine),
-            Self::Lanes(lanes) if lanes.tail == Tail::Wrap => Some(&lanes.combine),
+            Self::Lanes(lanes) if lanes.tail == Tail::Wrap && lanes.unroll == 1 => {
+                Some(&lanes.combine)
+            }
             Self::Warp => Some(&Self::Fold),
             _ => None,
         }

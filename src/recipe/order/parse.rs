@@ -186,9 +186,6 @@ impl<'a> Parser<'a> {
             Order::Chain(..) if seen.len() != 1 => {
                 bail!("a chain takes one of multiple, remainder and first")
             }
-            Order::Lanes(lanes) if lanes.unroll > 1 && lanes.tail == Tail::Wrap => {
-                Err(error!("`unroll` has no effect on a tail that wraps").help("add `tail=after`"))
-            }
             // Lanes ask for what they continue in the middle of their work, when it is out of reach.
             Order::Unrolled(_, inner)
                 if inner

@@ -41,6 +41,8 @@ fn orders_add_as_documented() {
         ("lanes(3, tail=apart)", 5, "0+(1)+(2)+(3+4)"),
         ("blocks([3, 2])", 8, "0+1+2+(3+4)+(5+6)+(7)"),
         ("blocks(4, balance=1)", 9, "0+1+2+3+(4+5+6)+(7+8)"),
+        ("blocks(4, balance=2)", 9, "0+1+2+3+(4+5)+(6+7+8)"),
+        ("lanes(2, inner=reversed, unroll=2)", 7, "2+0+4+6+(3+1+5)"),
         ("split-k(3)", 7, "0+1+2+(3+4+5)+(6)"),
         ("split-k(3, sizes=even)", 7, "0+1+2+(3+4)+(5+6)"),
         ("split-k(2, align=4)", 5, "0+1+2+3+(4)"),

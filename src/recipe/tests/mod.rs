@@ -31,7 +31,7 @@ fn bits(tensor: &Tensor) -> Vec<u64> {
     (0..tensor.len()).map(|index| tensor.bits(index)).collect()
 }
 
-const ORDERS: [&str; 32] = [
+const ORDERS: [&str; 33] = [
     "sequential",
     "unfused",
     "reversed",
@@ -64,4 +64,5 @@ const ORDERS: [&str; 32] = [
     "chain(lanes(4, combine=fold), wide(32), multiple=8)",
     "chain(blocks(4, inner=tree(1+0+(3+2))), chain(unfused, lanes(2), first=1), multiple=4)",
     "unrolled(4, inner=tree(0+(1+2)+3))",
+    "lanes(3, inner=reversed(2), unroll=2)",
 ];
