@@ -148,10 +148,15 @@ fn subtract(left: &[f64], right: &[f64], rest: &[f64], differences: &mut [f64]) 
 fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: Unit, ulps: &mut [f64]) {
     let elements = ulps.iter_mut().zip(left.iter().zip(right).zip(rest));
     match unit {
+        Unit::Step(Format::F64) => {
+            for (ulps, ((&x, &y), _)) in elements {
+                *ulps = steps([x, y], [x.abs().to_bits() as i64, y.abs().to_bits() as i64]);
+            }
+        }
         Unit::Step(format) => {
             let (floor, scale) = (format.min_normal(), power_of_two(format.precision() - 53));
             for (ulps, ((&x, &y), _)) in elements {
-                *ulps = position(x, floor).abs_diff(position(y, floor)) as f64 * scale;
+                *ulps = steps([x, y], [position(x, floor), position(y, floor)]) * scale;
             }
         }
         Unit::Spacing(format) => {
@@ -169,13 +174,18 @@ fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: Unit, ulps: &mu
     }
 }
 
-/// The signed count of steps from zero to `x`, in a format with f64's precision whose smallest
-/// normal number is `floor`.
+/// The steps between two values, given each one's steps from zero.
+#[inline(always)]
+fn steps([x, y]: [f64; 2], [a, b]: [i64; 2]) -> f64 {
+    let opposite = ((x.to_bits() ^ y.to_bits()) as i64) < 0;
+    (if opposite { a.wrapping_add(b) } else { a.wrapping_sub(b).wrapping_abs() }) as u64 as f64
+}
+
+/// The steps from zero to `x`, in a format with f64's precision whose smallest normal is `floor`.
 #[inline(always)]
 fn position(x: f64, floor: f64) -> i64 {
     let (lifted, binades) = if x.abs() < floor { (x.abs() + floor, 0) } else { (x.abs(), 1 << 52) };
-    let steps = (lifted.to_bits().wrapping_sub(floor.to_bits()) as i64).wrapping_add(binades);
-    if x < 0.0 { steps.wrapping_neg() } else { steps }
+    (lifted.to_bits().wrapping_sub(floor.to_bits()) as i64).wrapping_add(binades)
 }
 
 /// Sets the bit of each unequal element's bin, and gives the largest distance.

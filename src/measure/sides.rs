@@ -270,6 +270,12 @@ impl Piece<'_> {
         })
     }
 
+    /// Whether both sides have one type and the same bytes.
+    pub fn is_identical(&self) -> bool {
+        let ([left, right], [a, b]) = (&self.windows, self.bytes());
+        left.tensor.dtype() == right.tensor.dtype() && a == b
+    }
+
     /// Calls `visit` with each block in turn.
     pub fn for_each_block(&self, mut visit: impl FnMut(&mut Block)) {
         let mut block = Block::new();

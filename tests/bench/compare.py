@@ -20,7 +20,7 @@ RANDOM = np.random.default_rng(1)
 
 
 def noisy(values: Array) -> Array:
-    """Moves most elements by a few ULPs of the typical value, as another order of summation does."""
+    """Moves most elements by a few ULPs, as another order of summation does."""
     noise = RANDOM.standard_normal(values.shape, dtype=np.float32) * np.finfo(values.dtype).eps
     return np.asarray(values + noise, dtype=values.dtype)
 

@@ -126,6 +126,7 @@ fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
 fn search(sides: &Sides, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
     let bounds = tolerance.bounds();
     let mark = |start: usize, marks: &mut [bool]| match sides.piece(start..start + marks.len()) {
+        piece if piece.is_identical() => {}
         piece if sides.is_single() => single::mark(&piece, &bounds, marks),
         piece => general::mark(&piece, &bounds, marks),
     };

@@ -1,8 +1,8 @@
 //! The indices along one axis at which marks occur, and the simplest true account of them.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::measure::words::{grouped, listed};
 
@@ -13,6 +13,8 @@ pub struct Axis {
     /// Each bit stands for 2^`shift` indices, which bounds the memory of a very long axis.
     shift: u32,
     bits: Vec<AtomicU64>,
+    /// The least index and one past the greatest, which stay exact whatever the shift.
+    ends: [AtomicUsize; 2],
 }
 
 /// Part of an axis that holds every mark.
@@ -35,7 +37,7 @@ impl Axis {
     pub fn new(length: usize, stride: usize) -> Self {
         let shift = (length >> 28).checked_ilog2().map_or(0, |bits| bits + 1);
         let bits = (0..=length >> shift >> 6).map(|_| AtomicU64::new(0)).collect();
-        Self { length, stride, shift, bits }
+        Self { length, stride, shift, bits, ends: [length, 0].map(AtomicUsize::new) }
     }
 
     /// Adds the indices of a run of elements.
@@ -50,6 +52,10 @@ impl Axis {
     }
 
     fn set(&self, indices: Range<usize>) {
+        if indices.start < self.ends[0].load(Relaxed) || indices.end > self.ends[1].load(Relaxed) {
+            self.ends[0].fetch_min(indices.start, Relaxed);
+            self.ends[1].fetch_max(indices.end, Relaxed);
+        }
         let (first, last) = (indices.start >> self.shift, (indices.end - 1) >> self.shift);
         for word in first / 64..=last / 64 {
             let (low, high) = (first.max(word * 64) % 64, last.min(word * 64 + 63) % 64);
@@ -74,15 +80,14 @@ impl Axis {
         std::iter::from_fn(move || {
             let start = self.next_change(end, 0)?;
             end = self.next_change(start, u64::MAX).unwrap_or(self.bits.len() * 64);
-            Some(start << self.shift..self.length.min(end << self.shift))
+            let [least, greatest] = self.ends.each_ref().map(|end| end.load(Relaxed));
+            Some(least.max(start << self.shift)..greatest.min(end << self.shift))
         })
     }
 
     /// How many indices are in the set.
     pub fn count(&self) -> usize {
-        let bits: usize =
-            self.bits.iter().map(|word| word.load(Relaxed).count_ones() as usize).sum();
-        self.length.min(bits << self.shift)
+        self.runs().map(|run| run.len()).sum()
     }
 
     /// The part of the axis that the marks keep to, if chance would hardly have kept them to it.
@@ -101,7 +106,9 @@ impl Axis {
         let hull = runs[0].start..self.runs().last()?.end;
         let spared = (length - count as f64) * marks / count as f64;
         let is_solid = fills_box && marks.min(spared) >= 3.0 * runs.len() as f64;
-        if let Some(part) = self.periodic(&hull, count).filter(|_| runs.len() >= 3) {
+        let is_credible =
+            |part: &Part| runs.len() >= 3 && (fills_box || is_telling(part.size, length.ln()));
+        if let Some(part) = self.periodic(&hull, count).filter(is_credible) {
             Some(part)
         } else if runs.len() <= 4
             && (is_solid || is_telling(count, 2.0 * runs.len() as f64 * length.ln()))

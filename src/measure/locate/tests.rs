@@ -82,3 +82,12 @@ fn a_zero_or_constant_result_is_mentioned() {
     assert!(place([1., 2., 3., 7., 7., 7., 7., 7.]).ends_with("the result is always 7"));
     assert!(place([1., 2., 3., 7., 7., 7., 7., 8.]).ends_with("(3 to 7)"));
 }
+
+#[test]
+fn the_ends_stay_exact_on_an_axis_too_long_for_a_bit_each() {
+    let length = (1 << 31) + 50;
+    let axis = axis::Axis::new(length, 1);
+    axis.touch(&(length - 101..length));
+    let phrase = axis.describe(101.0, true, false).unwrap().phrase(0, &[length]);
+    assert_eq!(phrase, format!("the last 101 elements ({} to {})", length - 101, length - 1));
+}
