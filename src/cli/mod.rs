@@ -56,7 +56,8 @@ enum Command {
 
     Report(report::Args),
 
-    // devices
+    Devices(devices::Args),
+
     List(list::Args),
 
     New(new::Args),
@@ -86,7 +87,8 @@ impl Cli {
 
             Command::Report(args) => args.execute(output),
 
-            // devices
+            Command::Devices(args) => args.execute(output),
+
             Command::List(args) => args.execute(output),
 
             Command::New(args) => args.execute(),

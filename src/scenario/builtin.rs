@@ -26,7 +26,11 @@ const FILES: &[(&str, &str)] = embed![
     "nan-argmax",
     "nan-topk",
     // GPU arithmetic.
-
+    "gpu/denormal-flushing",
+    "gpu/tf32",
+    "gpu/gpu-generations",
+    "gpu/f16-accumulator-overflow",
+    "gpu/atomics",
     // Installed libraries.
 
     // The layers of a model.

@@ -12,7 +12,7 @@ mod inspect;
 
 mod compare;
 
-// gpu
+mod gpu;
 
 mod judge;
 mod verdicts;

@@ -1,1 +1,0 @@
-//! The test of the GPU backends on real hardware.
