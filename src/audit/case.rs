@@ -7,7 +7,7 @@ use crate::backend::Environment;
 use crate::diagnose::{self, Diagnosis, Measured, Origin, Subject};
 use crate::error::Result;
 use crate::exact::Reference;
-use crate::measure;
+use crate::measure::{self, Diff};
 use crate::number::Format;
 use crate::number::print::{self, Printf};
 use crate::op::Output;
@@ -213,8 +213,21 @@ impl<'a> Auditor<'a> {
             let text = printed(&values.result, print);
             if measure::diff(&text, &values.result).differing > 0 {
                 diagnosis = diagnose::after_printing(diagnosis, &format!(" with {print}"));
+                let hidden = text
+                    .to_f64()
+                    .iter()
+                    .zip(values.result.to_f64().iter())
+                    .filter(|(shown, value)| **shown == 0.0 && **value != 0.0)
+                    .count();
+                diagnosis.notes.extend(
+                    (hidden > 0)
+                        .then(|| format!("{hidden} of its values print as zero and are not.")),
+                );
             }
-            (values.error, values.result) = (measure::error(&text, &values.reference), text);
+            // A subnormal that prints as zero was not flushed.
+            let error =
+                Diff { flushed: values.error.flushed, ..measure::error(&text, &values.reference) };
+            (values.error, values.result) = (error, text);
         }
         if outputs.contains_key("values") {
             let Measured { result, reference, .. } = &measured[0];

@@ -34,6 +34,20 @@ pub struct Executed {
     pub environment: Environment,
 }
 
+/// The seconds that one run took.
+struct Clock {
+    compute: Option<f64>,
+    upload: Option<f64>,
+    download: Option<f64>,
+}
+
+impl Clock {
+    fn of(run: &Run) -> Self {
+        let (upload, download) = run.transfers.unzip();
+        Self { compute: run.seconds, upload, download }
+    }
+}
+
 impl<'a> Prepared<'a> {
     /// `round(dtype, output)` gives the case's inputs in those formats.
     pub fn new(
@@ -97,14 +111,14 @@ impl<'a> Prepared<'a> {
         const KEPT: usize = 8;
         let repeat = self.variant.options.repeat.map(|repeat| usize::from(repeat.get()));
         let first = self.run()?;
-        let mut clocks = vec![(first.seconds, first.transfers)];
+        let mut clocks = vec![Clock::of(&first)];
         let mut results = vec![first.outputs];
         let mut repeats =
             repeat.map(|runs| Repeats { runs, distinct: 1, spread: Real(0.0), differing: 0 });
         let mut digests: Vec<_> = repeat.map(|_| digest(&results[0])).into_iter().collect();
         for index in 1..repeat.unwrap_or(1).max(self.case.time + 1) {
             let run = self.run()?;
-            clocks.push((run.seconds, run.transfers));
+            clocks.push(Clock::of(&run));
             let Some(repeats) = repeats.as_mut().filter(|repeats| index < repeats.runs) else {
                 continue;
             };
@@ -122,27 +136,19 @@ impl<'a> Prepared<'a> {
         Ok(Executed { results, timing, repeats, environment: first.environment })
     }
 
-    fn timing(
-        &self,
-        clocks: &[(Option<f64>, Option<(f64, f64)>)],
-        place: String,
-        outputs: &[Tensor],
-    ) -> Option<Timing> {
+    fn timing(&self, clocks: &[Clock], place: String, outputs: &[Tensor]) -> Option<Timing> {
         let warmed_up = clocks.len() > 1;
         let clocks = &clocks[usize::from(warmed_up)..];
-        let sorted = |pick: &dyn Fn(Option<f64>, Option<(f64, f64)>) -> Option<f64>| {
-            let mut times: Vec<f64> = clocks
-                .iter()
-                .map(|&(compute, transfers)| pick(compute, transfers))
-                .collect::<Option<_>>()?;
+        let sorted = |pick: fn(&Clock) -> Option<f64>| {
+            let mut times: Vec<f64> = clocks.iter().map(pick).collect::<Option<_>>()?;
             times.sort_by(f64::total_cmp);
             Some(times)
         };
         let median =
             |times: &[f64]| f64::midpoint(times[(times.len() - 1) / 2], times[times.len() / 2]);
-        let times = sorted(&|compute, _| compute)?;
-        let upload = sorted(&|_, transfers| Some(transfers?.0)).as_deref().map(median);
-        let download = sorted(&|_, transfers| Some(transfers?.1)).as_deref().map(median);
+        let times = sorted(|clock| clock.compute)?;
+        let upload = sorted(|clock| clock.upload).as_deref().map(median);
+        let download = sorted(|clock| clock.download).as_deref().map(median);
         let rate = |amount: f64| Some(Real(amount / median(&times) / 1e9));
         let bytes = || {
             self.inputs

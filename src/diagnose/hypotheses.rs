@@ -52,7 +52,7 @@ pub fn narrow_storage(subject: &Subject) -> Result<Option<Format>> {
         let telling = values
             .iter()
             .zip(&truths)
-            .filter(|(value, truth)| **value != 0.0 && !format.holds(**truth));
+            .filter(|(value, truth)| **value != 0.0 && value.is_finite() && !format.holds(**truth));
         let mut distinct: Vec<u64> = telling.map(|(value, _)| value.to_bits()).take(256).collect();
         distinct.sort_unstable();
         distinct.dedup();

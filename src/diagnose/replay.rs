@@ -4,7 +4,8 @@ use crate::error::Result;
 use crate::measure;
 use crate::number::Format;
 use crate::op::Form;
-use crate::recipe::{Recipe, Subnormals};
+use crate::recipe::order::Sizes;
+use crate::recipe::{Order, Recipe, Subnormals};
 use crate::tensor::Tensor;
 
 use super::subject::{Origin, Subject};
@@ -61,6 +62,13 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
     Ok(found.map(|found| {
         let mut recipe = found.recipe;
         recipe.fma = recipe.fma.filter(|_| product.b.is_some());
+        // A split rounded up to a multiple may have fewer parts than its name says.
+        if let Some(Order::Blocks(blocks)) = &mut recipe.order
+            && let Sizes::Split { parts, align: align @ 2.. } = blocks.sizes
+        {
+            blocks.sizes =
+                Sizes::Listed(vec![product.sizes().1.div_ceil(parts).next_multiple_of(align)]);
+        }
         let replayed = (found.matched < 1.0).then_some(found.replayed);
         Match {
             recipe,

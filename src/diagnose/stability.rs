@@ -25,28 +25,37 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     if main.error.relative_rms.0 <= half_the_digits {
         return Ok(None);
     }
-    // Pairwise summation and each operation's default formula, in the same formats.
-    let order = subject.op.recipe_keys().contains(&"order").then_some(Order::Pairwise);
+    // Each operation's default formula in the same formats, summed by two different trees, since
+    // one alone can be lucky in how alternating or mirrored terms meet.
     let Recipe { accumulate, intermediate, .. } = *subject.standard;
     let round_inputs = subject.input_rounding(subject.standard);
-    let sound = Recipe {
-        order,
-        accumulate,
-        round_inputs,
-        intermediate,
-        output: Some(output),
-        ..Recipe::default()
-    };
-    let Ok(results) = subject.op.evaluate(subject.inputs, &sound, subject.declared) else {
-        return Ok(None);
-    };
-    let error = measure::error(&results[main.position], &main.reference);
-    let is_better = error.nan_mismatches + error.inf_mismatches <= lost
-        && GAIN * error.rms.0 <= main.error.rms.0;
-    Ok(is_better.then(|| {
-        let theirs = if error.rms.0 == 0.0 { "is exact".into() } else { format!("keeps {:.1}", error.correct_digits.0) };
-        format!("It keeps {:.1} digits, where pairwise summation of a sound formula in the same formats {theirs}.", main.error.correct_digits.0)
-    }))
+    let mut digits = f64::INFINITY;
+    for order in [Order::Pairwise, Order::Fold] {
+        let order = subject.op.recipe_keys().contains(&"order").then_some(order);
+        let sound = Recipe {
+            order,
+            accumulate,
+            round_inputs,
+            intermediate,
+            output: Some(output),
+            ..Recipe::default()
+        };
+        let Ok(results) = subject.op.evaluate(subject.inputs, &sound, subject.declared) else {
+            return Ok(None);
+        };
+        let error = measure::error(&results[main.position], &main.reference);
+        if error.nan_mismatches + error.inf_mismatches > lost
+            || GAIN * error.rms.0 > main.error.rms.0
+        {
+            return Ok(None);
+        }
+        digits = digits.min(error.correct_digits.0);
+    }
+    let theirs = if digits.is_finite() { format!("keeps {digits:.1}") } else { "is exact".into() };
+    Ok(Some(format!(
+        "It keeps {:.1} digits, where a standard algorithm in the same formats {theirs}.",
+        main.error.correct_digits.0
+    )))
 }
 
 /// Whether an element is not finite although its true value is, by more than a rounding.

@@ -80,6 +80,8 @@ pub struct Fit {
     pub outliers: Vec<usize>,
     /// Whether one of them is beyond every order of summation.
     pub proven: bool,
+    /// Whether they are outliers only beside the other elements, and each within its own tolerance.
+    pub is_subtle: bool,
     /// Elements that failed a first test and were too many to examine further.
     pub unexamined: usize,
 }

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::measure;
 use crate::number::{Format, Real, Rounding};
 use crate::op::Departure;
-use crate::recipe::{InputRounding, Recipe};
+use crate::recipe::{InputRounding, Magnitudes, Recipe};
 
 use super::product::Examiner;
 use super::replay::{self, Match};
@@ -143,17 +143,13 @@ impl Inquiry<'_> {
         let tolerances = self.examiner.as_ref().map(Examiner::tolerances);
         let largest =
             tolerances.map_or(0.0, |tolerances| tolerances.largest).max(2.0 * error.max_abs.0);
-        let witness = cause.rivals.filter(|_| cause.witness).map(|rivals| {
-            format!("With so few elements the match only shows that rounding suffices; {rivals} other recipes give the same bits.")
-        });
         let smallest_visible_fault = tolerances
             .filter(|_| basis == Basis::Statistical)
             .map(|tolerances| Real(tolerances.typical));
         Ok(Diagnosis {
             smallest_visible_fault,
             ..Diagnosis::new(Verdict::Rounding, basis, cause, advice::tolerance(largest))
-        }
-        .noting(witness))
+        })
     }
 
     /// A recipe that reproduces enough of the result to be evidence.
@@ -186,6 +182,7 @@ impl Inquiry<'_> {
                 return Ok(diagnosis);
             }
             if fit.holds() {
+                fit.is_subtle = true;
                 fit.outliers =
                     examiner.subtle_outliers(convincing.and_then(|found| found.replayed.as_ref()));
             }
@@ -284,26 +281,26 @@ impl Inquiry<'_> {
     /// Looks for what explains a result that its declared arithmetic does not.
     fn misfit(&self, fit: &Fit) -> Result<Diagnosis> {
         let subject = self.subject;
-        let witness = self.found.as_ref().filter(|found| found.matched == 1.0);
-        if let Some(found) = witness.filter(|_| self.narrow.is_none() || self.examiner.is_none()) {
-            return self.replayed(found);
+        if let Some(found) = self.found.as_ref().filter(|found| found.matched == 1.0) {
+            let zeros = Magnitudes::of_tensor(&subject.main().result).greatest == 0.0;
+            let caution = zeros.then(|| {
+                "The result is all zeros, as one that was never written would be too.".to_string()
+            });
+            return Ok(self.replayed(found)?.noting(caution));
         }
         // Most elements are proven to be ordinary arithmetic, so the rest are not flushed or narrow.
         let mostly_ordinary = self.convincing().filter(|_| self.is_ordinary());
         if subject.main().result.format().is_some() {
-            if let Some(convention) = self.convention(fit)? {
+            // Any looser hypothesis would hold for elements that are each within tolerance.
+            if !fit.is_subtle
+                && let Some(convention) = self.convention(fit)?
+            {
                 return Ok(convention);
             }
             if mostly_ordinary.is_none()
                 && let Some(format) = hypotheses::narrow_storage(subject)?
             {
-                let cause = witness.map_or_else(
-                    || {
-                        format!("computed or stored in {format}: every value fits that format")
-                            .into()
-                    },
-                    |found| found.cause(subject),
-                );
+                let cause = format!("computed or stored in {format}: every value fits that format");
                 return Ok(Diagnosis::new(
                     Verdict::ReducedPrecision,
                     Basis::Statistical,
@@ -321,18 +318,6 @@ impl Inquiry<'_> {
                     return Ok(diagnosis);
                 }
             }
-        }
-        if let Some(found) = witness {
-            let note =
-                "A narrow recipe gives these bits, but with so few elements that may be chance."
-                    .to_string();
-            return Ok(Diagnosis::new(
-                Verdict::Undecided,
-                Basis::Statistical,
-                found.cause(subject),
-                advice::MORE_EVIDENCE,
-            )
-            .noting([note]));
         }
         let fault = self.examiner.as_ref().and_then(|examiner| examiner.fault(fit));
         if mostly_ordinary.is_none()
@@ -376,7 +361,7 @@ impl Inquiry<'_> {
             Some(format!("not rounding: {format} inputs or a bug"))
         } else if fault_fits {
             None
-        } else if hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
+        } else if !fit.is_subtle && hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
             Some(
                 "not plain rounding: flushed subnormals or a bug, as the values are near underflow"
                     .into(),
@@ -398,7 +383,12 @@ impl Inquiry<'_> {
             |start: usize, out: &mut [bool]| out.copy_from_slice(&marked[start..][..out.len()]);
         let place = measure::locate(result.shape(), &mark, Some(result))
             .filter(|_| result.len() > 1)
-            .map_or(String::new(), |location| format!(", {}", location.place));
+            .map_or(String::new(), |location| {
+                let is_most = !location.patterned
+                    && (result.len() / 10 * 9..result.len()).contains(&fit.outliers.len())
+                    && result.len() >= 100;
+                format!(", {}", if is_most { "nearly everywhere" } else { &location.place })
+            });
         let count = match result.len() {
             1 => "the result is".into(),
             len => format!(

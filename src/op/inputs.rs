@@ -83,9 +83,9 @@ impl Inputs {
     pub fn in_formats(&self, dtype: Option<Format>, output: Format) -> Self {
         self.map(|input, tensor| match input.role {
             Role::Operand => {
-                tensor.to_format(dtype.or(tensor.format()).unwrap_or_else(|| self.widest_format()))
+                tensor.read_as(dtype.or(tensor.format()).unwrap_or_else(|| self.widest_format()))
             }
-            Role::Addend => tensor.to_format(output),
+            Role::Addend => tensor.read_as(output),
             Role::Selector => tensor.clone(),
         })
     }

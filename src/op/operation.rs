@@ -36,6 +36,7 @@ impl Output {
 }
 
 /// The common shapes of arithmetic, which backends and diagnosis handle once for all operations.
+#[expect(clippy::large_enum_variant, reason = "it is matched on at once, never stored")]
 pub enum Form {
     /// Sums of products. The one output is their result, reshaped.
     Product(Product),

@@ -85,6 +85,12 @@ impl Case {
     }
 
     fn nearest(&self) -> Option<String> {
+        // One convention is no more accurate than another.
+        if self.ran().filter_map(|variant| variant.diagnosis.verdict).max()
+            == Some(Verdict::Convention)
+        {
+            return None;
+        }
         if !self.pairs.is_empty()
             && self.pairs.iter().all(|pair| {
                 pair.diff.differing == 0
@@ -160,6 +166,16 @@ impl Variant {
     /// What a reader should know beyond its row in a table, in sentences.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = self.diagnosis.notes.clone();
+        if let Some(rivals) = self
+            .diagnosis
+            .cause
+            .as_ref()
+            .filter(|cause| cause.witness)
+            .and_then(|cause| cause.rivals)
+        {
+            let others = count(rivals, "other recipe");
+            remarks.push(format!("With so few different results, the match shows only that such arithmetic suffices; {others} matched too."));
+        }
         if let (Some(expected), Some(_), false) =
             (&self.expect, self.diagnosis.verdict, self.passed)
         {

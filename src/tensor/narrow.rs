@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use crate::number::print::shortest;
 use crate::number::{Format, Rounder, Rounding};
 
 use super::{CHUNK, Tensor};
@@ -13,9 +14,19 @@ impl Tensor {
         if self.format().is_some_and(|own| format.contains(own)) {
             return None;
         }
+        let prints_alike = |index: usize, value: f64| {
+            let rounded = format.round(value);
+            self.last_places().is_some()
+                && ((value - rounded).abs() <= self.half_last_place(index)
+                    || shortest(rounded, format).parse() == Ok(value))
+        };
         if let Some(entries) = self.sparse() {
-            let misfit = entries.iter().find(|(value, _)| !format.holds(**value));
-            return misfit.map(|(_, (row, column))| row * entries.cols() + column);
+            let mut stored = entries
+                .iter()
+                .map(|(&value, (row, column))| (row * entries.cols() + column, value));
+            return stored
+                .find(|&(index, value)| !format.holds(value) && !prints_alike(index, value))
+                .map(|(index, _)| index);
         }
         let search = |start: usize, count: usize| {
             let mut values = vec![0.0; count];
@@ -23,9 +34,10 @@ impl Tensor {
             let mut rounded = values.clone();
             Rounder::new(format, Rounding::NearestEven).round_all(&mut rounded);
             let differs = |at: &usize| values[*at] != rounded[*at] && !values[*at].is_nan();
-            let prints_alike =
-                |at: usize| (values[at] - rounded[at]).abs() <= self.half_last_place(start + at);
-            (0..count).filter(differs).find(|&at| !prints_alike(at)).map(|at| start + at)
+            (0..count)
+                .filter(differs)
+                .find(|&at| !prints_alike(start + at, values[at]))
+                .map(|at| start + at)
         };
         // Values that do not fit usually show it at once.
         search(0, self.len().min(64)).or_else(|| {
@@ -43,13 +55,16 @@ impl Tensor {
         }
     }
 
+    /// The values rounded to nearest in `format`. Printed text stays marked as such.
+    pub fn read_as(&self, format: Format) -> Self {
+        Self { last_places: self.last_places.clone(), ..self.to_format(format) }
+    }
+
     /// The tensor in `format` if it is wider and loses nothing by that. Printed text stays marked as such.
     pub fn narrowed_to(&self, format: Format) -> Self {
         let is_narrower = self.format().is_some_and(|own| format.contains(own));
         match (is_narrower, self.first_not_held_by(format)) {
-            (false, None) => {
-                Self { last_places: self.last_places.clone(), ..self.to_format(format) }
-            }
+            (false, None) => self.read_as(format),
             _ if self.format().is_none() => self.to_format(Format::F64),
             _ => self.clone(),
         }

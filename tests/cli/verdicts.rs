@@ -106,3 +106,19 @@ fn one_bad_element_does_not_pass_on_structured_inputs() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs Python with PyTorch, and the generator of labelled cases in $FPAUDIT_SHARED"]
+fn labelled_matmul_results_meet_the_bar() {
+    let sandbox = crate::support::Sandbox::new();
+    let python = |arguments: &[&str]| {
+        let mut command = std::process::Command::new(std::env::var("FPAUDIT_PYTHON").unwrap());
+        let finished =
+            crate::support::Finished::of(command.args(arguments).current_dir(sandbox.path("")));
+        assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
+    };
+    let generator = std::env::var("FPAUDIT_SHARED").unwrap() + "/tools/make_corpus.py";
+    python(&[&generator, "cases", "--seed", "7", "--count", "1000"]);
+    let scorer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/score_verdicts.py");
+    python(&[scorer, env!("CARGO_BIN_EXE_fpaudit"), "cases", "--show"]);
+}

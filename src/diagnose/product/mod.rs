@@ -177,14 +177,12 @@ impl<'a> Examiner<'a> {
     /// A rounding of the inputs that accounts for part of the error, where a tensor core's
     /// truncation could account for the rest. That looks much like a constant factor.
     pub fn truncation_doubt(&self, fit: &Fit) -> Result<Option<Format>> {
-        if !self.sample().is_few() && !self.is_widespread(fit)
-            || self.factor_format() != Format::F32
-        {
+        if !self.is_widespread(fit) || self.factor_format() != Format::F32 {
             return Ok(None);
         }
-        let Some(rounding) =
-            self.sample().nearest_rounding(hypotheses::input_roundings(Format::F32))
-        else {
+        let Some(rounding) = self.sample().nearest_rounding(
+            hypotheses::input_roundings(Format::F32).filter(|rounding| rounding.format.bytes() > 1),
+        ) else {
             return Ok(None);
         };
         Ok(self
@@ -198,7 +196,7 @@ impl<'a> Examiner<'a> {
     pub fn narrow_doubt(&self, fit: &Fit) -> Result<Option<String>> {
         let subject = self.subject;
         let is_few = self.sample().is_few();
-        if !is_few && !self.is_widespread(fit) {
+        if !self.is_widespread(fit) {
             return Ok(None);
         }
         if subject.declared.bytes() == 2 && subject.accumulator() != subject.declared {

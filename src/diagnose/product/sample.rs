@@ -171,7 +171,8 @@ impl Sample {
             .collect()
     }
 
-    /// The one of `roundings` that leaves the least error, if that is clearly less than before.
+    /// The one of `roundings` that leaves the least error, unless that is more than before. With few
+    /// elements it must be clearly less.
     pub fn nearest_rounding(
         &self,
         roundings: impl Iterator<Item = InputRounding>,
@@ -180,7 +181,7 @@ impl Sample {
         let left = roundings
             .filter_map(|rounding| Some((total(&self.errors_after(rounding, &before)?), rounding)));
         left.min_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|(after, _)| *after < 0.9 * total(&before))
+            .filter(|(after, _)| *after < if self.is_few() { 0.5 } else { 1.05 } * total(&before))
             .map(|(_, rounding)| rounding)
     }
 
