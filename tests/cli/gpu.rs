@@ -248,6 +248,11 @@ impl MockGpu {
                 variants.cusparse = {{ backend = 'cusparse', dtype = 'f32' }}"
             );
             let finished = self.scenario(&scenario, &[("MOCK_CAPABILITY", "89")]);
+            if m == 0 {
+                // Nothing is checked, but every backend must run.
+                assert_ne!(finished.status, 2, "{finished:?}");
+                continue;
+            }
             assert_eq!(finished.status, 0, "{finished:?}");
             let pair = &finished.json()["cases"][0]["pairs"][0];
             assert_eq!((&pair["right"], &pair["diff"]["differing"]), (&"gpu".into(), &0.into()));

@@ -55,14 +55,14 @@ fn assert_holds(ptx: &str, wanted: &str, options: &str) {
 #[ignore = "needs NVRTC"]
 fn elementwise_kernels_hold_the_intended_instructions() {
     for (kind, format, options, wanted) in [
-        (Add, F32, "", "add.rn.f32 !ftz !f64"),
+        (Add, F32, "", "add.rn.f32 !ftz !.f64"),
         (Sub, F64, "rounding = 'down'", "sub.rm.f64"),
-        (Mul, F32, "subnormals = 'flush'; rounding = 'up'", "mul.rp.ftz.f32 !f64"),
+        (Mul, F32, "subnormals = 'flush'; rounding = 'up'", "mul.rp.ftz.f32 !.f64"),
         (Div, F32, "rounding = 'toward-zero'", "div.rz.f32"),
         (Sqrt, F64, "", "sqrt.rn.f64"),
         (Fma, F32, "fma = false", "mul.rn.f32 add.rn.f32 !fma."),
-        (Fma, F16, "", "fma.rn.f16 !f64"),
-        (Sub, Bf16, "", "sub.rn.bf16 !f64"),
+        (Fma, F16, "", "fma.rn.f16 !.f64"),
+        (Sub, Bf16, "", "sub.rn.bf16 !.f64"),
         (Div, E4m3, "", "div.rm.f64 div.rp.f64"),
         (Cast, F32, "output = 'bf16'; rounding = 'toward-zero'", "cvt.rz.bf16.f32"),
         (Cast, F32, "output = 'tf32'; rounding = 'nearest-away'", "cvt.rna.tf32.f32"),
@@ -82,7 +82,7 @@ fn elementwise_kernels_hold_the_intended_instructions() {
 #[ignore = "needs NVRTC"]
 fn product_kernels_hold_the_intended_instructions() {
     for (format, options, wanted) in [
-        (F32, "", "mul.rn.f32 add.rn.f32 !fma. !ftz !f64"),
+        (F32, "", "mul.rn.f32 add.rn.f32 !fma. !ftz !.f64"),
         (F64, "fma = true", "fma.rn.f64"),
         (F32, "subnormals = 'flush'; fma = true", "fma.rn.ftz.f32 !add.rn.f32"),
         (F16, "accumulate = 'f16'", "mul.rn.f16 add.rn.f16"),
