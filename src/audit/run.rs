@@ -276,8 +276,10 @@ fn not_run(sweep: &Sweep, index: usize, error: &Error) -> report::Case {
     };
     let mut variants: Vec<_> = sweep.variant_names().map(|name| failed(name)).collect();
     variants.extend(variants.is_empty().then(|| failed("all")));
+    let op = sweep.scenario.table.get("op").and_then(toml::Value::as_str);
     report::Case {
         name: sweep.name(index),
+        op: Some(op.unwrap_or_default().into()),
         summary: "could not be run.".into(),
         variants,
         ..report::Case::default()

@@ -19,6 +19,8 @@ mod verdicts;
 
 // libraries
 
-// sweeps
+mod gates;
+mod renderers;
+mod sweeps;
 
 // layers

@@ -105,7 +105,8 @@ pub fn histogram(diff: &Diff, title: &'static str) -> Option<Figure> {
     }
     drawing.path("rule").line([(0.0, BASE), (WIDTH, BASE)]);
     let near = grouped(bins[0].1.saturating_add(bins[1].1));
-    let caption = format!("Median {}. Green: the {near} within half an ULP.", median?);
+    let caption =
+        format!("Median {}; {near} of {} within half an ULP.", median?, grouped(total as u64));
     Some(Figure { title, drawing, caption })
 }
 

@@ -13,6 +13,7 @@ use crate::measure::words::{capitalised, counted, grouped};
 use crate::tensor::shape_text;
 
 use super::outline::Rows;
+use super::text::printable;
 use super::{Case, Report, Sweep, Variant};
 
 use drawing::Drawing;
@@ -71,7 +72,7 @@ pub fn write(report: &Report, verbose: bool, out: &mut dyn Write) -> io::Result<
     });
     let (outcomes, sweeps) = (outcomes(report), sweeps.collect());
     let page = Page { report, outcomes, sweeps, listed, cards, omitted };
-    out.write_all(page.render().map_err(io::Error::other)?.as_bytes())
+    out.write_all(printable(&page.render().map_err(io::Error::other)?).as_bytes())
 }
 
 fn outcomes(report: &Report) -> Vec<(String, String)> {

@@ -141,6 +141,14 @@ impl Tree {
             let Some(row) = open.max_by_key(|&row| self.nodes[rows[row]].positions.len()) else {
                 break;
             };
+            // Sums of one size are opened all together or not at all, to keep a regular tree regular.
+            let size = |node: usize| self.nodes[node].positions.len();
+            let alike = rows
+                .iter()
+                .filter(|&&node| size(node) == size(rows[row]) && can_open(&self.nodes[node]));
+            if rows.len() + alike.count() > most {
+                break;
+            }
             let Node { positions: Range { start, end }, kind } = self.nodes[rows[row]].clone();
             let (left, right) = match kind {
                 Kind::Sum(left, right) => (left, right),
