@@ -49,7 +49,7 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
         case,
         settings,
         outputs,
-        truth: Truth::new(&case.op, &drawn),
+        truth: Truth::new(&case.op, &drawn, case.scenario.is_none()),
         environment: Environment::new(),
     };
     let (variants, outcomes): (Vec<_>, Vec<_>) =

@@ -19,15 +19,15 @@ pub struct Truth<'a> {
     op: &'a Op,
     /// The inputs before any rounding.
     pub drawn: &'a Inputs,
+    keeps_addend: bool,
     rounded: HashMap<(Option<Format>, Option<Format>), (Version, Inputs)>,
     references: HashMap<(Version, Format), Vec<Reference>>,
     input_errors: HashMap<(Version, Format), InputError>,
 }
 
 impl<'a> Truth<'a> {
-    pub fn new(op: &'a Op, drawn: &'a Inputs) -> Self {
-        Self {
-            op,
+    /// With `keeps_addend`, `c` takes the output's format only if that loses nothing.
+pub fn new(op: &'a Op, drawn: &'a Inputs, keeps_addend: bool) -> Self { Self { op, keeps_addend,
             drawn,
             rounded: HashMap::new(),
             references: HashMap::new(),
@@ -37,7 +37,9 @@ impl<'a> Truth<'a> {
 
     /// The inputs as a computation in these formats receives them.
     pub fn inputs(&mut self, dtype: Option<Format>, output: Format) -> (Version, Inputs) {
-        let has_addend = self.drawn.0.iter().any(|(input, _)| input.role == Role::Addend);
+        let addend = self.drawn.0.iter().find(|(input, _)| input.role == Role::Addend).map(|(_, addend)| addend);
+        let kept = addend.filter(|_| self.keeps_addend).and_then(|addend| addend.narrowed_to(output).format());
+        let output = kept.map_or(output, |own| own.wider(output));
         let round = || {
             let inputs = self.drawn.in_formats(dtype, output);
             let changed =
@@ -49,7 +51,7 @@ impl<'a> Truth<'a> {
                 });
             (Version(changed.collect()), inputs)
         };
-        self.rounded.entry((dtype, has_addend.then_some(output))).or_insert_with(round).clone()
+        self.rounded.entry((dtype, addend.map(|_| output))).or_insert_with(round).clone()
     }
 
     /// The exact results of one version of the inputs, rounded to `format`.

@@ -156,15 +156,20 @@ impl Match {
         if conventions == Recipe::default() {
             return Ok(None);
         }
-        let without = Recipe {
-            subnormals: None,
-            unstored: None,
-            nan: None,
-            ties: None,
-            ..self.recipe.clone()
-        };
-        let matters = self.matched < 1.0 || !reproduces(subject, &without)?;
+        let matters = self.matched < 1.0 || !reproduces(subject, &self.without_conventions())?;
         Ok(matters.then_some(conventions))
+    }
+
+    fn without_conventions(&self) -> Recipe {
+        Recipe { subnormals: None, unstored: None, nan: None, ties: None, ..self.recipe.clone() }
+    }
+
+    /// Whether the result has needless NaNs or infinities that are not due to its conventions.
+    pub fn overflows_anyway(&self, subject: &Subject) -> Result<bool> {
+        let main = subject.main();
+        let lost = |error: &measure::Diff| error.nan_mismatches + error.inf_mismatches > 0;
+        let plain = || subject.op.evaluate(subject.inputs, &self.without_conventions(), subject.declared);
+        Ok(lost(&main.error) && lost(&measure::error(&plain()?[main.position], &main.reference)))
     }
 }
 

@@ -59,10 +59,15 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
             ),
         });
     }
-    let found = replay::find(subject)?;
-    let narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
-    let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
     let product = subject.product(subject.inputs);
+    let mut found = replay::find(subject)?;
+    let mut narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
+    // Storing a sum in the declared format before scaling it is ordinary, yet replays as a narrow accumulator.
+    let is_scaled = product.as_ref().is_some_and(|product| product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some());
+    if is_scaled && narrow == Some(subject.declared) && subject.fit(&subject.as_declared(), None)?.holds() {
+        (found, narrow) = (None, None);
+    }
+    let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
     let examiner = product.as_ref().map(|product| Examiner::new(subject, product));
     let inquiry = Inquiry { subject, examiner, found, narrow, conventions };
     match &inquiry.found {
@@ -108,25 +113,13 @@ impl Inquiry<'_> {
                 advice::for_narrow(self.subject, format, in_inputs),
             ));
         }
-        let legal = self.legal(basis, cause.clone())?;
-        // What flushing or skipping loses is the convention's doing, not the algorithm's, but an overflow is not.
-        let overflowed = legal.verdict == Some(Verdict::Unstable)
-            && stability::overflows_needlessly(self.subject);
-        Ok(
-            match self
-                .conventions
-                .as_ref()
-                .filter(|conventions| !overflowed || conventions.subnormals.is_none())
-            {
-                Some(conventions) => Diagnosis::new(
-                    Verdict::Convention,
-                    basis,
-                    cause,
-                    advice::for_conventions(conventions),
-                ),
-                None => legal,
-            },
-        )
+        match &self.conventions {
+            // What a convention loses is not the algorithm's doing, but an overflow without it is.
+            Some(conventions) if !found.overflows_anyway(self.subject)? => {
+                Ok(Diagnosis::new(Verdict::Convention, basis, cause, advice::for_conventions(conventions)))
+            }
+            _ => self.legal(basis, cause),
+        }
     }
 
     /// The verdict on arithmetic that is known to be legal.

@@ -27,7 +27,9 @@ def judge(binary: str, file: Path) -> dict[str, Any]:
 
 def outcome(label: str, verdict: str) -> str:
     if label == "rounding":
-        return "unstable" if verdict == "unstable" else "right" if verdict in PASSING else "false alarm"
+        if verdict in ("unstable", "undecided"):
+            return verdict
+        return "right" if verdict in PASSING else "false alarm"
     if verdict in PASSING:
         return "missed"
     expected = "wrong" if label == "unexplained" else "reduced-precision"
@@ -53,6 +55,8 @@ def main() -> None:
     print(f"{faulty.total()} faulty: {dict(faulty)}")
     below_bar = (
         legitimate["false alarm"] > 0
+        # On some processors PyTorch's bf16 flushes every step, which only a replay could show.
+        or legitimate["undecided"] > 0.005 * legitimate.total()
         or legitimate["unstable"] >= 0.01 * legitimate.total()
         or faulty["missed"] > 0.01 * faulty.total()
         or faulty["undecided"] > 0.05 * faulty.total()
