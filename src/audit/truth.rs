@@ -27,7 +27,10 @@ pub struct Truth<'a> {
 
 impl<'a> Truth<'a> {
     /// With `keeps_addend`, `c` takes the output's format only if that loses nothing.
-pub fn new(op: &'a Op, drawn: &'a Inputs, keeps_addend: bool) -> Self { Self { op, keeps_addend,
+    pub fn new(op: &'a Op, drawn: &'a Inputs, keeps_addend: bool) -> Self {
+        Self {
+            op,
+            keeps_addend,
             drawn,
             rounded: HashMap::new(),
             references: HashMap::new(),
@@ -37,8 +40,15 @@ pub fn new(op: &'a Op, drawn: &'a Inputs, keeps_addend: bool) -> Self { Self { o
 
     /// The inputs as a computation in these formats receives them.
     pub fn inputs(&mut self, dtype: Option<Format>, output: Format) -> (Version, Inputs) {
-        let addend = self.drawn.0.iter().find(|(input, _)| input.role == Role::Addend).map(|(_, addend)| addend);
-        let kept = addend.filter(|_| self.keeps_addend).and_then(|addend| addend.narrowed_to(output).format());
+        let addend = self
+            .drawn
+            .0
+            .iter()
+            .find(|(input, _)| input.role == Role::Addend)
+            .map(|(_, addend)| addend);
+        let kept = addend
+            .filter(|_| self.keeps_addend)
+            .and_then(|addend| addend.narrowed_to(output).format());
         let output = kept.map_or(output, |own| own.wider(output));
         let round = || {
             let inputs = self.drawn.in_formats(dtype, output);

@@ -13,7 +13,7 @@ use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Tensor, shape_text};
 
-use super::{Backend, Environment, Job, Kind, Layouts, Run};
+use super::{Backend, Job, Kind, Layouts, Run};
 
 pub(super) const KIND: Kind = Kind {
     name: "file",
@@ -98,13 +98,7 @@ impl Backend for File {
                 .collect()
         });
         let outputs = outputs.map_err(|error| error.at("file"))?;
-        Ok(Run {
-            outputs,
-            seconds: None,
-            transfers: None,
-            place: "elsewhere".into(),
-            environment: Environment::new(),
-        })
+        Ok(elsewhere(outputs))
     }
 
     fn standard(&self, _declared: Format) -> Recipe {
@@ -115,4 +109,21 @@ impl Backend for File {
             ..Recipe::default()
         }
     }
+}
+
+/// A result that is already in memory.
+pub struct Given(pub Tensor);
+
+impl Backend for Given {
+    fn check(&self, _op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
+        Ok(())
+    }
+
+    fn run(&self, _job: Job<'_>) -> Result<Run> {
+        Ok(elsewhere(vec![self.0.clone()]))
+    }
+}
+
+fn elsewhere(outputs: Vec<Tensor>) -> Run {
+    Run { seconds: None, ..Run::new(outputs, 0.0, "elsewhere") }
 }

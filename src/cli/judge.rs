@@ -53,7 +53,7 @@ impl Args {
                 round_inputs: self.round_inputs,
                 reading,
             };
-            case.variants.push(Variant::of_file(name, file, self.expect.clone()));
+            case.variants.push(Variant::of_result(name, file, self.expect.clone()));
         }
         case.check()?;
         let spinner = progress(1).with_message("judging");

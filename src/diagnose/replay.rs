@@ -168,7 +168,8 @@ impl Match {
     pub fn overflows_anyway(&self, subject: &Subject) -> Result<bool> {
         let main = subject.main();
         let lost = |error: &measure::Diff| error.nan_mismatches + error.inf_mismatches > 0;
-        let plain = || subject.op.evaluate(subject.inputs, &self.without_conventions(), subject.declared);
+        let plain =
+            || subject.op.evaluate(subject.inputs, &self.without_conventions(), subject.declared);
         Ok(lost(&main.error) && lost(&measure::error(&plain()?[main.position], &main.reference)))
     }
 }

@@ -63,8 +63,13 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
     let mut found = replay::find(subject)?;
     let mut narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
     // Storing a sum in the declared format before scaling it is ordinary, yet replays as a narrow accumulator.
-    let is_scaled = product.as_ref().is_some_and(|product| product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some());
-    if is_scaled && narrow == Some(subject.declared) && subject.fit(&subject.as_declared(), None)?.holds() {
+    let is_scaled = product.as_ref().is_some_and(|product| {
+        product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some()
+    });
+    if is_scaled
+        && narrow == Some(subject.declared)
+        && subject.fit(&subject.as_declared(), None)?.holds()
+    {
         (found, narrow) = (None, None);
     }
     let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
@@ -115,9 +120,12 @@ impl Inquiry<'_> {
         }
         match &self.conventions {
             // What a convention loses is not the algorithm's doing, but an overflow without it is.
-            Some(conventions) if !found.overflows_anyway(self.subject)? => {
-                Ok(Diagnosis::new(Verdict::Convention, basis, cause, advice::for_conventions(conventions)))
-            }
+            Some(conventions) if !found.overflows_anyway(self.subject)? => Ok(Diagnosis::new(
+                Verdict::Convention,
+                basis,
+                cause,
+                advice::for_conventions(conventions),
+            )),
             _ => self.legal(basis, cause),
         }
     }

@@ -217,12 +217,13 @@ impl Selection {
     /// Whether each row of a result picks the right values under some policy for NaN, with any
     /// choice among equals; in any order too, unless `in_order`. Values below `tiny` count as zero.
     fn is_valid(&self, evidence: Evidence, in_order: bool, tiny: f64) -> bool {
- let flushed = |x: f64| if x.abs() < tiny { 0.0 } else { x };
+        let flushed = |x: f64| if x.abs() < tiny { 0.0 } else { x };
         let (rows, length, keep) =
             (self.split.rows(&evidence.inputs["x"]), self.split.row_length(), self.keep);
         let [values, indices] = [evidence.values, evidence.indices]
             .map(|output| output.map(|output| self.rows_of(output)));
-        let key = |x: f64| self.rank(evidence.arithmetic.output.round(flushed(x)), NanPolicy::Propagate);
+        let key =
+            |x: f64| self.rank(evidence.arithmetic.output.round(flushed(x)), NanPolicy::Propagate);
         let keys = |values: &mut dyn Iterator<Item = f64>| {
             let mut keys: Vec<u64> = values.map(key).collect();
             if !in_order {
@@ -233,7 +234,7 @@ impl Selection {
         (0..rows.shape()[0]).into_par_iter().all(|number| {
             let mut row = vec![0.0; length];
             rows.read_f64(number * length, &mut row);
-row.iter_mut().for_each(|x| *x = flushed(*x));
+            row.iter_mut().for_each(|x| *x = flushed(*x));
             let [values, indices] = [&values, &indices]
                 .map(|output| output.as_ref().map(|output| &output[number * keep..][..keep]));
             let mut picked = values.unwrap_or_default().to_vec();
@@ -291,11 +292,22 @@ impl<T: Selects> Operation for T {
             }),
         };
         vec![
-            explanation(true, 0.0, "another choice among equal values or NaNs",
+            explanation(
+                true,
+                0.0,
+                "another choice among equal values or NaNs",
                 "use a stable sort, or compare the selected values instead of their indices.",
             ),
-            explanation(true, evidence.arithmetic.accumulator.min_normal(), "subnormals compared as zero", "scale the values up first; JAX on a CPU always flushes."),
-explanation(false, 0.0, "the right elements, not in order",
+            explanation(
+                true,
+                evidence.arithmetic.accumulator.min_normal(),
+                "subnormals compared as zero",
+                "scale the values up first; JAX on a CPU always flushes.",
+            ),
+            explanation(
+                false,
+                0.0,
+                "the right elements, not in order",
                 "ask for them sorted, or sort both sides before comparing.",
             ),
         ]

@@ -139,28 +139,34 @@ impl Variant {
         }
     }
 
-    /// Its cause and the evidence for it, or why it did not run.
-    pub fn explanation(&self) -> String {
-        if let Some(reason) = &self.reason {
-            return reason.lines().next().unwrap_or_default().into();
+    /// Its cause, or why it did not run.
+    pub fn cause(&self) -> &str {
+        match (&self.reason, &self.diagnosis.cause) {
+            (Some(reason), _) => reason.lines().next().unwrap_or_default(),
+            (None, Some(cause)) => &cause.summary,
+            (None, None) if self.emulated => "emulated",
+            (None, None) => "",
         }
-        let Some(cause) = &self.diagnosis.cause else {
-            return if self.emulated { "emulated".into() } else { String::new() };
-        };
-        let total = self.error.as_ref().map_or(0, |error| error.count);
+    }
+
+    /// What its cause rests on: the elements that a recipe reproduces, or else the verdict's basis.
+    pub fn evidence(&self) -> Option<String> {
+        let (cause, total) =
+            (self.diagnosis.cause.as_ref()?, self.error.as_ref().map_or(0, |error| error.count));
         let matched = (cause.matched * total as f64).round();
-        let evidence = match (&cause.recipe, self.diagnosis.basis) {
-            (Some(_), _) if cause.witness => {
-                format!(" (gives these bits, {matched}/{total}; a witness only)")
+        Some(match (&cause.recipe, self.diagnosis.basis?) {
+            (Some(_), _) => {
+                format!("{} {matched}/{total}", if cause.witness { "witness," } else { "replayed" })
             }
-            (Some(_), _) => format!(" (reproduced bit for bit, {matched}/{total})"),
-            (None, Some(Basis::Statistical)) => " (statistical)".into(),
-            (None, Some(Basis::Proven)) if self.diagnosis.verdict == Some(Verdict::Wrong) => {
-                " (proven)".into()
-            }
-            _ => String::new(),
-        };
-        format!("{}{evidence}", cause.summary)
+            (None, Basis::Statistical) => "statistical".into(),
+            (None, Basis::Proven) => "proven".into(),
+        })
+    }
+
+    /// Its cause with the evidence for it, or why it did not run.
+    pub fn explanation(&self) -> String {
+        self.cause().to_string()
+            + &self.evidence().map_or(String::new(), |evidence| format!(" ({evidence})"))
     }
 
     /// What a reader should know beyond its row in a table, in sentences.

@@ -2,6 +2,8 @@
 
 use comfy_table::{ContentArrangement, Table, presets};
 
+use crate::measure::words;
+
 /// The most columns that a line takes in a terminal.
 pub const WIDTH: usize = 100;
 
@@ -33,19 +35,17 @@ pub fn seconds(seconds: f64) -> String {
     }
 }
 
-/// A count with its noun: `1 case`, `2 cases`.
+/// A count with its noun: `1 case`, `2,000 cases`.
 pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    words::counted(count as u64, noun)
 }
 
 /// Names joined as in a sentence: `a, b and c`. Past four, the rest are counted.
 pub fn list(names: &[&str]) -> String {
-    match names {
-        [] => String::new(),
-        [only] => (*only).into(),
-        [first @ .., last] if names.len() <= 4 => format!("{} and {last}", first.join(", ")),
-        _ => format!("{} and {} others", names[..3].join(", "), names.len() - 3),
-    }
+    let mut shown: Vec<String> =
+        names.iter().take(if names.len() > 4 { 3 } else { 4 }).map(ToString::to_string).collect();
+    shown.extend((names.len() > 4).then(|| format!("{} others", names.len() - 3)));
+    words::listed(&shown)
 }
 
 /// A user's text with control characters made visible, so that it cannot drive the terminal.

@@ -212,7 +212,20 @@ impl Case {
         outputs.iter().try_for_each(|output| Tensor::checked_len(&output.shape).map(drop))?;
         let results: f64 =
             outputs.iter().map(|output| output.shape.iter().product::<usize>() as f64).sum();
-        let stored: f64 = self.inputs.iter().map(|(_, source)| source.stored()).sum();
+        // A sparse input is made dense by a dense layout, and may be by batching or by moving its axes.
+        let has_batches = self.inputs.iter().any(|(_, source)| source.outline().shape().len() > 2);
+        let held = |(input, source): &(Input, Source)| {
+            let is_dense = |variant: &Variant| {
+                variant.options.layout.of(input.name).is_some_and(|layout| !layout.is_sparse())
+            };
+            let dense = if has_batches || self.variants.iter().any(is_dense) {
+                source.outline().len() as f64
+            } else {
+                0.0
+            };
+            source.stored().max(dense)
+        };
+        let stored: f64 = self.inputs.iter().map(held).sum();
         // Each input is held as drawn, rounded and packed; each result beside a reference or two.
         Ok(24.0 * stored + (32.0 + 8.0 * self.variants.len() as f64) * results)
     }

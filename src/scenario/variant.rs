@@ -85,15 +85,15 @@ impl Variant {
         Ok(Self { name: name.into(), backend_name: kind.name, backend, options })
     }
 
-    /// A saved result, which passes with the `expected` verdicts or else the default ones.
-    pub fn of_file(
+    /// A result computed elsewhere, which passes with the `expected` verdicts or else the default ones.
+    pub fn of_result(
         name: String,
-        file: backend::file::File,
+        result: impl Backend + 'static,
         expected: Option<Vec<Verdict>>,
     ) -> Self {
         let options =
             VariantOptions { expect: expected.map(OneOrMany), ..VariantOptions::default() };
-        Self { name, backend_name: "file", backend: Box::new(file), options }
+        Self { name, backend_name: "file", backend: Box::new(result), options }
     }
 
     /// Whether no variant of `op` may have this name.

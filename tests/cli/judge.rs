@@ -258,9 +258,7 @@ fn a_stalled_sum_and_a_needless_overflow_are_unstable() {
     assert_eq!(report["passed"], true, "{report}");
     let sandbox = Sandbox::new();
     sandbox.save("x.npy", &[3], Format::F32, &[3e38, 3e38, -3e38]);
-    for (value, verdict) in
-        [(f64::INFINITY, "unstable"), (f64::NEG_INFINITY, "wrong")]
-    {
+    for (value, verdict) in [(f64::INFINITY, "unstable"), (f64::NEG_INFINITY, "wrong")] {
         assert_judged(
             sandbox.save("r.npy", &[], Format::F32, &[value]),
             "sum x.npy -r r.npy",

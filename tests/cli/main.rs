@@ -4,6 +4,7 @@ mod support;
 
 mod run;
 
+mod docs;
 mod exact;
 
 mod files;

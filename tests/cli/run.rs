@@ -47,8 +47,8 @@ fn sparse_and_dense_differ_by_about_what_the_thread_saw_and_the_control_does_not
     };
     assert!((1.2..1.8).contains(&pair("sparse")["diff"]["sum_abs"].as_f64().unwrap()));
     assert_eq!(pair("sparse")["nearer"], "dense");
-    assert_eq!(pair("sparse-and-back")["diff"]["differing"], 0);
-    assert_eq!(pair("sparse-and-back")["nearer"], Value::Null);
+    assert_eq!(pair("round-trip")["diff"]["differing"], 0);
+    assert_eq!(pair("round-trip")["nearer"], Value::Null);
 }
 
 #[test]

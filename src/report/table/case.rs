@@ -43,14 +43,16 @@ fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
 
 fn verdicts(case: &Case) -> String {
     let row = |variant: &Variant| {
+        let evidence = variant.evidence().unwrap_or_default();
         vec![
             variant.name.clone(),
             variant.backend.clone(),
             variant.outcome(),
-            variant.explanation(),
+            variant.cause().into(),
+            evidence,
         ]
     };
-    table(&["variant", "backend", "verdict", "cause"], case.variants.iter().map(row))
+    table(&["variant", "backend", "verdict", "cause", "evidence"], case.variants.iter().map(row))
 }
 
 /// The elements of a small result, with their bits where there is room.
@@ -92,10 +94,10 @@ fn errors(case: &Case) -> String {
             .error
             .as_ref()
             .filter(|_| variant.output.is_some_and(|output| output.format().is_some()))?;
-        let digits = if error.correct_digits.0.is_finite() {
-            format!("{:.1}", error.correct_digits.0)
-        } else {
-            "all".into()
+        let digits = match error.correct_digits.0 {
+            _ if error.nan_mismatches + error.inf_mismatches > 0 => "-".into(),
+            f64::INFINITY => "all".into(),
+            digits => format!("{digits:.1}"),
         };
         let mut row = vec![
             variant.name.clone(),

@@ -1,0 +1,76 @@
+//! The functions that other Rust programs call.
+
+use crate::audit::{self, Request, Run, Settings};
+use crate::backend::file::Given;
+use crate::error::{Context, Result};
+use crate::op::{Inputs, Kind, Op};
+use crate::report::{Report, Variant};
+use crate::scenario::{self, Case, Scenario};
+use crate::tensor::Tensor;
+
+/// Runs a scenario file, a folder of them or a built-in, as `fpaudit run` does without flags.
+///
+/// ```
+/// let report = fpaudit::run("associativity")?;
+/// assert_eq!(report.cases[0].pairs[0].nearer.as_deref(), Some("right-to-left"));
+/// # Ok::<(), fpaudit::Error>(())
+/// ```
+pub fn run(scenario: &str) -> Result<Report> {
+    Ok(Run::new(Scenario::find(scenario)?, Request::default())?.execute(Vec::new(), &|_| ()))
+}
+
+/// Judges a result against the exact answer for its inputs, as `fpaudit judge` does.
+///
+/// `parameters` holds the operation's scenario keys as TOML, such as `"axis = 0"`.
+///
+/// ```
+/// use fpaudit::{Format, Tensor, Verdict};
+///
+/// let terms = [0.1f32, 0.2, 0.3, 0.4];
+/// let x = Tensor::from_stored(&[4], Format::F32, terms.to_vec());
+/// let short = Tensor::from_stored(&[], Format::F32, vec![terms[..3].iter().sum::<f32>()]);
+/// let judged = fpaudit::judge("sum", "", &[x], &short)?;
+/// assert_eq!(judged.diagnosis.verdict, Some(Verdict::Wrong));
+/// # Ok::<(), fpaudit::Error>(())
+/// ```
+pub fn judge(op: &str, parameters: &str, inputs: &[Tensor], result: &Tensor) -> Result<Variant> {
+    let (op, inputs) = operation(op, parameters, inputs)?;
+    let mut case = Case::over(op.kind.name, op, None, inputs);
+    case.variants.push(scenario::Variant::of_result("result".into(), Given(result.clone()), None));
+    case.check()?;
+    let variant = audit::audit(&case, &Settings::default())?.0.variants.remove(0);
+    match variant.reason {
+        Some(reason) => Err(crate::Error::new(reason)),
+        None => Ok(variant),
+    }
+}
+
+/// The correctly rounded outputs of an operation, in the widest input's format, as `fpaudit exact` writes them.
+///
+/// ```
+/// use fpaudit::{Format, Tensor};
+///
+/// let x = Tensor::from_stored(&[3], Format::F32, vec![1e30f32, 1.0, -1e30]);
+/// assert_eq!(fpaudit::exact("sum", "", &[x])?[0].get(0), 1.0);
+/// # Ok::<(), fpaudit::Error>(())
+/// ```
+pub fn exact(op: &str, parameters: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (op, inputs) = operation(op, parameters, inputs)?;
+    let format = op.output_format(inputs.widest_format());
+    let references = op.reference(&inputs.in_formats(None, crate::Format::F64), format)?;
+    Ok(references.into_iter().map(|reference| reference.rounded).collect())
+}
+
+fn operation(name: &str, parameters: &str, tensors: &[Tensor]) -> Result<(Op, Inputs)> {
+    let op = Kind::named(name)?.with(parameters.parse::<toml::Table>().about("the parameters")?)?;
+    let known = op.kind.inputs;
+    if known
+        .get(tensors.len()..)
+        .is_none_or(|left_out| left_out.iter().any(|input| !input.optional))
+    {
+        crate::bail!("{name} takes {}", op.kind.usage());
+    }
+    let inputs = Inputs(known.iter().copied().zip(tensors.iter().cloned()).collect());
+    op.outputs(&inputs)?;
+    Ok((op, inputs))
+}
