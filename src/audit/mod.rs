@@ -9,6 +9,8 @@ mod filter;
 mod fingerprint;
 mod journal;
 mod run;
+pub mod invariance;
+pub mod reveal;
 mod save;
 mod trace;
 mod truth;

@@ -1,6 +1,8 @@
 //! Backends: the things that compute a variant's result.
 
+mod blas;
 mod child;
+mod command;
 mod cpu;
 pub mod cuda;
 pub mod file;
@@ -26,8 +28,12 @@ use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
 /// Every family of backends.
-const FAMILIES: &[&[Kind]] =
-    &[&[cpu::KIND, ndarray::KIND, sprs::KIND], cuda::KINDS, python::KINDS, &[file::KIND]];
+const FAMILIES: &[&[Kind]] = &[
+    &[cpu::KIND, ndarray::KIND, sprs::KIND],
+    cuda::KINDS,
+    python::KINDS,
+    &[blas::KIND, command::KIND, file::KIND],
+];
 
 /// Facts about where results were computed: versions, devices, variables that change arithmetic.
 pub type Environment = IndexMap<String, String>;
@@ -139,6 +145,11 @@ pub trait Backend: Send + Sync {
 
     /// The program or library that its options name, which only `--allow-exec` lets it run.
     fn executes(&self) -> Option<String> {
+        None
+    }
+
+    /// The same backend on this many threads, if it has a `threads` option.
+    fn on_threads(&self, _count: std::num::NonZeroU16) -> Option<Box<dyn Backend>> {
         None
     }
 }

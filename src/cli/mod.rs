@@ -12,6 +12,7 @@ mod new;
 mod operation;
 mod output;
 mod report;
+mod reveal;
 mod run;
 mod schema;
 
@@ -51,7 +52,8 @@ enum Command {
 
     Exact(exact::Args),
 
-    // reveal
+    Reveal(reveal::Args),
+    Invariance(reveal::InvarianceArgs),
     Inspect(inspect::Args),
 
     Report(report::Args),
@@ -82,7 +84,8 @@ impl Cli {
 
             Command::Exact(args) => output.refuse_report_flags().and_then(|()| args.execute()),
 
-            // reveal
+            Command::Reveal(args) => args.execute(output),
+            Command::Invariance(args) => args.execute(output),
             Command::Inspect(args) => args.execute(output),
 
             Command::Report(args) => args.execute(output),

@@ -12,6 +12,7 @@ mod stability;
 mod subject;
 mod verdict;
 
+pub mod probe;
 pub mod search;
 
 pub use diagnosis::{Basis, Cause, Diagnosis, Verdict};

@@ -165,6 +165,12 @@ pub struct Variant {
     /// The floating-point exceptions that it raised, if they were counted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exceptions: Option<Exceptions>,
+    /// What `reveal` found, beyond the recipe in `cause`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reveal: Option<crate::diagnose::probe::Revelation>,
+    /// What `invariance` found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub invariance: Vec<Invariance>,
     /// How long it took; null for a result computed elsewhere.
     pub timing: Option<Timing>,
 }
@@ -193,6 +199,31 @@ pub struct Repeats {
     pub spread: Real,
     /// The most elements in which another run differs from the first.
     pub differing: u64,
+}
+
+/// Whether a variant's bits change with one thing that should not matter.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Invariance {
+    /// What was changed: repetition, batch size, thread count or layout.
+    pub factor: String,
+    /// Each value of it that was run.
+    pub settings: Vec<Setting>,
+    /// Why some or all could not be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
+}
+
+/// One rerun of a variant, against its result as written.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setting {
+    /// How it was run.
+    pub name: String,
+    /// The elements that both runs have.
+    pub count: u64,
+    /// How many of them differ, in value or in the sign of zero.
+    pub differing: u64,
+    /// The largest difference.
+    pub max_abs: Real,
 }
 
 /// How long a variant took.

@@ -4,6 +4,7 @@ mod options;
 mod session;
 mod wire;
 
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -104,6 +105,11 @@ impl<L: Library> Backend for Python<L> {
 
     fn standard(&self, declared: Format) -> Recipe {
         self.library.standard(declared)
+    }
+
+    fn on_threads(&self, count: NonZeroU16) -> Option<Box<dyn Backend>> {
+        let interpreter = self.interpreter.clone();
+        Some(Box::new(Self { library: self.library.on_threads(count)?, interpreter }))
     }
 
     fn executes(&self) -> Option<String> {

@@ -12,7 +12,7 @@ use crate::number::Rounding;
 use crate::recipe::{InputRounding, Recipe};
 
 /// A library's options. Serialised, they go to its module in the adapter.
-pub trait Library: Serialize + Send + Sync + 'static {
+pub trait Library: Clone + Serialize + Send + Sync + 'static {
     /// The backend's name, which is also the module's.
     const NAME: &str;
     /// The formats that it has arrays of.
@@ -26,6 +26,11 @@ pub trait Library: Serialize + Send + Sync + 'static {
 
     fn device(&self) -> &str {
         "cpu"
+    }
+
+    /// The same options with a thread count, if it takes one.
+    fn on_threads(&self, _count: NonZeroU16) -> Option<Self> {
+        None
     }
 
     /// Whether it sets the processor to flush subnormals.
@@ -45,7 +50,7 @@ pub trait Library: Serialize + Send + Sync + 'static {
 }
 
 /// The keys of every Python backend.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Process {
     /// The interpreter, in place of $FPAUDIT_PYTHON or python3. Needs --allow-exec.
@@ -54,7 +59,7 @@ pub struct Process {
     pub timeout: Timeout,
 }
 
-#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Numpy {
     /// How many threads its BLAS uses.
     threads: Option<NonZeroU16>,
@@ -69,9 +74,13 @@ impl Library for Numpy {
     fn process(&self) -> &Process {
         &self.process
     }
+
+    fn on_threads(&self, count: NonZeroU16) -> Option<Self> {
+        Some(Self { threads: Some(count), ..self.clone() })
+    }
 }
 
-#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Scipy {
     #[serde(flatten, skip_serializing)]
     process: Process,
@@ -113,7 +122,7 @@ fn cutting(precision: Option<Precision>, declared: Format) -> Recipe {
     Recipe { round_inputs: format.map(rounding), ..Recipe::default() }
 }
 
-#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Torch {
     /// The device, as PyTorch names it: cpu (the default), cuda, cuda:1, mps.
     device: Option<String>,
@@ -145,6 +154,10 @@ impl Library for Torch {
 
     fn device(&self) -> &str {
         self.device.as_deref().unwrap_or("cpu")
+    }
+
+    fn on_threads(&self, count: NonZeroU16) -> Option<Self> {
+        (self.device() == "cpu").then(|| Self { threads: Some(count), ..self.clone() })
     }
 
     fn flushes(&self) -> bool {
@@ -183,7 +196,7 @@ impl Library for Torch {
     }
 }
 
-#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Jax {
     /// The device: cpu (the default), gpu, gpu:1, tpu.
     device: Option<String>,

@@ -3,6 +3,7 @@
 mod case;
 mod compare;
 mod detail;
+mod reveal;
 mod sweep;
 
 use super::text::paragraph;
@@ -28,5 +29,5 @@ pub fn render(report: &Report, verbose: bool) -> String {
 }
 
 fn in_full(case: &Case, verbose: bool) -> String {
-    case::render(case, verbose) + &sweep::rerun(case)
+    reveal::render(case).unwrap_or_else(|| case::render(case, verbose)) + &sweep::rerun(case)
 }

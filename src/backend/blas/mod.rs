@@ -1,0 +1,116 @@
+//! The `blas` backend: any CBLAS library, loaded into this process.
+
+mod library;
+
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use ndarray::Array2;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::Result;
+use crate::keys;
+use crate::number::Format;
+use crate::op::{Form, Op};
+use crate::tensor::{Product, Tensor, memory};
+
+use super::child::locate;
+use super::ndarray::{Native, matrix};
+use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation};
+use library::{Cblas, Routine};
+
+pub const KIND: Kind = Kind {
+    name: "blas",
+    options: keys::describe::<Blas>,
+    probe: || Blas::default().with(|cblas| Ok(format!("{} ({})", cblas.version, cblas.name))),
+    configure: |options, folder| {
+        let mut blas: Blas = keys::parse(options)?;
+        blas.library = blas.library.map(|name| locate(folder, &name.to_string_lossy()));
+        Ok(Box::new(blas))
+    },
+};
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Blas {
+    /// The shared library; the system's by default. Naming one needs --allow-exec.
+    #[serde(alias = "path")]
+    library: Option<PathBuf>,
+    /// The bits in its integers, 32 or 64, for a library that does not say.
+    integers: Option<u8>,
+    /// How many threads it uses.
+    threads: Option<NonZeroU16>,
+}
+
+impl Blas {
+    fn with<R: Send>(&self, work: impl FnOnce(&Cblas) -> Result<R> + Send) -> Result<R> {
+        library::with(self.library.as_deref().map(Path::as_os_str), work)
+    }
+
+    fn compute<T: Native>(&self, product: &Product, routine: Routine) -> Result<Run> {
+        let (mut values, mut seconds) = (Vec::new(), 0.0);
+        for one in (0..product.batches()).map(|index| product.batch(index)) {
+            let (a, b) = (matrix::<T>(&one.a), matrix::<T>(one.b.as_ref().expect("it multiplies")));
+            let mut c = match one.addend() {
+                Some(c) => matrix::<T>(&c.to_row_major()),
+                None => Array2::zeros((a.nrows(), b.ncols())),
+            };
+            let scales = [one.alpha, one.addend().map_or(0.0, |_| one.beta)].map(T::of);
+            seconds += self.with(|cblas| {
+                let multiply = || cblas.multiply(routine, self.integers, scales, [&a, &b], &mut c);
+                cblas.on_threads(self.threads, multiply)
+            })?;
+            values.extend(c.iter());
+        }
+        let result = Tensor::from_stored::<T>(&product.shape(), T::FORMAT, values);
+        self.with(|cblas| {
+            let threads = self.threads.map_or(String::new(), |count| format!(", threads: {count}"));
+            let run = Run::new(vec![result], seconds, format!("CPU, {}{threads}", cblas.name));
+            Ok(Run { environment: cblas.environment(self.library.is_some()), ..run })
+        })
+    }
+}
+
+impl Backend for Blas {
+    fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
+        if !matches!(self.integers, None | Some(32 | 64)) {
+            return Err(crate::error!("`integers` is 32 or 64").at("integers"));
+        }
+        require_operation("blas", op, &["matmul", "dot"])?;
+        require_format("blas", declared, &[Format::F64, Format::F32])?;
+        layouts.require("blas", op, |layout| !layout.is_sparse())
+    }
+
+    fn available(&self) -> Result<()> {
+        self.with(|_| Ok(()))
+    }
+
+    fn run(&self, job: Job<'_>) -> Result<Run> {
+        let elements: f64 = job.inputs.numbers().map(|tensor| tensor.len() as f64).sum();
+        memory::require(elements * job.declared.bytes() as f64, "a dense copy of the inputs")?;
+        let Form::Product(product) = job.op.form(job.inputs) else {
+            unreachable!("the operation was checked")
+        };
+        let routine = match ["a", "b"].map(|name| job.inputs[name].shape().len() == 1) {
+            _ if job.op.kind.name == "dot" => Routine::Dot,
+            [_, true] => Routine::MatrixVector,
+            [true, false] => Routine::VectorMatrix,
+            [false, false] => Routine::MatrixMatrix,
+        };
+        let mut run = match job.declared {
+            Format::F64 => self.compute::<f64>(&product, routine)?,
+            _ => self.compute::<f32>(&product, routine)?,
+        };
+        run.outputs[0] = run.outputs[0].reshaped(&job.op.outputs(job.inputs)?[0].shape);
+        Ok(run)
+    }
+
+    fn executes(&self) -> Option<String> {
+        self.library.as_ref().map(|path| format!("the library `{}`", path.display()))
+    }
+
+    fn on_threads(&self, count: NonZeroU16) -> Option<Box<dyn Backend>> {
+        Some(Box::new(Self { threads: Some(count), ..self.clone() }))
+    }
+}

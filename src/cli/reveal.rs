@@ -1,0 +1,131 @@
+//! `fpaudit reveal` and `fpaudit invariance`, which put questions to one backend.
+
+use std::path::Path;
+
+use crate::audit::reveal::{Problem, reveal};
+use crate::audit::{self, invariance};
+use crate::error::Result;
+use crate::number::Format;
+use crate::report::Report;
+use crate::scenario::{Case, Scenario, Variant};
+
+use super::output::{Outcome, Output, progress};
+
+/// A backend, and the size of the problem to give it.
+#[derive(clap::Args)]
+struct Subject {
+    /// The backend to ask, such as numpy, torch or blas
+    #[arg(long, value_name = "B", requires = "shape")]
+    backend: Option<String>,
+    /// M,K,N with K terms in each result; for dot, K; for sum, K or M,K too
+    #[arg(long, value_name = "M,K,N", value_delimiter = ',', requires = "backend")]
+    shape: Vec<usize>,
+    /// The format to compute in
+    #[arg(long, value_name = "T", default_value = "f32", requires = "backend")]
+    dtype: Format,
+    /// A variant key, as in a scenario: threads=1, device=cuda, layout.b=column-major
+    #[arg(long, value_name = "KEY=VALUE", value_parser = variant_key, requires = "backend")]
+    set: Vec<(String, toml::Value)>,
+}
+
+/// The value is TOML where it can be read so, and otherwise a string.
+fn variant_key(text: &str) -> std::result::Result<(String, toml::Value), &'static str> {
+    match text.split_once('=').ok_or("write it as KEY=VALUE, such as threads=1")? {
+        ("backend" | "dtype", _) => Err("that key has a flag of its own"),
+        (key, value) => Ok((key.into(), value.parse().unwrap_or_else(|_| value.into()))),
+    }
+}
+
+impl Subject {
+    fn read(&self, op: &str) -> Result<(Problem, Variant)> {
+        let backend = self.backend.as_deref().unwrap_or_default();
+        let mut keys = toml::Table::from_iter([("backend".into(), backend.into())]);
+        for (key, value) in self.set.iter().cloned() {
+            match key.split_once('.') {
+                None => _ = keys.insert(key, value),
+                Some((outer, inner)) => {
+                    match keys.entry(outer).or_insert(toml::Table::new().into()) {
+                        toml::Value::Table(table) => _ = table.insert(inner.into(), value),
+                        _ => crate::bail!("--set gives both {outer} and {key}"),
+                    }
+                }
+            }
+        }
+        Ok((
+            Problem::new(op, &self.shape, self.dtype)?,
+            Variant::new(backend, keys, Path::new(""))?,
+        ))
+    }
+}
+
+/// Find out how a library really computes a sum, a dot product or a matrix product
+#[derive(clap::Args)]
+#[command(
+    mut_arg("backend", |arg| arg.required(true)),
+    mut_arg("shape", |arg| arg.required(true)),
+    after_help = "Example:\n  fpaudit reveal matmul --backend numpy --shape 700,500,600 --set threads=1"
+)]
+pub struct Args {
+    /// matmul, sum or dot
+    op: String,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+impl Args {
+    pub fn execute(self, output: &Output) -> Result<Outcome> {
+        let (problem, variant) = self.subject.read(&self.op)?;
+        let bar = progress(1).with_message("probing");
+        let (case, seen) = reveal(&problem, variant)?;
+        drop(bar);
+        output.report(&Report::new(
+            audit::environment().into_iter().chain(seen).collect(),
+            vec![case],
+        ))
+    }
+}
+
+/// Check whether a row's result changes with batch size, thread count or layout
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  fpaudit invariance matmul --backend torch --shape 64,512,256\n  \
+                        fpaudit invariance my-scenario.toml"
+)]
+pub struct InvarianceArgs {
+    /// With --backend: matmul, sum or dot. Without: a scenario, whose every variant is checked
+    #[arg(value_name = "OP|SCENARIO")]
+    what: String,
+    #[command(flatten)]
+    subject: Subject,
+    /// Let the scenario run the commands, libraries and interpreters that it names
+    #[arg(long)]
+    allow_exec: bool,
+}
+
+impl InvarianceArgs {
+    pub fn execute(self, output: &Output) -> Result<Outcome> {
+        let cases = self.cases()?;
+        let (mut environment, mut checked) = (audit::environment(), Vec::new());
+        for case in progress(cases.len()).wrap_iter(cases.iter()) {
+            let (case, seen) = invariance::check(case)?;
+            environment.extend(seen);
+            checked.push(case);
+        }
+        output.report(&Report::new(environment, checked))
+    }
+
+    fn cases(&self) -> Result<Vec<Case>> {
+        if self.subject.backend.is_some() {
+            let (problem, variant) = self.subject.read(&self.what)?;
+            return Ok(vec![problem.case("invariance", variant)?]);
+        }
+        let mut cases = Vec::new();
+        for scenario in Scenario::find(&self.what)? {
+            cases.extend(scenario.cases()?);
+        }
+        if !self.allow_exec {
+            cases.iter().try_for_each(Case::refuse_execution)?;
+        }
+        Ok(cases)
+    }
+}
