@@ -7,7 +7,7 @@ use crate::audit::{self, invariance};
 use crate::error::Result;
 use crate::number::Format;
 use crate::report::Report;
-use crate::scenario::{Case, Scenario, Variant};
+use crate::scenario::{Assignment, Case, Scenario, Sweep, Variant};
 
 use super::output::{Outcome, Output, progress};
 
@@ -24,24 +24,17 @@ struct Subject {
     #[arg(long, value_name = "T", default_value = "f32", requires = "backend")]
     dtype: Format,
     /// A variant key, as in a scenario: threads=1, device=cuda, layout.b=column-major
-    #[arg(long, value_name = "KEY=VALUE", value_parser = variant_key, requires = "backend")]
-    set: Vec<(String, toml::Value)>,
-}
-
-/// The value is TOML where it can be read so, and otherwise a string.
-fn variant_key(text: &str) -> std::result::Result<(String, toml::Value), &'static str> {
-    match text.split_once('=').ok_or("write it as KEY=VALUE, such as threads=1")? {
-        ("backend" | "dtype", _) => Err("that key has a flag of its own"),
-        (key, value) => Ok((key.into(), value.parse().unwrap_or_else(|_| value.into()))),
-    }
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<Assignment>,
 }
 
 impl Subject {
     fn read(&self, op: &str) -> Result<(Problem, Variant)> {
         let backend = self.backend.as_deref().unwrap_or_default();
         let mut keys = toml::Table::from_iter([("backend".into(), backend.into())]);
-        for (key, value) in self.set.iter().cloned() {
+        for Assignment { key, value, .. } in self.set.iter().cloned() {
             match key.split_once('.') {
+                None if key == "backend" || key == "dtype" => crate::bail!("give {key} as --{key}"),
                 None => _ = keys.insert(key, value),
                 Some((outer, inner)) => {
                     match keys.entry(outer).or_insert(toml::Table::new().into()) {
@@ -121,7 +114,10 @@ impl InvarianceArgs {
         }
         let mut cases = Vec::new();
         for scenario in Scenario::find(&self.what)? {
-            cases.extend(scenario.cases()?);
+            let sweep = Sweep::new(scenario, &self.subject.set)?;
+            for index in 0..sweep.count() {
+                cases.push(sweep.case(index)?);
+            }
         }
         if !self.allow_exec {
             cases.iter().try_for_each(Case::refuse_execution)?;

@@ -18,7 +18,9 @@ pub mod text;
 use std::io::{self, Write};
 
 pub use baseline::{Accept, Baseline, Change};
-pub use data::{Invariance, Setting, Case, Element, InputError, Pair, Repeats, Report, Status, Timing, Variant};
+pub use data::{
+    Case, Element, InputError, Invariance, Pair, Repeats, Report, Setting, Status, Timing, Variant,
+};
 pub use gate::FailOn;
 pub use growth::{Axis, Curve, Point, Sweep};
 pub use merge::{Part, Shard, merge, merge_environment};

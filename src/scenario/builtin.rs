@@ -32,7 +32,22 @@ const FILES: &[(&str, &str)] = embed![
     "gpu/f16-accumulator-overflow",
     "gpu/atomics",
     // Installed libraries.
-
+    "libraries/library-sparse-vs-dense",
+    "libraries/library-transposed-layout",
+    "libraries/library-f32-vs-f64",
+    "libraries/library-vanishing-values",
+    "libraries/convention-nan-max",
+    "libraries/convention-nan-argmax",
+    "libraries/convention-nan-argmax-unstored",
+    "libraries/convention-nan-topk",
+    "libraries/convention-nan-sort",
+    "libraries/convention-zero-max",
+    "libraries/convention-zero-sum",
+    "libraries/convention-unstored-matmul",
+    "libraries/convention-stored-zero-matmul",
+    "libraries/convention-unstored-mul",
+    "libraries/convention-unstored-div",
+    "libraries/convention-subnormal",
     // The layers of a model.
 ];
 

@@ -92,7 +92,7 @@ fn an_order_of_no_family_is_recovered_in_its_own_region() {
 
 #[test]
 fn a_lone_output_takes_far_fewer_probes_than_it_has_terms() {
-    let truth = recipe("order='blocks([700, 333, 1201], inner=lanes(2))'; fma=true");
+    let truth = recipe("order='blocks([1201, 333, 700], inner=lanes(2))'; fma=true");
     let mut call = |product: &Product| recipe::product(product, &truth, Format::F32);
     let subject =
         BlackBox { sizes: (1, 3000, 1), multiplies: true, declared: Format::F32, call: &mut call };

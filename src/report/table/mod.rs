@@ -2,6 +2,7 @@
 
 mod case;
 mod compare;
+mod conventions;
 mod detail;
 mod reveal;
 mod sweep;
@@ -17,7 +18,9 @@ pub fn render(report: &Report, verbose: bool) -> String {
     }
     let mut out = String::new();
     let mut shown = vec![false; report.sweeps.len()];
-    for case in &report.cases {
+    let (conventions, others): (Vec<_>, Vec<_>) =
+        report.cases.iter().partition(|case| !verbose && conventions::applies(case));
+    for case in others {
         out += &match report.sweeps.iter().position(|sweep| sweep.holds(case)) {
             Some(at) if std::mem::replace(&mut shown[at], true) => continue,
             Some(at) => sweep::render(&report.sweeps[at], report, verbose),
@@ -25,7 +28,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
         };
         out += "\n";
     }
-    out + &remarks + &paragraph(&report.headline(), 0)
+    out + &conventions::render(&conventions) + &remarks + &paragraph(&report.headline(), 0)
 }
 
 fn in_full(case: &Case, verbose: bool) -> String {
