@@ -18,7 +18,8 @@ mod gpu;
 mod judge;
 mod verdicts;
 
-// libraries
+mod libraries;
+mod reveal;
 
 mod gates;
 mod renderers;
