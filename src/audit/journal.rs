@@ -87,7 +87,7 @@ impl Journal {
         }
         let header = Header {
             fpaudit_journal: Report::VERSION,
-            identity: run.identity(),
+            identity: run.identity().into(),
             cases: run.count(),
             environment: environment(),
         };

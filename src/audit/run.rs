@@ -46,6 +46,7 @@ pub struct Run {
     picked: Vec<(usize, usize)>,
     /// Those of them that are in the shard.
     own: Vec<(usize, usize)>,
+    identity: OnceLock<String>,
 }
 
 /// One audited case.
@@ -90,7 +91,7 @@ impl Run {
         let own: Vec<_> = part.positions(picked.len()).map(|position| picked[position]).collect();
         memory::require(REPORTED * own.len() as f64, "the report")
             .map_err(|error| error.help("split the run with --shard"))?;
-        let run = Self { request, sweeps, filter, picked, own };
+        let run = Self { request, sweeps, filter, picked, own, identity: OnceLock::new() };
         run.picked.chunk_by(|a, b| a.0 == b.0).try_for_each(|cases| run.check(cases[0].0))?;
         Ok(run)
     }
@@ -149,9 +150,10 @@ impl Run {
     }
 
     /// What a journal must have been written for, to stand in for this run's cases.
-    pub(super) fn identity(&self) -> String {
+    pub(super) fn identity(&self) -> &str {
         let Request { shard, allow_exec, settings, .. } = &self.request;
-        self.fingerprint(&["file", "command", "library"], (shard, allow_exec, &settings.save))
+        let flags = (shard, allow_exec, &settings.save);
+        self.identity.get_or_init(|| self.fingerprint(&["file", "command", "library"], flags))
     }
 
     /// What stays the same when a run's files are edited or its flags change.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::diagnose::Verdict;
 use crate::measure::Diff;
 use crate::measure::words::{counted, grouped};
 use crate::number::Real;
@@ -175,8 +176,18 @@ impl Case {
                 (!remarks.is_empty()).then(|| format!("{}: {}", variant.name, remarks.join(" "))),
             );
         }
+        let size = |variant: &Variant| variant.error.as_ref().map_or(0.0, |error| error.max_abs.0);
+        let mut advised: Vec<_> =
+            self.ran().filter(|variant| self.passed || !variant.passed).collect();
+        // Where all is rounding, each variant's advice differs only in its tolerance.
+        let is_mild =
+            self.ran().all(|variant| variant.diagnosis.verdict <= Some(Verdict::Rounding));
+        if is_mild {
+            advised.sort_by(|a, b| size(b).total_cmp(&size(a)));
+            advised.truncate(1);
+        }
         let mut steps = IndexMap::<&str, Vec<&str>>::new();
-        for variant in self.ran().filter(|variant| self.passed || !variant.passed) {
+        for variant in advised {
             if let Some(step) = &variant.diagnosis.next_step {
                 steps.entry(step).or_default().push(&variant.name);
             }

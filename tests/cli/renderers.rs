@@ -204,6 +204,7 @@ fn real_reports_and_scenarios_fit_their_schemas_and_faulty_ones_do_not() {
         "run s.toml --set 'sweep.inputs.a.shape=[[1, 16], [1, 64]]'",
         "compare a.npy b.npy --reference b.npy --atol 1",
         "judge div a.npy b.npy --result a.npy",
+        "reveal matmul --backend ndarray --shape 4,16,4 --dtype f32",
     ]
     .iter()
     .enumerate()
@@ -218,7 +219,7 @@ from jsonschema import Draft202012Validator as Validator
 report, scenario = (Validator(json.load(open(f"{name}.schema"))) for name in ("report", "scenario"))
 for validator in (report, scenario):
     Validator.check_schema(validator.schema)
-assert len(glob.glob("*.json")) == 7
+assert len(glob.glob("*.json")) == 8
 for path in glob.glob("*.json"):
     report.validate(json.load(open(path)))
 for path in glob.glob("*.toml"):
