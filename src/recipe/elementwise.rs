@@ -96,7 +96,8 @@ impl<'a> Steps<'a> {
             out,
         );
         if self.unfused {
-            self.unit.apply_all(Elementwise::Add, [&out.to_vec(), operands[2], operands[2]], out);
+            let products = out.to_vec();
+self.unit.apply_all(Elementwise::Add, [&products, operands[2], operands[2]], out);
         }
         if self.output.format() != self.unit.format() {
             self.output.rounder().round_all(out);

@@ -49,7 +49,7 @@ pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
 pub fn search_orders(screen: &mut Screen, bases: &[Recipe], catalogue: &Catalogue, share: f64) {
     screen.allow(share * bases.len().min(3) as f64);
     for tier in catalogue.tiers() {
-        if screen.is_settled() || screen.is_spent() {
+        if screen.is_settled_on(&bases[0]) || screen.is_spent() {
             return;
         }
         screen.attempt_orders(bases, tier(catalogue), &mut |_| {});
@@ -111,6 +111,10 @@ pub fn explore(screen: &mut Screen) {
         screen.allow(0.5);
         tensor_cores(screen, changed, Format::F32, true);
         search_orders(screen, &epilogues(screen, changed), &catalogue, 1.0);
+        // A narrow output can pass for a narrow accumulator, but rounded inputs cannot.
+        if screen.is_settled_on(changed) && screen.wanted.iter().any(|&x| !Format::Tf32.holds(x)) {
+            return;
+        }
     }
     if reach.within >= 0.25 {
         search_orders(screen, &ordinary, &catalogue, if changed.is_some() { 0.25 } else { 1.0 });
@@ -124,11 +128,12 @@ pub fn explore(screen: &mut Screen) {
         narrow_sums(screen);
     }
     if is_telling && !screen.is_settled() {
-        screen.allow(0.5);
-        for rounding in [Rounding::TowardZero, Rounding::Up, Rounding::Down, Rounding::NearestAway]
-        {
-            survey(screen, &[Recipe { rounding: Some(rounding), ..base.clone() }]);
-        }
+        screen.allow(2.0);
+        let directed = [Rounding::TowardZero, Rounding::Up, Rounding::Down, Rounding::NearestAway];
+        survey(
+            screen,
+            &directed.map(|rounding| Recipe { rounding: Some(rounding), ..base.clone() }),
+        );
     }
     if is_telling && changed.is_none() && reach.within >= 0.9 && !screen.is_settled() {
         let changed = nearest_change(screen, reach);
@@ -169,8 +174,13 @@ fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
         (Format::E4m3, NearestEven),
         (Format::E5m2, NearestEven),
     ];
-    for (format, direction) in roundings.into_iter().filter(|(format, _)| !format.contains(inputs))
-    {
+    // Rounding the inputs moves a result by about their own relative change, or more.
+    let least = screen.wanted.iter().fold(f64::INFINITY, |least, x| least.min(x.abs()));
+    let could_be = |format: Format| {
+        !format.contains(inputs)
+            && (format.precision() > 8 || ordinary.distance * 4096.0 >= least * format.epsilon())
+    };
+    for (format, direction) in roundings.into_iter().filter(|(format, _)| could_be(*format)) {
         let rounded =
             Recipe { round_inputs: Some(InputRounding { format, direction }), ..base.clone() };
         let accumulate = outputs.contains(&Format::F32).then_some(Format::F32);
@@ -180,11 +190,11 @@ fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
         }
     }
     let mut nearest: Option<(Recipe, Reach)> = None;
+    let limit = if ordinary.within < 0.25 { f64::INFINITY } else { ordinary.distance / 2.0 };
     for change in changes {
-        screen.allow(0.5);
+        screen.allow(1.5);
         let reach = survey(screen, &epilogues(screen, &change));
-        let to_beat =
-            nearest.as_ref().map_or(ordinary.distance / 2.0, |nearest| nearest.1.distance);
+        let to_beat = nearest.as_ref().map_or(limit, |nearest| nearest.1.distance);
         if screen.is_settled() || screen.is_perfect() {
             return None;
         } else if reach.within >= 0.5 && reach.distance < to_beat {
@@ -259,7 +269,7 @@ fn narrow_sums(screen: &mut Screen) {
                 .iter()
                 .map(|base| Recipe { accumulate: Some(format), ..base.clone() })
                 .collect();
-            screen.allow(1.0);
+            screen.allow(2.0);
             let groups =
                 [2, 4, 8, 16, 32, 64, 128, 256].into_iter().filter(|&group| usize::from(group) < k);
             let orders = groups.map(|group| Some(Order::Running(Running::Fused(group))));
@@ -269,12 +279,10 @@ fn narrow_sums(screen: &mut Screen) {
             survey(screen, &narrow);
             bases.iter().for_each(|base| tensor_cores(screen, base, format, false));
         }
-        if screen.is_settled() {
-            return;
+        for base in bases.iter().rev() {
+            screen.allow(0.25);
+            narrow_parts(screen, base, format, fits);
         }
-        screen.allow(0.5);
-        narrow_parts(screen, &bases[bases.len() - 1], format, fits);
-        narrow_parts(screen, &bases[0], format, fits);
     }
 }
 
@@ -327,11 +335,29 @@ pub fn siblings(screen: &Screen, recipe: &Recipe) -> Vec<Recipe> {
         ];
         siblings.extend(modes.map(|subnormals| Recipe { subnormals, ..recipe.clone() }));
     }
-    if let Some(rounding) = recipe.round_inputs {
-        let ties = [Rounding::NearestEven, Rounding::NearestAway]
-            .map(|direction| Some(InputRounding { direction, ..rounding }));
-        siblings.extend(ties.map(|round_inputs| Recipe { round_inputs, ..recipe.clone() }));
-    }
+    let nearest = |format| InputRounding { format, direction: Rounding::NearestEven };
+    let roundings = match recipe.round_inputs {
+        Some(own) if own.format.precision() == Format::Tf32.precision() => {
+            vec![
+                nearest(Format::Tf32),
+                InputRounding { format: Format::Tf32, direction: Rounding::NearestAway },
+                nearest(Format::F16),
+            ]
+        }
+        Some(_) => Vec::new(),
+        None => recipe
+            .partials
+            .or(recipe.accumulate)
+            .filter(|format| !format.contains(screen.evidence.declared))
+            .map(nearest)
+            .into_iter()
+            .collect(),
+    };
+    siblings.extend(
+        roundings
+            .into_iter()
+            .map(|rounding| Recipe { round_inputs: Some(rounding), ..recipe.clone() }),
+    );
     let accumulate = recipe.accumulate.unwrap_or(Format::F32);
     let order =
         recipe.order.clone().filter(|_| recipe.tensor_core.is_some() || recipe.partials.is_some());

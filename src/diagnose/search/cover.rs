@@ -67,7 +67,13 @@ impl<'a> Cover<'a> {
         };
         let (errors, hits) = errs.iter().zip(&self.missed).fold((0, 0), count);
         let share = hits as f64 / errors as f64;
-        hits >= 12 && share >= 0.8 || hits >= 40 && share >= (4.0 * chance).clamp(0.4, 0.8)
+        // Coarse roundings have few outcomes, so they agree with a fault or one another easily.
+        let Recipe { accumulate, partials, rounding, output, .. } = self.recipe;
+        let is_coarse = accumulate.or(partials).is_some()
+            || rounding.is_some()
+            || output != self.evidence.base.output;
+        hits >= 12 && share >= 0.8
+            || !is_coarse && hits >= 40 && share >= (4.0 * chance).clamp(0.4, 0.8)
     }
 
     /// The outcome of the search.
@@ -107,7 +113,7 @@ impl<'a> Cover<'a> {
         let missed: Vec<usize> =
             (0..self.missed.len()).filter(|&index| self.missed[index]).collect();
         let main = self.recipe.within(None);
-        if self.recipe.regions.is_none()
+        if (self.recipe.regions.is_none() || self.is_cheap())
             && let Some(better) = self.better_sibling(&main, &missed, tried)
         {
             return Some((better, CONVINCING));
@@ -139,11 +145,17 @@ impl<'a> Cover<'a> {
 
     fn better_sibling(&self, main: &Recipe, missed: &[usize], tried: &mut usize) -> Option<Self> {
         let (mut screen, probes) = self.screen(missed);
-        screen.attempt_all(siblings(&screen, main));
+        for sibling in siblings(&screen, main) {
+            screen.attempt(&sibling);
+        }
         *tried += screen.tried();
         let (sibling, _) =
             screen.best().filter(|best| best.1.count_ones() as usize * 3 > probes.len() * 2)?;
-        Self::replay(self.evidence, sibling.clone()).filter(|other| other.misses < self.misses)
+        Self::replay(
+            self.evidence,
+            Recipe { regions: self.recipe.regions.clone(), ..sibling.clone() },
+        )
+        .filter(|other| other.misses < self.misses)
     }
 
     /// The missed elements of the rows, or the columns, that are most thickly missed.
@@ -184,11 +196,20 @@ impl<'a> Cover<'a> {
         let seeds: Vec<usize> =
             (0..probes.len()).filter(|at| matched >> at & 1 == 1).map(|at| probes[at]).collect();
         let needed = if self.is_cheap() { 1 } else { probes.len().div_ceil(2) };
-        self.with_patch(candidate, (seeds.len() >= needed).then(|| self.patch(candidate, &seeds))??)
+        // A few probes leave several candidates, which their neighbours tell apart.
+        let others = screen.equals().iter().take((CHEAP / self.work()).min(48));
+        let candidates = [candidate].into_iter().chain(others).filter(|_| seeds.len() >= needed);
+        candidates
+            .filter_map(|candidate| self.with_patch(candidate, self.patch(candidate, &seeds)?))
+            .min_by_key(|(cover, _)| cover.misses)
     }
 
     fn is_cheap(&self) -> bool {
-        self.replayed.len().saturating_mul(self.evidence.product.sizes().1) < CHEAP
+        self.work() < CHEAP
+    }
+
+    fn work(&self) -> usize {
+        self.replayed.len().saturating_mul(self.evidence.product.sizes().1)
     }
 
     /// Replays a candidate on the rows and columns that are missed where it matched at `seeds`.

@@ -101,11 +101,11 @@ impl<'a> Evidence<'a> {
 
     /// How many elements a sample may have, so that long sums stay within bounds.
     pub fn sample_size(&self) -> usize {
-        match (1 << 22) / self.product.sizes().1 {
-            Sample::LIMIT.. => Sample::LIMIT,
-            8.. => 8,
-            4.. => 4,
-            _ => 2,
+        match self.product.sizes().1 {
+            ..=4096 => Sample::LIMIT,
+            4097..=131_072 => 16,
+            131_073..=1_048_576 => 8,
+            _ => 4,
         }
     }
 

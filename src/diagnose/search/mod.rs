@@ -59,7 +59,9 @@ pub fn search(
     arithmetics::explore(&mut screen);
     let mut cover = Cover::replay(&evidence, screen.promising()?.clone())?;
     let tried = screen.tried() + cover.improve();
-    if !cover.is_complete() && !cover.beats_chance(screen.chance()) {
+    if !cover.is_complete()
+        && !cover.beats_chance(if screen.is_decisive() { screen.chance() } else { 1.0 })
+    {
         return None;
     }
     Some(cover.into_replay(screen.rivals(), tried, screen.is_decisive()))

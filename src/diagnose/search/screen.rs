@@ -1,9 +1,12 @@
 //! Tries candidates on a few elements, within a budget, and keeps the best.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::number::Format;
+use crate::recipe::order::Running;
 use crate::recipe::{Order, Plan, Recipe, Sample, Settled};
+use crate::tensor::Tensor;
 
 use super::evidence::{Evidence, same};
 
@@ -67,7 +70,8 @@ impl<'a> Screen<'a> {
             scores: Vec::new(),
             spent: 0,
             deadline: usize::MAX,
-            good_enough: 0.55,
+            // In a small output, a wrong order can fit several regions fairly well.
+            good_enough: if evidence.result.len() <= 256 { 0.85 } else { 0.55 },
         }
     }
 
@@ -117,17 +121,31 @@ impl<'a> Screen<'a> {
         self.spent >= self.deadline
     }
 
-    /// Whether the search can end: the best is perfect, or so good that a replay and a look at
-    /// what it misses is the quicker way on.
-    pub fn is_settled(&self) -> bool {
-        match self.is_perfect() {
-            true => self.is_spent(),
-            false => {
-                self.is_decisive()
-                    && self.share() >= self.good_enough
-                    && self.spent >= self.replay_cost() / 64
-            }
+    /// Whether the search of `base`'s orders can end: the best is perfect, or has that arithmetic
+    /// and is so good that a replay and a look at what it misses is the quicker way on.
+    pub fn is_settled_on(&self, base: &Recipe) -> bool {
+        if self.is_perfect() {
+            return self.is_spent();
         }
+        let formats = |recipe: &Recipe| {
+            (
+                recipe.round_inputs,
+                recipe.accumulate,
+                recipe.partials,
+                recipe.output,
+                recipe.rounding,
+            )
+        };
+        self.best.as_ref().is_some_and(|best| formats(&best.0) == formats(base))
+            && self.is_decisive()
+            && self.share() >= self.good_enough
+            && self.spent >= self.replay_cost() / 64
+    }
+
+    /// Whether the whole search can end. One narrow arithmetic is often partly like another, so
+    /// only an ordinary candidate ends it without being perfect.
+    pub fn is_settled(&self) -> bool {
+        self.is_settled_on(&self.evidence.base)
     }
 
     /// The share of the informative probes that the best candidate matches.
@@ -147,6 +165,11 @@ impl<'a> Screen<'a> {
     /// The best candidate and the probes that it matches.
     pub fn best(&self) -> Option<&(Recipe, u32)> {
         self.best.as_ref()
+    }
+
+    /// The later candidates that match every probe too.
+    pub fn equals(&self) -> &[Recipe] {
+        &self.equals
     }
 
     /// The best candidate, if it is worth a replay.
@@ -174,11 +197,8 @@ impl<'a> Screen<'a> {
             let others = Recipe { order: None, ..recipe.clone() };
             let plan =
                 Plan::new(recipe.order.as_ref().unwrap_or(&Order::SEQUENTIAL), self.k()).ok();
-            let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new();
-            std::hash::BuildHasher::hash_one(
-                &hasher,
-                (plan, others.fma, others.describe_options(), others.tensor_core),
-            )
+            let hasher = BuildHasherDefault::<DefaultHasher>::new();
+            hasher.hash_one((plan, others.fma, others.describe_options(), others.tensor_core))
         };
         let all = self.equals.iter().chain(self.best.as_ref().map(|best| &best.0));
         all.map(identity).collect::<HashSet<_>>().len() - 1
@@ -215,9 +235,8 @@ impl<'a> Screen<'a> {
         let product = self.evidence.product;
         // The product of two half-precision factors is exact in f32, so FMA changes nothing.
         let bits = |base: &Recipe| {
-            let read_as = |factor: &crate::tensor::Tensor| {
-                base.round_inputs.map(|to| to.format).or(factor.format())
-            };
+            let read_as =
+                |factor: &Tensor| base.round_inputs.map(|to| to.format).or(factor.format());
             [&product.a]
                 .into_iter()
                 .chain(&product.b)
@@ -273,10 +292,12 @@ impl<'a> Screen<'a> {
     fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Values {
         let (mut values, width) = ([0.0; Sample::LIMIT], self.wanted.len());
         self.sample.evaluate(settled, &mut values[..width]);
-        let cost = if Sample::is_native(settled) {
-            self.native_cost()
-        } else {
-            300 + self.k() * (15 + width)
+        let cost = match settled.order {
+            Order::Running(Running::Fused(group)) => {
+                self.native_cost() * (3 + 16 / usize::from(group))
+            }
+            _ if Sample::is_native(settled) => self.native_cost(),
+            _ => 300 + self.k() * (15 + 2 * width),
         };
         self.spent += cost;
         let matched = (0..width)
@@ -296,10 +317,10 @@ impl<'a> Screen<'a> {
         values
     }
 
-    /// For probes that one region should explain: all count, and rivals do not.
+    /// For probes that one region should explain: all of them count.
     pub fn for_region(self) -> Self {
         Self {
-            distinct: self.distinct.max(DECISIVE),
+            distinct: self.wanted.len(),
             good_enough: 0.85,
             informative: u32::MAX >> (32 - self.wanted.len()),
             ..self

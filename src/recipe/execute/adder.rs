@@ -154,9 +154,9 @@ macro_rules! in_registers {
 
 fn run_plainly<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
     vectorized!(if fused {
-        in_registers!(rows, sums, [32 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum = a.fma(b, *sum));
+        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum = a.fma(b, *sum));
     } else {
-        in_registers!(rows, sums, [32 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum += a * b);
+        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum += a * b);
     });
 }
 
