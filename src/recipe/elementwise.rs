@@ -97,7 +97,7 @@ impl<'a> Steps<'a> {
         );
         if self.unfused {
             let products = out.to_vec();
-self.unit.apply_all(Elementwise::Add, [&products, operands[2], operands[2]], out);
+            self.unit.apply_all(Elementwise::Add, [&products, operands[2], operands[2]], out);
         }
         if self.output.format() != self.unit.format() {
             self.output.rounder().round_all(out);

@@ -16,27 +16,28 @@ use super::screen::Screen;
 pub struct Reach {
     /// The share of probes that some other order could well match.
     pub within: f64,
-    /// The median distance from the orders' results to the wanted one.
+    /// The typical distance from a wanted value to the nearest of the orders' results.
     distance: f64,
 }
 
 /// Tries the most common orders.
 pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
     let (mut low, mut high) = ([f64::INFINITY; Sample::LIMIT], [f64::NEG_INFINITY; Sample::LIMIT]);
+    let (wanted, mut distances) = (screen.wanted.clone(), vec![f64::INFINITY; screen.wanted.len()]);
     screen.attempt_orders(bases, catalogue::common(screen.k()), &mut |values| {
-        for at in 0..Sample::LIMIT {
+        for (at, distance) in distances.iter_mut().enumerate() {
+            *distance = distance.min((values[at] - wanted[at]).abs());
             (low[at], high[at]) = (low[at].min(values[at]), high[at].max(values[at]));
         }
     });
     let (output, few) =
         (screen.evidence.result.format().unwrap_or(Format::F64), screen.wanted.len() < 8);
-    let (mut within, mut distances) = (0, Vec::new());
+    let mut within = 0;
     for (at, &wanted) in screen.wanted.iter().enumerate() {
         let distance = (wanted - (low[at] + high[at]) / 2.0).abs();
         let spread = (high[at] - low[at]).max(if few { output.ulp(wanted) } else { 0.0 });
         within +=
             u32::from(distance <= 8.0 * spread || !wanted.is_finite() && !distance.is_finite());
-        distances.push(if distance.is_nan() { f64::INFINITY } else { distance });
     }
     distances.sort_unstable_by(f64::total_cmp);
     Reach {
@@ -256,6 +257,10 @@ fn narrow_sums(screen: &mut Screen) {
     let own_first = |format: &Format| *format != evidence.declared;
     let mut formats: Vec<Format> = narrower(evidence.declared.accumulator()).collect();
     formats.sort_by_key(own_first);
+    // Arithmetic in one half-precision format on data in the other needs more than a lone element.
+    if formats.contains(&evidence.declared) && screen.distinct() < 4 {
+        formats.truncate(1);
+    }
     for format in formats {
         let rounded = InputRounding { format, direction: Rounding::NearestEven };
         let roundings =
@@ -322,6 +327,7 @@ fn narrow_parts(screen: &mut Screen, base: &Recipe, format: Format, fits: bool) 
 pub fn siblings(screen: &Screen, recipe: &Recipe) -> Vec<Recipe> {
     let accumulator = screen.evidence.declared.accumulator();
     let mut siblings = epilogues(screen, recipe);
+    siblings.extend(recipe.fma.map(|fma| Recipe { fma: Some(!fma), ..recipe.clone() }));
     if recipe.accumulate.is_none() {
         let combine_in = recipe.combine_in.or(recipe.partials.and(Some(accumulator)));
         siblings.push(Recipe { accumulate: Some(Format::F64), combine_in, ..recipe.clone() });
