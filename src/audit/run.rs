@@ -169,7 +169,9 @@ impl Run {
     pub fn execute(&self, done: Vec<Finished>, on_each: &(dyn Fn(&Finished) + Sync)) -> Report {
         let slots: Vec<OnceLock<Finished>> = self.own.iter().map(|_| OnceLock::new()).collect();
         for finished in done {
-            slots.get(finished.position).map(|slot| slot.set(finished));
+            if let Some(slot) = slots.get(finished.position) {
+                slot.get_or_init(|| finished);
+            }
         }
         let attempt = |position: usize, fits: &dyn Fn(&Case) -> bool| {
             if slots[position].get().is_none()

@@ -14,6 +14,9 @@ use crate::tensor::Tensor;
 
 use super::builtin;
 
+/// A tensor's address, and how it is to be read.
+type Reading = (String, ReadOptions);
+
 /// A scenario as it was written.
 #[derive(Debug)]
 pub struct Scenario {
@@ -27,7 +30,7 @@ pub struct Scenario {
     pub table: toml::Table,
     text: String,
     /// The file that each input read last, so that the cases of a sweep need not read it again.
-    loaded: Mutex<HashMap<&'static str, ((String, ReadOptions), Tensor)>>,
+    loaded: Mutex<HashMap<&'static str, (Reading, Tensor)>>,
 }
 
 impl Scenario {
