@@ -141,7 +141,7 @@ impl Catalogue {
         let uniform = sizes().map(|size| Sizes::Listed(vec![size]));
         let balanced = sizes().map(|size| Sizes::Balanced { size, align: 1 });
         // The short block first, as in a loop that counts down.
-        let leading = (8..self.k.min(1025)).step_by(8).filter(|size| self.k % size != 0);
+        let leading = (8..self.k.min(1025)).step_by(8).filter(|size| !self.k.is_multiple_of(*size));
         self.plain(
             uniform
                 .chain(leading.map(|size| Sizes::Listed(vec![self.k % size, size])))

@@ -83,9 +83,9 @@ pub fn vectors_of_lanes(k: usize) -> Vec<Order> {
     {
         let kinds = |ragged: bool, all: &'static [Tail]| &all[..if ragged { all.len() } else { 1 }];
         let inner_tails =
-            kinds(k % (count * vectors) != 0, &[Tail::Wrap, Tail::First, Tail::After]);
+            kinds(!k.is_multiple_of(count * vectors), &[Tail::Wrap, Tail::First, Tail::After]);
         let outer_tails =
-            kinds(k % count != 0, &[Tail::Wrap, Tail::After, Tail::First, Tail::Apart]);
+            kinds(!k.is_multiple_of(count), &[Tail::Wrap, Tail::After, Tail::First, Tail::Apart]);
         for (joining, combine) in combinations(vectors).iter().take(3).flat_map(|joining| {
             combinations(count).into_iter().map(move |combine| (joining, combine))
         }) {
