@@ -14,6 +14,7 @@ use super::output::{Outcome, Output, progress};
 /// Archives and folders are matched by tensor name. With no tolerance, any difference in value is
 /// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`.
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  fpaudit compare cpu.npy gpu.pt --rtol 1e-5 --atol 1e-6")]
 pub struct Args {
     /// FILE, FILE:NAME, a folder, or - for standard input
     left: String,

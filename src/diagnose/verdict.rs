@@ -328,8 +328,8 @@ impl Inquiry<'_> {
         }
         let rest = mostly_ordinary.map(|found| {
             format!(
-                "{:.4}% of the elements are reproduced bit for bit by {}.",
-                100.0 * found.matched,
+                "{:.0} elements are reproduced bit for bit by {}.",
+                found.matched * subject.main().result.len() as f64,
                 replay::describe(subject, &found.recipe)
             )
         });

@@ -42,7 +42,7 @@ fn outcome(report: &Report) -> String {
     let failed: Vec<&Case> = report.cases.iter().filter(|case| !case.passed).collect();
     match (&failed[..], report.cases.len()) {
         ([], _) if report.passed => "Passed.".into(),
-        ([], _) => report.summary(),
+        ([], _) => report.headline(),
         ([only], 1) if !only.pairs.is_empty() => format!("Failed. {}", only.findings.join(" ")),
         (_, 1) => "Failed.".into(),
         (_, all) => format!("Failed: {} of {}.", failed.len(), counted(all as u64, "tensor")),
