@@ -23,7 +23,10 @@ pub fn check(case: &Case) -> Result<(report::Case, Environment)> {
     let (drawn, mut answers) = (case.draw(), Vec::new());
     for (variant, reported) in case.variants.iter().zip(&mut report.variants) {
         let name = &variant.name;
-        if reported.status != Status::Ran || reported.timing.is_none() {
+        if reported.status != Status::Ran {
+            continue;
+        } else if variant.backend_name == "file" {
+            answers.push(format!("{name} was computed elsewhere, so it cannot be rerun."));
             continue;
         }
         let prepared =

@@ -132,6 +132,10 @@ pub fn reveal(problem: &Problem, variant: Variant) -> Result<(report::Case, Envi
     let (summary, replayed) = (&cause.summary, revelation.replayed);
     report.summary = match (&cause.recipe, (cause.matched * replayed as f64).round() as usize) {
         (None, _) => format!("{summary}."),
+        (_, matched) if matched == replayed && cause.witness => format!(
+            "{summary}. This replays fresh random data, {matched}/{replayed}, but only as a witness: \
+             the probes do not tell it from other orders in these formats."
+        ),
         (_, matched) if matched == replayed => {
             format!("{summary}. This replays fresh random data bit for bit, {matched}/{replayed}.")
         }

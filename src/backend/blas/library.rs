@@ -14,7 +14,7 @@ use libloading::Library;
 use ndarray::Array2;
 
 use crate::backend::ndarray::Native;
-use crate::backend::{Environment, timed};
+use crate::backend::{Environment, child, timed};
 use crate::error::{Context, Result};
 use crate::number::Format;
 use crate::{bail, error};
@@ -61,6 +61,7 @@ pub fn with<R: Send>(
         LazyLock::new(|| rayon::ThreadPoolBuilder::new().num_threads(1).build().about("BLAS"));
     thread_local!(static LOADED: RefCell<HashMap<Option<OsString>, Result<Cblas>>> = RefCell::default());
     THREAD.as_ref().map_err(Clone::clone)?.install(|| {
+        let _no_fork = child::hold_off_forks();
         LOADED.with_borrow_mut(|loaded| {
             let cblas = loaded.entry(name.map(Into::into)).or_insert_with(|| match name {
                 Some(name) => Cblas::load(name),
@@ -100,8 +101,8 @@ impl Cblas {
         let names = suffixes
             .iter()
             .flat_map(|suffix| PREFIXES.map(|prefix| format!("{prefix}{name}{suffix}")));
-        // SAFETY: `F` is a function pointer, and the library is never unloaded.
         names.into_iter().find_map(|name| {
+            // SAFETY: `F` is a function pointer, and the library is never unloaded.
             unsafe { self.library.get::<F>(name.as_str()) }.ok().map(|found| *found)
         })
     }

@@ -7,7 +7,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -54,6 +54,13 @@ pub fn locate(folder: &Path, name: &str) -> PathBuf {
     std::path::absolute(&path).unwrap_or(path)
 }
 
+/// Keeps children from being started. OpenBLAS stops its threads at every fork, which would hang a
+/// product that is under way.
+pub fn hold_off_forks() -> MutexGuard<'static, ()> {
+    static FORKING: Mutex<()> = Mutex::new(());
+    FORKING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A running program. Dropping it ends the program and all that it started.
 pub struct Child {
     name: String,
@@ -71,7 +78,10 @@ impl Child {
         let (lifeline, guards_end) = UnixStream::pair()?;
         command.stdout(writer.try_clone()?).stderr(writer);
         guard::install(&mut command, guards_end);
-        let guard = command.spawn()?;
+        let guard = {
+            let _turn = hold_off_forks();
+            command.spawn()?
+        };
         let output = Arc::new(Mutex::new(Vec::new()));
         let (kept, (ended, output_ended)) = (output.clone(), mpsc::channel());
         std::thread::spawn(move || {

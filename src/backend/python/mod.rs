@@ -70,7 +70,11 @@ impl<L: Library> Backend for Python<L> {
     }
 
     fn run(&self, job: Job<'_>) -> Result<Run> {
-        let environment = self.load()?.environment;
+        let mut environment = self.load()?.environment;
+        if let Some(python) = &self.library.process().python {
+            let own = |(key, value)| (format!("{key}({python})"), value);
+            environment = environment.into_iter().map(own).collect();
+        }
         let (mut inputs, mut payloads) = (serde_json::Map::new(), Vec::new());
         for input in job.op.kind.inputs {
             let header = job.inputs.get(input.name).map(|tensor| {

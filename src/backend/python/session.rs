@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -55,7 +56,8 @@ struct Envelope {
 #[derive(Default)]
 struct Session {
     process: Option<(Child, BufReader<UnixStream>)>,
-    loaded: HashMap<(&'static str, String), Result<Loaded>>,
+    /// By library, device and time limit, since a short limit may be all that failed.
+    loaded: HashMap<(&'static str, String, Duration), Result<Loaded>>,
 }
 
 type Sessions = Mutex<HashMap<Interpreter, Arc<Mutex<Session>>>>;
@@ -82,7 +84,7 @@ impl Interpreter {
 
     /// Imports a library and finds its device, once.
     pub fn load(&self, library: &'static str, device: &str, timeout: Timeout) -> Result<Loaded> {
-        let (session, key) = (self.session(), (library, device.to_owned()));
+        let (session, key) = (self.session(), (library, device.to_owned(), timeout.duration()));
         let mut session = lock(&session);
         if !session.loaded.contains_key(&key) {
             let request = json!({ "library": library, "device": device });

@@ -67,14 +67,29 @@ fn terms(operands: &[Tree]) -> Vec<usize> {
     operands.iter().flat_map(of).collect()
 }
 
+/// Terms by name. Only a long stretch of evenly spaced ones is left to `...`, unless the line says so.
 fn listed(terms: &[usize], between: &str) -> String {
-    let joined = |terms: &[usize]| {
-        terms.iter().map(|term| format!("t{term}")).collect::<Vec<_>>().join(between)
-    };
-    match terms.split_last() {
-        Some((last, _)) if terms.len() > 6 => {
-            format!("{}{between}...{between}t{last}  ({} terms)", joined(&terms[..3]), terms.len())
+    const MOST_WORDS: usize = 10;
+    let name = |term: &usize| format!("t{term}");
+    let (mut words, mut rest) = (Vec::new(), terms);
+    while !rest.is_empty() && words.len() <= MOST_WORDS {
+        let steps = || rest.array_windows().map(|[before, after]| after.wrapping_sub(*before));
+        let first = steps().next();
+        let even = 1 + steps().take_while(|step| Some(*step) == first).count();
+        let (taken, others) = rest.split_at(if even > 6 { even } else { 1 });
+        words.extend(taken.iter().take(3).map(name));
+        words.extend(
+            taken.iter().skip(1).last().into_iter().flat_map(|last| ["...".into(), name(last)]),
+        );
+        rest = others;
+    }
+    let count = terms.len();
+    match words.len() {
+        length if length == count => words.join(between),
+        ..=MOST_WORDS => format!("{}  ({count} terms)", words.join(between)),
+        _ => {
+            let first: Vec<_> = terms[..6].iter().map(name).collect();
+            format!("{}{between}...  ({count} terms, unevenly spaced)", first.join(between))
         }
-        _ => joined(terms),
     }
 }

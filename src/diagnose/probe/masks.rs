@@ -40,7 +40,8 @@ impl Group {
 
     /// The others whose heights are to be measured next.
     fn wanted(&mut self, interpolating: bool) -> Vec<usize> {
-        const LANES: [&[usize]; 3] = [&[1], &[2, 4, 8], &[3, 6, 12, 16, 24, 32, 64, 128]];
+        const LANES: [&[usize]; 5] =
+            [&[1], &[2, 4, 8], &[16, 32], &[3, 5, 6, 7], &[10, 12, 24, 48, 64, 128, 256]];
         if !interpolating {
             return self.heights.unknown(0..self.others.len());
         }

@@ -105,7 +105,20 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
     revelation.orders = used_orders(&recipe, bench.sizes());
     let matched = 1.0 - missed as f64 / replayed as f64;
     let summary = recipe.describe();
-    Ok((Cause { recipe: Some(recipe), matched, ..unexplained(&summary) }, revelation))
+    let witness = !classes.list().iter().all(|class| confirms(class, &recipe, bench.sizes().1));
+    Ok((Cause { summary, recipe: Some(recipe), matched, witness, rivals: None }, revelation))
+}
+
+/// Whether a class's samples fit a recipe, and would not fit any order. A narrow output hides the
+/// order on random data, so a replay alone can succeed with the wrong one.
+fn confirms(class: &Class, recipe: &Recipe, k: usize) -> bool {
+    const FEWEST_TO_SHUFFLE: usize = 5;
+    let (row, column) = class.lines.outputs[0];
+    let region = recipe.region_of(row, column).zip(recipe.regions.as_ref());
+    let own = recipe.within(region.map(|(at, regions)| &regions[at]));
+    let fits_shuffled =
+        |seed| class.samples.all_fit(&Recipe { order: Some(Order::Shuffle(seed)), ..own.clone() });
+    class.samples.all_fit(&own) && (k < FEWEST_TO_SHUFFLE || !(1..=2).all(fits_shuffled))
 }
 
 fn unexplained(summary: &str) -> Cause {

@@ -136,4 +136,13 @@ fn a_drawing_shows_the_lanes_and_the_tail() {
         "└─ then, one by one, t16, t17, t18",
     ];
     assert_eq!(lines, expected);
+    let lines = drawing::draw(&"lanes(3, tail=first)".parse().unwrap(), 26, false);
+    assert_eq!(lines[1], "├─ t0 + t3 + t6 + ... + t24 + t25  (10 terms)");
+}
+
+#[test]
+fn a_format_whose_sums_are_exact_gives_only_a_witness() {
+    let truth = recipe("order='fold'; accumulate='f64'");
+    let (cause, _) = of_recipe((16, 12, 16), Format::E4m3, &truth);
+    assert!(cause.matched == 1.0 && cause.witness, "{cause:?}");
 }
