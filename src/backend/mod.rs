@@ -154,6 +154,12 @@ pub trait Backend: Send + Sync {
     }
 }
 
+/// The interpreter that `$FPAUDIT_PYTHON` names, or else `python3`.
+fn default_python() -> std::path::PathBuf {
+    let named = std::env::var_os("FPAUDIT_PYTHON").filter(|name| !name.is_empty());
+    named.unwrap_or_else(|| "python3".into()).into()
+}
+
 /// Runs `work`, which the optimiser can neither fold away nor move, and gives its duration in seconds.
 pub fn timed<R>(work: impl FnOnce() -> R) -> (R, f64) {
     let start = Instant::now();

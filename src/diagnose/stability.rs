@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::measure;
+use crate::recipe::order::Tail;
 use crate::recipe::{Order, Recipe};
 
 use super::subject::Subject;
@@ -25,12 +26,13 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     if main.error.relative_rms.0 <= half_the_digits {
         return Ok(None);
     }
-    // Each operation's default formula in the same formats, summed by two different trees, since
-    // one alone can be lucky in how alternating or mirrored terms meet.
+    // Each operation's default formula in the same formats, summed by three different trees, since
+    // any one can be lucky in how alternating or mirrored terms meet.
     let Recipe { accumulate, intermediate, .. } = *subject.standard;
     let round_inputs = subject.input_rounding(subject.standard);
     let mut digits = f64::INFINITY;
-    for order in [Order::Pairwise, Order::Fold] {
+    let in_thirds = Order::lanes(3, Order::Pairwise, Order::SEQUENTIAL, Tail::Wrap);
+    for order in [Order::Pairwise, Order::Fold, in_thirds] {
         let order = subject.op.recipe_keys().contains(&"order").then_some(order);
         let sound = Recipe {
             order,

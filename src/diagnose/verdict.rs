@@ -178,7 +178,7 @@ impl Inquiry<'_> {
         let convincing = self.convincing().filter(|_| self.is_ordinary());
         if let Some(examiner) = &self.examiner {
             if convincing.is_none()
-                && let Some(diagnosis) = self.narrow_inputs(examiner.rounded_inputs(fit.holds()))?
+                && let Some(diagnosis) = self.narrow_inputs(examiner.rounded_inputs(&fit))?
             {
                 return Ok(diagnosis);
             }

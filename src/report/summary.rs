@@ -11,8 +11,12 @@ impl Report {
         let failed = self.cases.iter().filter(|case| !case.passed).count();
         let variants = self.cases.iter().flat_map(|case| &case.variants);
         let skipped = variants.filter(|variant| variant.status == Status::Skipped).count();
+        let checked = self.cases.iter().filter(|case| case.checked).count();
         let total = count(self.cases.len(), "case");
         let outcome = match (self.passed, failed) {
+            (true, _) if checked < self.cases.len() => {
+                format!("Passed: {checked} of {total}, with nothing checked in the rest")
+            }
             (true, _) => format!("Passed: {total}"),
             (false, 0) => "Not passed: nothing was checked".into(),
             (false, _) => format!("Failed: {failed} of {total}"),

@@ -19,7 +19,7 @@ use super::Limits;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VariantOptions {
-    /// What computes the result; `cpu` by default.
+    /// What computes the result; `cpu` by default, unless a `command` or a `file` is given.
     backend: Option<String>,
     /// The format to compute in, in place of the scenario's.
     pub dtype: Option<Format>,
@@ -58,7 +58,9 @@ impl Variant {
     /// Reads a variant's keys. Paths are relative to `folder`.
     pub fn new(name: &str, table: toml::Table, folder: &Path) -> Result<Self> {
         let mut options: VariantOptions = keys::parse(table)?;
-        let kind = backend::Kind::named(options.backend.as_deref().unwrap_or("cpu"))
+        let implied =
+            ["command", "file"].into_iter().find(|key| options.backend_options.contains_key(*key));
+        let kind = backend::Kind::named(options.backend.as_deref().or(implied).unwrap_or("cpu"))
             .map_err(|error| error.at("backend"))?;
         let backend = (kind.configure)(std::mem::take(&mut options.backend_options), folder)
             .map_err(|error| {

@@ -1,11 +1,9 @@
 //! The forms of a report, saved reports, schemas and completions.
 
-use std::process::Command;
-
 use fpaudit::number::Format;
 use fpaudit::scenario::builtin;
 
-use crate::support::{Finished, Sandbox};
+use crate::support::Sandbox;
 use crate::sweeps::{cases, swept};
 
 const EXPORTS: &str = "--export r.json --export r.xml --export r.md --export r.html --export r.csv";
@@ -29,12 +27,6 @@ fn exported() -> Sandbox {
     assert!(finished.status == 1 && finished.stdout.contains("1 of 2 cases"), "{finished:?}");
     assert!(!finished.stdout.contains('\u{1b}'));
     sandbox
-}
-
-fn python(sandbox: &Sandbox, script: &str) {
-    let mut command = Command::new(std::env::var("FPAUDIT_PYTHON").unwrap_or("python3".into()));
-    let finished = Finished::of(command.args(["-c", script]).current_dir(sandbox.path("")));
-    assert_eq!(finished.status, 0, "{}", finished.stderr);
 }
 
 #[test]
@@ -161,9 +153,7 @@ fn completions_know_the_commands_and_their_flags() {
 #[test]
 #[ignore = "needs Python"]
 fn pythons_parsers_read_the_names_back_from_the_xml_and_the_page() {
-    python(
-        &exported(),
-        r#"
+    let script = r#"
 import html.parser, xml.etree.ElementTree as tree
 root = tree.parse("r.xml").getroot()
 tests = root.findall("testsuite/testcase")
@@ -176,8 +166,8 @@ class Page(html.parser.HTMLParser):
 page = Page()
 page.feed(open("r.html").read())
 assert "svg" in page.tags and "script" not in page.tags and '=1+<script>|`x` ]]> & "q"' in page.text
-"#,
-    );
+"#;
+    exported().python(&["-c", script]);
 }
 
 #[test]
@@ -211,9 +201,7 @@ fn real_reports_and_scenarios_fit_their_schemas_and_faulty_ones_do_not() {
     {
         sandbox.run(&format!("{command} --export made-{position}.json"));
     }
-    python(
-        &sandbox,
-        r#"
+    sandbox.python(&["-c", r#"
 import glob, json, tomllib
 from jsonschema import Draft202012Validator as Validator
 report, scenario = (Validator(json.load(open(f"{name}.schema"))) for name in ("report", "scenario"))
@@ -229,6 +217,5 @@ for old, new in [('"rounding"', '"fine"'), ('"max_abs"', '"largest"')]:
 for old, new in [("dtype", "axis = 0\ndtype"), ("order", "ordr"), ("order", "backend = 'ndarray'\norder"),
                  ("random", "randm"), ("matmul", "matmull"), ("[16, 64]", "16")]:
     assert not scenario.is_valid(tomllib.loads(open("s.toml").read().replace(old, new))), new
-"#,
-    );
+"#]);
 }

@@ -57,6 +57,14 @@ impl Sandbox {
         Finished::of(&mut self.command(arguments))
     }
 
+    /// Runs `$FPAUDIT_PYTHON` in this folder, and asserts that it succeeds.
+    #[track_caller]
+    pub fn python(&self, arguments: &[&str]) {
+        let mut command = Command::new(std::env::var("FPAUDIT_PYTHON").unwrap());
+        let finished = Finished::of(command.args(arguments).current_dir(self.0.path()));
+        assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
+    }
+
     /// Runs a scenario's text and gives its report.
     pub fn scenario(&self, text: &str) -> Value {
         self.write("s.toml", text).run("run s.toml --format json --save out").json()

@@ -9,6 +9,8 @@ use fpaudit::op::{Inputs, Kind};
 use fpaudit::recipe::Recipe;
 use fpaudit::tensor::Tensor;
 
+use crate::support::Sandbox;
+
 const SIDE: usize = 9;
 
 /// The factor at (line, term, terms) of the left operand, and of the right.
@@ -110,15 +112,16 @@ fn one_bad_element_does_not_pass_on_structured_inputs() {
 #[test]
 #[ignore = "needs Python with PyTorch, and the generator of labelled cases in $FPAUDIT_SHARED"]
 fn labelled_matmul_results_meet_the_bar() {
-    let sandbox = crate::support::Sandbox::new();
-    let python = |arguments: &[&str]| {
-        let mut command = std::process::Command::new(std::env::var("FPAUDIT_PYTHON").unwrap());
-        let finished =
-            crate::support::Finished::of(command.args(arguments).current_dir(sandbox.path("")));
-        assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
-    };
+    let sandbox = Sandbox::new();
     let generator = std::env::var("FPAUDIT_SHARED").unwrap() + "/tools/make_corpus.py";
-    python(&[&generator, "cases", "--seed", "7", "--count", "1000"]);
+    sandbox.python(&[&generator, "cases", "--seed", "7", "--count", "1000"]);
     let scorer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/score_verdicts.py");
-    python(&[scorer, env!("CARGO_BIN_EXE_fpaudit"), "cases", "--show"]);
+    sandbox.python(&[scorer, env!("CARGO_BIN_EXE_fpaudit"), "cases", "--show"]);
+}
+
+#[test]
+#[ignore = "needs Python with NumPy, SciPy and PyTorch"]
+fn the_products_of_real_libraries_are_replayed() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/replay_libraries.py");
+    Sandbox::new().python(&[script, env!("CARGO_BIN_EXE_fpaudit")]);
 }

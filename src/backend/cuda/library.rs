@@ -145,8 +145,7 @@ static INSTALLED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let toolkits = named.map(PathBuf::from).chain(["/usr/local/cuda".into(), "/opt/cuda".into()]);
     let mut folders: Vec<_> = toolkits.flat_map(|x| [x.join("lib64"), x.join("lib")]).collect();
 
-    let python = env::var_os("FPAUDIT_PYTHON").filter(|name| !name.is_empty());
-    let python = python.unwrap_or_else(|| "python3".into());
+    let python = crate::backend::default_python();
     let answer =
         Command::new(python).args(["-c", r"import sys; print(*sys.path, sep='\n')"]).output();
     for site in String::from_utf8_lossy(&answer.map(|x| x.stdout).unwrap_or_default()).lines() {

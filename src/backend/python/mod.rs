@@ -45,9 +45,7 @@ impl<L: Library> Python<L> {
     fn new(library: L, folder: &Path) -> Self {
         let program = match &library.process().python {
             Some(name) => locate(folder, name),
-            None => std::env::var_os("FPAUDIT_PYTHON")
-                .filter(|name| !name.is_empty())
-                .map_or_else(|| "python3".into(), Into::into),
+            None => super::default_python(),
         };
         Self { interpreter: Interpreter { program, flushing: library.flushes() }, library }
     }

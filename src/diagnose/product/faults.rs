@@ -110,9 +110,10 @@ fn fitted(sample: &Sample, basis: impl Fn(&Element) -> f64) -> Option<(f64, f64)
 }
 
 /// The range of terms that is missing or counted twice, with its misfit.
-fn terms(sample: &Sample, k: usize) -> Option<(f64, String)> {
+pub fn terms(sample: &Sample, k: usize) -> Option<(f64, String)> {
     /// The most ranges tried that neither start, end nor are a single term.
     const INNER_RANGES: usize = 1 << 21;
+    sample.elements.first()?;
     // Sums of the first terms, in two parts so that a difference of them is accurate.
     let prefixes = |element: &Element| {
         let [a, b] = &element.factors;

@@ -2,7 +2,7 @@
 
 use crate::tensor::Tensor;
 
-use super::sample::Sample;
+use super::sample::{Sample, scattered};
 use super::terms::{Element, Source};
 
 /// The mistake that gives a sample of outliers, in a phrase.
@@ -34,7 +34,19 @@ fn results(source: &Source, sample: &Sample) -> Option<String> {
         let (batch, at) = within(index);
         batch + at % m * n + at / m
     };
-    if m > 1 && n > 1 && fits(1, &column_major) {
+    // Symmetric data can make the outliers alone look transposed, so the rest must be too.
+    let (batch, largest) =
+        (within(sample.elements[0].index).0, sample.scales.iter().copied().fold(0.0, f64::max));
+    let is_transposed = |at| {
+        (source.result.get(batch + at) - reference.rounded.get(column_major(batch + at))).abs()
+            <= 4.0 * largest
+    };
+    if m > 1
+        && n > 1
+        && fits(1, &column_major)
+        && 10 * scattered(m * n).take(100).filter(|&at| is_transposed(at)).count()
+            >= 9 * (m * n).min(100)
+    {
         return Some("the result is transposed, or was written column by column".into());
     }
     // Lines along one axis that hold the results of other lines.

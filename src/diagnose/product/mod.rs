@@ -134,9 +134,23 @@ impl<'a> Examiner<'a> {
     }
 
     /// The roundings of the inputs for which the sample is evidence, the likeliest first.
-    pub fn rounded_inputs(&self, fits_as_declared: bool) -> Vec<InputRounding> {
-        self.sample()
-            .rounded_inputs(hypotheses::input_roundings(self.factor_format()), fits_as_declared)
+    pub fn rounded_inputs(&self, fit: &Fit) -> Vec<InputRounding> {
+        let (roundings, left) = self
+            .sample()
+            .rounded_inputs(hypotheses::input_roundings(self.factor_format()), fit.holds());
+        // On smooth data, truncated factors and a missing term both shift every element alike.
+        let has_rival = || {
+            faults::terms(
+                &Sample::of_outliers(&self.source, &self.model, &fit.outliers),
+                self.product.sizes().1,
+            )
+            .is_some()
+        };
+        if !roundings.is_empty() && left > 0.05 && !fit.holds() && has_rival() {
+            Vec::new()
+        } else {
+            roundings
+        }
     }
 
     fn factor_format(&self) -> Format {

@@ -138,14 +138,15 @@ impl Sample {
         (lead / f64::max(votes, 1.0).sqrt(), ratio)
     }
 
-    /// Those of `roundings` that the sample is evidence for and that no other beats, the best first.
+    /// Those of `roundings` that the sample is evidence for and that no other beats, the best first,
+    /// and the share of the error that the best leaves.
     pub fn rounded_inputs(
         &self,
         roundings: impl Iterator<Item = InputRounding>,
         fits_as_declared: bool,
-    ) -> Vec<InputRounding> {
+    ) -> (Vec<InputRounding>, f64) {
         if self.elements.iter().all(|element| element.value == 0.0) {
-            return Vec::new();
+            return (Vec::new(), 1.0);
         }
         let before = self.normalised(|element| element.error);
         let convincing_ratio = if self.is_few() { 0.01 } else { 0.25 };
@@ -163,12 +164,9 @@ impl Sample {
                 .map(|rival| self.duel(errors, &rival.2))
                 .any(|(z, ratio)| z >= 4.0 || ratio <= 0.5)
         };
-        supported
-            .iter()
-            .enumerate()
-            .filter(|(rank, entry)| *rank == 0 || !is_beaten(&entry.2))
-            .map(|(_, entry)| entry.1)
-            .collect()
+        let unbeaten =
+            supported.iter().enumerate().filter(|(rank, entry)| *rank == 0 || !is_beaten(&entry.2));
+        (unbeaten.map(|(_, entry)| entry.1).collect(), supported.first().map_or(1.0, |best| best.0))
     }
 
     /// The one of `roundings` that leaves the least error, unless that is more than before. With few

@@ -3,6 +3,7 @@
 //! A few orders show where an arithmetic's results lie. Only one that comes near the result is
 //! searched further, so a faulty result costs little.
 
+use crate::diagnose::hypotheses::input_roundings;
 use crate::number::{Format, Rounding};
 use crate::recipe::order::{Running, Sizes};
 use crate::recipe::tensor_core::Unit;
@@ -153,7 +154,6 @@ fn narrower(than: Format) -> impl Iterator<Item = Format> + Clone {
 /// Of the roundings of inputs and outputs and the ways of flushing, the one that comes nearest
 /// the result, if that is clearly nearer than ordinary arithmetic.
 fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
-    use Rounding::{NearestAway, NearestEven, TowardZero};
     let (evidence, base) = (screen.evidence, &screen.evidence.base);
     let (inputs, accumulator) = (evidence.product.a.format()?, evidence.declared.accumulator());
     let mut changes = Vec::new();
@@ -164,26 +164,15 @@ fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
     let fitting = |format: &Format| screen.wanted.iter().all(|&x| format.holds(x));
     let outputs: Vec<Format> = narrower(evidence.result.format()?).filter(fitting).collect();
     changes.extend(outputs.iter().map(|&format| Recipe { output: Some(format), ..base.clone() }));
-    let roundings = [
-        (Format::F32, NearestEven),
-        (Format::Tf32, NearestEven),
-        (Format::Tf32, NearestAway),
-        (Format::Tf32, TowardZero),
-        (Format::Bf16, NearestEven),
-        (Format::Bf16, TowardZero),
-        (Format::F16, NearestEven),
-        (Format::E4m3, NearestEven),
-        (Format::E5m2, NearestEven),
-    ];
     // Rounding the inputs moves a result by about their own relative change, or more.
     let least = screen.wanted.iter().fold(f64::INFINITY, |least, x| least.min(x.abs()));
     let could_be = |format: Format| {
         !format.contains(inputs)
             && (format.precision() > 8 || ordinary.distance * 4096.0 >= least * format.epsilon())
     };
-    for (format, direction) in roundings.into_iter().filter(|(format, _)| could_be(*format)) {
-        let rounded =
-            Recipe { round_inputs: Some(InputRounding { format, direction }), ..base.clone() };
+    for rounding in input_roundings(Format::F64).filter(|rounding| could_be(rounding.format)) {
+        let (format, rounded) =
+            (rounding.format, Recipe { round_inputs: Some(rounding), ..base.clone() });
         let accumulate = outputs.contains(&Format::F32).then_some(Format::F32);
         changes.push(Recipe { accumulate, ..rounded.clone() });
         if outputs.contains(&format) && format != Format::F32 {

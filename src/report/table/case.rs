@@ -1,9 +1,9 @@
 //! One audited case in a terminal.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::diagnose::Verdict;
-use crate::report::text::{WIDTH, columns, number, paragraph, seconds};
+use crate::report::text::{WIDTH, columns, list, number, paragraph, seconds};
 use crate::report::{Case, Element, Pair, Status, Variant};
 
 use super::detail;
@@ -13,6 +13,12 @@ const ALL_PAIRS: usize = 6;
 
 pub fn render(case: &Case, verbose: bool) -> String {
     let heading = paragraph(&format!("{}: {}", case.name, case.summary), 0);
+    if !verbose
+        && !case.variants.is_empty()
+        && case.variants.iter().all(|variant| variant.status == Status::Skipped)
+    {
+        return heading + &skipped(&case.variants) + &remarks(case, verbose);
+    }
     let about: String = [&case.title, &case.description]
         .into_iter()
         .flatten()
@@ -20,7 +26,7 @@ pub fn render(case: &Case, verbose: bool) -> String {
         .collect();
     let mut sections = vec![
         about,
-        verdicts(case),
+        verdicts(case) + &skipped(&case.variants),
         values(case),
         errors(case),
         timings(case),
@@ -52,7 +58,22 @@ fn verdicts(case: &Case) -> String {
             evidence,
         ]
     };
-    table(&["variant", "backend", "verdict", "cause", "evidence"], case.variants.iter().map(row))
+    table(
+        &["variant", "backend", "verdict", "cause", "evidence"],
+        case.variants.iter().filter(|variant| variant.status != Status::Skipped).map(row),
+    )
+}
+
+/// A line for each reason that variants were skipped for.
+pub fn skipped<'a>(variants: impl IntoIterator<Item = &'a Variant>) -> String {
+    let mut by_reason: IndexMap<&str, IndexSet<&str>> = IndexMap::new();
+    for variant in variants.into_iter().filter(|variant| variant.status == Status::Skipped) {
+        by_reason.entry(variant.cause()).or_default().insert(&variant.name);
+    }
+    let line = |(reason, names)| {
+        paragraph(&format!("{} skipped: {reason}", list(&Vec::from_iter(names))), 2)
+    };
+    by_reason.into_iter().map(line).collect()
 }
 
 /// The elements of a small result, with their bits where there is room.
@@ -184,10 +205,7 @@ fn remarks(case: &Case, verbose: bool) -> String {
     }
     let most = if verbose || worst > Some(Verdict::Rounding) { WIDTH } else { 1 };
     lines.extend(
-        steps
-            .iter()
-            .take(most)
-            .map(|(step, names)| format!("Next, for {}: {step}", crate::report::text::list(names))),
+        steps.iter().take(most).map(|(step, names)| format!("Next, for {}: {step}", list(names))),
     );
     lines.iter().map(|line| paragraph(line, 2)).collect()
 }

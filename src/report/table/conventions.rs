@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::report::text::{columns, list, paragraph};
+use crate::report::text::{columns, paragraph};
 use crate::report::{Case, Element, Status};
 
 /// Whether a case is shown as a row. One that fails is shown in full.
@@ -33,16 +33,14 @@ pub fn render(cases: &[&Case]) -> String {
     let header = ["question", "reference"].into_iter().chain(names.iter().copied());
     let table =
         columns([header.map(String::from).collect()].into_iter().chain(cases.iter().map(row)), 2);
-    let mut skipped: IndexMap<String, IndexSet<&str>> = IndexMap::new();
-    for variant in variants().filter(|variant| variant.status == Status::Skipped) {
-        skipped.entry(variant.explanation()).or_default().insert(&variant.name);
-    }
-    let reasons = skipped.into_iter().map(|(reason, names)| {
-        paragraph(&format!("Skipped {}: {reason}", list(&Vec::from_iter(names))), 2)
-    });
     let heading = "conventions: what each library answers. `=` is the reference's answer and `.` an \
                    unstored zero; --verbose explains each row.";
-    paragraph(heading, 0) + &table + &reasons.collect::<String>() + "\n"
+    let answers = if variants().any(|variant| variant.status == Status::Ran) {
+        paragraph(heading, 0) + &table
+    } else {
+        paragraph("conventions: nothing checked: no variant ran.", 0)
+    };
+    answers + &super::case::skipped(variants()) + "\n"
 }
 
 /// The values of the first output.
