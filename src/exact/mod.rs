@@ -1,7 +1,9 @@
 //! Exact results: correctly rounded, with what the rounding left over.
 
 mod accumulator;
+pub mod certified;
 mod dot;
+pub mod elementary;
 pub mod elementwise;
 mod estimate;
 mod gemm;
@@ -9,6 +11,7 @@ mod lines;
 mod matrix;
 mod product;
 mod reference;
+mod running;
 mod scratch;
 mod settle;
 mod sparse;
@@ -16,6 +19,7 @@ mod streamed;
 #[cfg(test)]
 mod tests;
 mod tiled;
+pub mod wide;
 
 pub use accumulator::Accumulator;
 pub use dot::dot;
@@ -23,3 +27,4 @@ pub use gemm::{gemm, gemm_roundings};
 pub use matrix::Matrix;
 pub use product::product;
 pub use reference::Reference;
+pub use running::RunningSum;

@@ -17,13 +17,15 @@ pub struct Reference {
     /// Where `rounded` is not proven correctly rounded, the certified bound on the error of
     /// `rounded + remainder`, in ULPs.
     pub bound: Option<f64>,
+    /// What its operation noted in the same pass, for judging results. Mostly empty.
+    pub statistics: Arc<Vec<f64>>,
 }
 
 impl Reference {
     /// A proven result with its remainder.
     pub fn new(rounded: Tensor, remainder: Vec<f64>) -> Self {
         assert!(remainder.is_empty() || remainder.len() == rounded.len());
-        Self { rounded, remainder: Arc::new(remainder), bound: None }
+        Self { rounded, remainder: Arc::new(remainder), bound: None, statistics: Arc::default() }
     }
 
     /// A result that needed no rounding.

@@ -4,6 +4,8 @@ mod axes;
 mod elementwise;
 mod expectation;
 mod inputs;
+mod layers;
+pub mod lookalikes;
 mod matmul;
 mod operation;
 mod reduce;
@@ -16,7 +18,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use expectation::{Arithmetic, Departure, Evidence, Expected, Explanation};
+pub use expectation::{
+    Anatomy, Arithmetic, Departure, Evidence, Expected, Explanation, Knob, Lookalike, Part,
+};
 pub use inputs::{Input, Inputs, Role};
 pub use operation::{Form, Operation, Output, Work};
 
@@ -24,7 +28,20 @@ use crate::error::{Error, Result};
 use crate::keys::{self, Describe};
 
 /// Every family of operations.
-const FAMILIES: &[&[Kind]] = &[matmul::KINDS, reduce::KINDS, elementwise::KINDS, select::KINDS];
+const FAMILIES: &[&[Kind]] = &[
+    matmul::KINDS,
+    reduce::KINDS,
+    elementwise::KINDS,
+    select::KINDS,
+    layers::function::KINDS,
+    layers::variance::KINDS,
+    layers::cumsum::KINDS,
+    layers::softmax::KINDS,
+    layers::norm::KINDS,
+    layers::attention::KINDS,
+    layers::convolution::KINDS,
+    layers::scatter::KINDS,
+];
 
 type Built = (Arc<dyn Operation>, serde_json::Value);
 

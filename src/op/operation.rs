@@ -7,7 +7,7 @@ use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
-use super::{Arithmetic, Evidence, Explanation, Inputs};
+use super::{Anatomy, Arithmetic, Evidence, Explanation, Inputs, Knob, Lookalike, Part};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -122,6 +122,31 @@ pub trait Operation: Send + Sync {
         _arithmetic: Arithmetic,
     ) -> Result<Vec<f64>> {
         Ok(Vec::new())
+    }
+
+    /// A closer look at one element that is outside its allowance, which supposes typical data.
+    fn anatomy(&self, _inputs: &Inputs, _index: usize, _arithmetic: Arithmetic) -> Anatomy {
+        Anatomy::default()
+    }
+
+    /// About this many rows around the element at `index`, on which guesses can be tried cheaply.
+    fn part(&self, _inputs: &Inputs, _index: usize, _rows: usize) -> Option<Part> {
+        None
+    }
+
+    /// What is often computed in its place by mistake. Needs [`Self::part`].
+    fn lookalikes(&self, _inputs: &Inputs) -> Vec<Lookalike> {
+        Vec::new()
+    }
+
+    /// Those of its explanations that are other formulas or conventions, which only allow more error.
+    fn hazards<'a>(&'a self, _evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+        Vec::new()
+    }
+
+    /// A parameter that may have been given any wrong value. Needs [`Self::part`].
+    fn knob(&self, _inputs: &Inputs) -> Option<Knob> {
+        None
     }
 
     /// Recipes that may reproduce a result computed elsewhere, the most ordinary first.

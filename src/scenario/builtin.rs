@@ -49,6 +49,13 @@ const FILES: &[(&str, &str)] = embed![
     "libraries/convention-unstored-div",
     "libraries/convention-subnormal",
     // The layers of a model.
+    "layers/one-pass-variance",
+    "layers/layer-norm-nan",
+    "layers/softmax-overflow",
+    "layers/flash-attention",
+    "layers/convolution-tf32",
+    "layers/scatter-atomics",
+    "layers/cumsum-stalls",
 ];
 
 /// A commented scenario to start from.

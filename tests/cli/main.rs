@@ -25,4 +25,4 @@ mod gates;
 mod renderers;
 mod sweeps;
 
-// layers
+mod layers;
