@@ -39,6 +39,7 @@ struct Outcome<'a> {
 /// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
 pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environment)> {
     let drawn = case.draw();
+    drawn.check_integers()?;
     let outputs = case.op.outputs(&drawn)?;
     let traced = settings
         .trace

@@ -63,7 +63,8 @@ pub fn each_batch<T: Native>(
     multiply: impl Fn(&Product) -> (Array2<T>, f64),
 ) -> (Tensor, f64) {
     let (mut values, mut total) = (Vec::new(), 0.0);
-    for index in 0..product.batches() {
+    let batches = if product.shape().contains(&0) { 0 } else { product.batches() };
+    for index in 0..batches {
         let (result, seconds) = multiply(&product.batch(index));
         values.extend_from_slice(result.as_standard_layout().as_slice().expect("just laid out"));
         total += seconds;

@@ -25,6 +25,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<Outcome> {
         let (op, inputs) = self.operation.load()?;
+        inputs.check_integers()?;
         let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());
         let format = self.operation.output.unwrap_or(op.output_format(declared));
         let outputs = op.outputs(&inputs)?;

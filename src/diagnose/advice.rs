@@ -43,6 +43,11 @@ pub fn for_conventions(conventions: &Recipe) -> &'static str {
 
 /// How to be rid of a narrow format, where the inputs were rounded to it or else the sums.
 pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String {
+    if format == subject.declared.accumulator() {
+        return format!(
+            "sums run in {format} unless asked otherwise: pass dtype= to the sum, or widen the operands first."
+        );
+    }
     let widened = subject.inputs.numbers().all(|input| input.first_not_held_by(format).is_none());
     match (format, in_inputs) {
         _ if widened && format.precision() < subject.declared.precision() => {

@@ -56,7 +56,15 @@ pub fn narrow_storage(subject: &Subject) -> Result<Option<Format>> {
         let mut distinct: Vec<u64> = telling.map(|(value, _)| value.to_bits()).take(256).collect();
         distinct.sort_unstable();
         distinct.dedup();
-        if lost * (distinct.len() as f64) < 12.0 || main.result.first_not_held_by(format).is_some()
+        // Values that were rounded in some coarser way leave the format's last bit unused.
+        let uses_last_bit = |bits: &&u64| {
+            (f64::from_bits(**bits) / format.ulp(f64::from_bits(**bits))) % 2.0 != 0.0
+        };
+        let is_coarser = distinct.len() >= 16
+            && 8 * distinct.iter().filter(uses_last_bit).count() < distinct.len();
+        if lost * (distinct.len() as f64) < 12.0
+            || is_coarser
+            || main.result.first_not_held_by(format).is_some()
         {
             continue;
         }
@@ -174,7 +182,8 @@ pub fn saturated(subject: &Subject, fit: &Fit) -> Result<bool> {
     }
     let wide =
         subject.op.reference(subject.inputs, Format::F64)?.swap_remove(main.position).rounded;
-    let clamp =
-        |x: f64| Rounder::new(output, Rounding::TowardZero).round(x.clamp(f64::MIN, f64::MAX));
+    // Only the conversions to eight bits saturate an infinity too.
+    let limit = if output.bytes() == 1 { f64::MAX } else { f64::INFINITY };
+    let clamp = |x: f64| Rounder::new(output, Rounding::TowardZero).round(x.clamp(-limit, limit));
     Ok(fit.outliers.iter().all(|&index| clamp(wide.get(index)) == main.result.get(index)))
 }

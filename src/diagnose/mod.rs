@@ -28,13 +28,20 @@ pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
     if result.is_empty() {
         return Ok(Diagnosis::default());
     }
+    let promised = subject.standard.output.unwrap_or(subject.declared);
+    // Extra precision is welcome, except where the narrowing is the operation.
+    if subject.op.output_format(subject.declared) != subject.declared
+        && result.first_not_held_by(promised).is_some()
+    {
+        let cause = format!("it holds values that {promised} does not have");
+        return Ok(Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX));
+    }
     let mut diagnosis = verdict::judge(subject)?;
     let is_proven = diagnosis.basis == Some(Basis::Proven)
         && diagnosis.cause.as_ref().is_none_or(|cause| !cause.witness);
     if !is_proven && printing::is_coarse(result, subject.output()) {
         diagnosis = after_printing(diagnosis, "");
     }
-    let promised = subject.standard.output.unwrap_or(subject.declared);
     if result
         .format()
         .is_some_and(|format| !format.contains(promised) && format.narrower(promised) == format)

@@ -130,7 +130,7 @@ impl Match {
         };
         let uses = [
             (Some(read_as(recipe)), read_as(standard)),
-            (recipe.accumulate, sums),
+            (recipe.accumulate.or(Some(subject.declared.accumulator())), sums),
             (recipe.partials, sums),
             (recipe.combine_in, sums),
             (recipe.intermediate, subject.declared),

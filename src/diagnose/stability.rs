@@ -5,6 +5,7 @@ use crate::measure;
 use crate::recipe::order::Tail;
 use crate::recipe::{Order, Recipe};
 
+use super::printing;
 use super::subject::Subject;
 
 /// How many times less error a standard algorithm must have.
@@ -19,11 +20,11 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     let lost = main.error.nan_mismatches + main.error.inf_mismatches;
     if lost > 0 && overflows_needlessly(subject) {
         return Ok(Some(format!(
-            "{lost} of its elements are NaN or infinite although the exact value is in range."
+            "{lost} of its elements are NaN or infinite where the exact value is not."
         )));
     }
     let half_the_digits = output.narrower(subject.declared).unit_roundoff().sqrt();
-    if main.error.relative_rms.0 <= half_the_digits {
+    if main.error.relative_rms.0 <= half_the_digits || printing::is_coarse(&main.result, output) {
         return Ok(None);
     }
     // Each operation's default formula in the same formats, summed by three different trees, since
@@ -60,13 +61,12 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     )))
 }
 
-/// Whether an element is not finite although its true value is, by more than a rounding.
+/// Whether an element is not finite although its true value is well in range, or is NaN for an infinity.
 pub fn overflows_needlessly(subject: &Subject) -> bool {
     let (main, output) = (subject.main(), subject.output());
     let in_range = output.max_finite() * (1.0 - 4.0 * output.epsilon());
     let (values, truths) = (main.result.to_f64(), main.reference.rounded.to_f64());
-    values
-        .iter()
-        .zip(truths.iter())
-        .any(|(value, truth)| !value.is_finite() && truth.abs() <= in_range)
+    values.iter().zip(truths.iter()).any(|(value, truth)| {
+        !value.is_finite() && truth.abs() <= in_range || value.is_nan() && truth.is_infinite()
+    })
 }

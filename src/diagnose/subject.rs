@@ -60,6 +60,8 @@ pub struct Hypothesis {
     pub arithmetic: Arithmetic,
     /// Whether sums may truncate, as on tensor cores.
     pub truncating: bool,
+    /// Whether sums may keep only the few bits of an fp8 tensor core.
+    pub short_sums: bool,
     pub flushing: Flushing,
 }
 
@@ -146,6 +148,7 @@ impl<'a> Subject<'a> {
             },
             truncating: narrow_factors && self.accumulator() == Format::F32
                 || self.standard.tensor_core.is_some(),
+            short_sums: false,
             flushing: Flushing::Nothing,
         }
     }

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::measure;
 use crate::number::{Format, Real, Rounding};
 use crate::op::Departure;
-use crate::recipe::{InputRounding, Magnitudes, Recipe};
+use crate::recipe::{InputRounding, Magnitudes, Order, Recipe};
 
 use super::product::Examiner;
 use super::replay::{self, Match};
@@ -60,7 +60,13 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
         });
     }
     let product = subject.product(subject.inputs);
-    let mut found = replay::find(subject)?;
+    // Compensation turns any infinity into a NaN, so as a mere witness it would excuse them all.
+    let is_excuse = |found: &Match| {
+        !found.decisive
+            && subject.main().error.nan_mismatches > 0
+            && found.recipe.order.as_ref().is_some_and(Order::compensates)
+    };
+    let mut found = replay::find(subject)?.filter(|found| !is_excuse(found));
     let mut narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
     // Storing a sum in the declared format before scaling it is ordinary, yet replays as a narrow accumulator.
     let is_scaled = product.as_ref().is_some_and(|product| {
@@ -168,8 +174,15 @@ impl Inquiry<'_> {
             return self.replayed(found);
         }
         let ordinary = self.found.as_ref().filter(|_| self.is_ordinary());
-        let mut fit = subject
-            .fit(&subject.as_declared(), ordinary.and_then(|found| found.replayed.as_ref()))?;
+        let on_fp8_cores = |found: &Match| {
+            found.recipe.tensor_core.is_some()
+                && subject.inputs.numbers().take(2).all(|input| input.dtype().bytes() == 1)
+        };
+        let declared = Hypothesis {
+            short_sums: self.convincing().is_some_and(on_fp8_cores),
+            ..subject.as_declared()
+        };
+        let mut fit = subject.fit(&declared, ordinary.and_then(|found| found.replayed.as_ref()))?;
         if subject.outputs[1..].iter().any(|output| output.error.misrounded != Some(0))
             && fit.holds()
         {
@@ -226,6 +239,12 @@ impl Inquiry<'_> {
     fn narrow_inputs(&self, likeliest_first: Vec<InputRounding>) -> Result<Option<Diagnosis>> {
         let subject = self.subject;
         let Some(&best) = likeliest_first.first() else { return Ok(None) };
+        // Eight bits overflow on ordinary numbers, so a NaN alone is no sign of them.
+        if best.format.bytes() == 1
+            && subject.main().error.relative_rms.0 <= subject.output().epsilon()
+        {
+            return Ok(None);
+        }
         if !subject.fit(&hypotheses::rounded_inputs(subject, best)?, None)?.holds() {
             return Ok(None);
         }
@@ -310,6 +329,20 @@ impl Inquiry<'_> {
                 ));
             }
         }
+        let usual = subject.declared.accumulator();
+        if usual.precision() < subject.accumulator().precision() {
+            let mut hypothesis = subject.as_declared();
+            hypothesis.arithmetic.accumulator = usual;
+            if subject.fit(&hypothesis, None)?.holds() {
+                let advice = advice::for_narrow(subject, usual, false);
+                return Ok(Diagnosis::new(
+                    Verdict::ReducedPrecision,
+                    Basis::Statistical,
+                    format!("sums in {usual}"),
+                    advice,
+                ));
+            }
+        }
         if let Some(diagnosis) = self.explained_by_operation()? {
             return Ok(diagnosis);
         }
@@ -360,6 +393,11 @@ impl Inquiry<'_> {
         let Some(examiner) = &self.examiner else { return Ok(None) };
         let cause = if let Some(format) = examiner.truncation_doubt(fit)? {
             Some(format!("not rounding: {format} inputs or a bug"))
+        } else if examiner.fits_fp8_cores()? {
+            Some(
+                "the short sums of an fp8 tensor core in an order that was not found, or a bug"
+                    .into(),
+            )
         } else if fault_fits {
             None
         } else if !fit.is_subtle && hypotheses::flushed(self.subject, fit, Flushing::Steps)? {

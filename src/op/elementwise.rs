@@ -115,6 +115,7 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
             .get("c")
             .map(|c| c.broadcast_to(reference.rounded.shape()).to_f64().into_owned());
         let allowance = |(index, &truth): (usize, &f64)| match (BASIC[WHICH], &addends) {
+            _ if !truth.is_finite() => 0.0,
             // Fast division multiplies by a reciprocal, and vector square roots are within an ULP or two.
             (Elementwise::Div, _) => 1.5 * working.ulp(truth),
             (Elementwise::Sqrt, _) => 1.5 * accumulator.ulp(truth),
@@ -201,7 +202,12 @@ impl Operation for Cast {
         let by_way_of_f32 =
             arithmetic.declared == Format::F64 && !arithmetic.output.contains(Format::F32);
         Ok(if by_way_of_f32 {
-            reference.rounded.to_f64().iter().map(|&truth| Format::F32.ulp(truth) / 2.0).collect()
+            reference
+                .rounded
+                .to_f64()
+                .iter()
+                .map(|&truth| if truth.is_finite() { Format::F32.ulp(truth) / 2.0 } else { 0.0 })
+                .collect()
         } else {
             Vec::new()
         })

@@ -2,6 +2,7 @@
 
 use std::ops::Index;
 
+use crate::error::Result;
 use crate::number::Format;
 use crate::tensor::Tensor;
 
@@ -76,6 +77,32 @@ impl Inputs {
     /// The narrowest format that holds every floating-point input; f64 if there is none.
     pub fn widest_format(&self) -> Format {
         self.numbers().filter_map(Tensor::format).reduce(Format::wider).unwrap_or(Format::F64)
+    }
+
+    /// Fails if an operand holds an integer that f64 would round.
+    pub fn check_integers(&self) -> Result<()> {
+        let is_long = |(input, tensor): &&(Input, Tensor)| {
+            input.role != Role::Selector
+                && tensor.format().is_none()
+                && tensor.dtype().bytes() == 8
+                && tensor.sparse().is_none()
+        };
+        for (input, tensor) in self.0.iter().filter(is_long) {
+            let mut bits = vec![0; tensor.len()];
+            tensor.read_bits(0, &mut bits);
+            if let Some(rounded) = bits
+                .iter()
+                .map(|&bits| tensor.dtype().integer(bits))
+                .find(|&whole| whole as f64 as i128 != whole)
+            {
+                let error = crate::error!(
+                    "{} holds the integer {rounded}, which no floating-point format here can",
+                    input.name
+                );
+                return Err(error.help("convert it to f64 first, as the computation would"));
+            }
+        }
+        Ok(())
     }
 
     /// The inputs as a computation in these formats receives them. Without `dtype`, operands keep

@@ -5,10 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::error;
 use crate::error::Result;
-use crate::number::Real;
+use crate::number::{Format, Real};
 use crate::tensor::{Product, Tensor, broadcast_shapes, shape_text};
 
-use super::{Form, Input, Inputs, Kind, Operation, Output, Role, Work};
+use super::{
+    Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation, Output, Role,
+    Work,
+};
 
 const A: Input = Input::operand("a");
 const B: Input = Input::operand("b");
@@ -153,6 +156,30 @@ impl Operation for Matmul {
 
     fn recipe_keys(&self) -> &'static [&'static str] {
         RECIPE_KEYS
+    }
+
+    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+        let fits = move || {
+            let (Some(values), 0.0) = (evidence.values, self.alpha.0) else { return Ok(false) };
+            let unread = evidence
+                .inputs
+                .map_operands(|factors| factors.mapped(Format::F64, &|values| values.fill(0.0)));
+            let (output, sums) = (evidence.arithmetic.output, evidence.arithmetic.accumulator);
+            let reference = self.reference(&unread, output)?.swap_remove(0);
+            let allowance = reference
+                .rounded
+                .to_f64()
+                .iter()
+                .map(|&truth| if truth.is_finite() { sums.ulp(truth) } else { 0.0 })
+                .collect();
+            Ok(Expected { reference, allowance }.admits(values, output))
+        };
+        vec![Explanation {
+            departure: Departure::Convention,
+            summary: "a and b are not read when alpha is 0, as in BLAS".into(),
+            next_step: "if their NaNs matter, check a and b for them separately.".into(),
+            fits: Box::new(fits),
+        }]
     }
 
     fn work(&self, inputs: &Inputs) -> Work {

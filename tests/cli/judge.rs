@@ -205,6 +205,8 @@ fn text_is_replayed_when_it_has_the_digits_and_named_as_printing_when_not() {
     matmul.sandbox.write("bad.txt", text(&|x| format!("{:.3}", x + 0.004)));
     assert_judged(&matmul.sandbox, "matmul a.npy b.npy -r full.txt", "rounding", "running sum");
     assert_judged(&matmul.sandbox, "matmul a.npy b.npy -r short.txt", "convention", "printing");
+    matmul.sandbox.write("shorter.txt", text(&|x| format!("{x:.1}")));
+    assert_judged(&matmul.sandbox, "matmul a.npy b.npy -r shorter.txt", "convention", "printing");
     assert_judged(&matmul.sandbox, "matmul a.npy b.npy -r bad.txt", "wrong", "");
 }
 
@@ -323,4 +325,69 @@ fn any_choice_among_ties_is_a_convention_and_any_other_is_wrong() {
 fn a_result_of_another_shape_is_refused() {
     let matmul = Matmul::new();
     matmul.sandbox.run("judge matmul a.npy b.npy -r a.npy").assert_refused(&["a.npy", "[40, 36]"]);
+}
+
+#[test]
+fn no_rounding_is_allowed_where_no_order_can_round() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &[50_000], Format::F32, &vec![1.0; 50_000]).save(
+        "r.npy",
+        &[],
+        Format::F32,
+        &[49_999.0],
+    );
+    assert_eq!(assert_judged(&sandbox, "sum x.npy -r r.npy", "wrong", "")["basis"], "proven");
+}
+
+#[test]
+fn an_infinity_is_neither_a_number_nor_a_nan() {
+    let sandbox = Sandbox::new();
+    sandbox.save("a.npy", &[3], Format::F32, &[f64::INFINITY, 1.0, 2.0]).save(
+        "b.npy",
+        &[3],
+        Format::F32,
+        &[1.0, 0.0, 2.0],
+    );
+    let largest = f64::from(f32::MAX);
+    let cases: [(&str, &[f64]); 3] = [
+        ("div a.npy b.npy", &[f64::INFINITY, 42.0, 1.0]),
+        ("add a.npy b.npy", &[largest, 1.0, 4.0]),
+        ("sum a.npy", &[f64::NAN]),
+    ];
+    for (operation, result) in cases {
+        assert_judged(
+            sandbox.save("r.npy", &[result.len()], Format::F32, result),
+            &format!("{operation} -r r.npy"),
+            "wrong",
+            "",
+        );
+    }
+    assert_judged(
+        sandbox.save("x.npy", &[1], Format::F32, &[0.1]),
+        "cast x.npy --to e4m3 -r x.npy",
+        "wrong",
+        "e4m3",
+    );
+}
+
+#[test]
+fn a_declared_f64_accumulator_is_a_standard_that_f32_sums_miss() {
+    let matmul = Matmul::new();
+    for order in [fused, strided] {
+        matmul.assert_judged(&matmul.by(order), "--accumulate f64", "reduced-precision", "");
+    }
+}
+
+#[test]
+fn a_scaled_fp8_product_does_not_hide_behind_short_sums() {
+    let positive = |name, len| {
+        normal(name, len).iter().map(|x| Format::E4m3.round(x.abs().into()) as f32).collect()
+    };
+    let matmul = Matmul::of(positive("a", M * K), positive("b", K * N));
+    matmul.assert_judged(
+        &matmul.by(|pairs| 1.002 * fused(pairs)),
+        "--dtype e4m3 --output f32",
+        "wrong",
+        "constant factor",
+    );
 }

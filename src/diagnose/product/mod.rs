@@ -5,6 +5,7 @@
 //! `tolerance` walks the terms of those that fail. docs/verdicts.md gives the formulas.
 
 mod faults;
+mod grain;
 mod misplaced;
 mod orders;
 mod sample;
@@ -204,6 +205,18 @@ impl<'a> Examiner<'a> {
             .fit(&hypotheses::rounded_inputs(self.subject, rounding)?, None)?
             .holds()
             .then_some(rounding.format))
+    }
+
+    /// Whether the result fits the short sums of fp8 tensor cores, whose errors lean toward zero.
+    pub fn fits_fp8_cores(&self) -> Result<bool> {
+        if self.factor_format().bytes() > 1 || !self.model.truncating {
+            return Ok(false);
+        }
+        let outward = self.sample().normalised(|element| element.error * element.truth.signum());
+        let leans_outward = outward.iter().sum::<f64>()
+            > 0.5 * outward.iter().map(|error| error.abs()).sum::<f64>();
+        let short = Hypothesis { short_sums: true, ..self.subject.as_declared() };
+        Ok((self.sample().is_few() || !leans_outward) && self.subject.fit(&short, None)?.holds())
     }
 
     /// Narrow arithmetic that the result fits without that being evidence for it, in a phrase.

@@ -63,7 +63,9 @@ pub fn suspects(source: &Source, model: &Model, replayed: Option<&Tensor>) -> Re
                 Model::typical_path(counts[at], sum, magnitudes, norm),
                 tiny,
             );
-            let tolerance = model.limit(spread) * unit + model.finishing(value, truth, addend);
+            let may_round = magnitudes * unit >= model.exact_up_to;
+            let rounding = if may_round { model.limit(spread) * unit } else { 0.0 };
+            let tolerance = rounding + model.finishing(value, truth, addend);
             let ratio = ((value - truth) - ratios[at]).abs() / tolerance;
             let is_same =
                 (value == truth) | (value == replayed[at]) | (value.is_nan() & truth.is_nan());

@@ -2,8 +2,9 @@
 
 use crate::diagnose::subject::{Flushing, Hypothesis};
 use crate::number::{Format, binade, power_of_two};
-use crate::tensor::{Product, Tensor};
+use crate::tensor::Product;
 
+use super::grain;
 use super::orders::{self, Path};
 use super::terms::{Element, Terms, scaled};
 
@@ -51,6 +52,8 @@ pub struct Model {
     /// `alpha / divisor`.
     pub scale: f64,
     divisor: f64,
+    /// The largest sum of magnitudes at which no step rounds, or 0 if that is not known.
+    pub exact_up_to: f64,
     /// The relative error that scaling and adding `c` may put on the sum, and on `beta * c`.
     epilogue: [f64; 2],
     terms: f64,
@@ -77,13 +80,37 @@ struct Walk {
     bias: f64,
 }
 
+/// A scale that is not a power of two may be applied to each term, which then rounds.
+fn exact_up_to(product: &Product, accumulator: Format, bits: i32, truncating: bool) -> f64 {
+    /// A tensor core aligns a subnormal factor as if it were normal, which loses bits.
+    const NEVER_SUBNORMAL: f64 = 1.0 / 64.0;
+    let scale = (product.alpha / product.divisor).abs();
+    let grains = [Some(&product.a), product.b.as_ref()]
+        .map(|factors| factors.map_or(1.0, |factors| grain::finest(factors, bits)));
+    if scale != binade(scale)
+        || grains.contains(&0.0)
+        || truncating && grains.iter().any(|&grain| grain < NEVER_SUBNORMAL)
+    {
+        return 0.0;
+    }
+    let of_addend = product
+        .addend()
+        .map_or(f64::INFINITY, |c| grain::finest(c, bits) * grain::grain(product.beta));
+    let of_terms = grains[0] * grains[1];
+    let finest = (scale * of_terms).min(of_addend);
+    if finest.min(of_terms) >= accumulator.min_normal() {
+        finest * power_of_two(bits - i32::from(truncating))
+    } else {
+        0.0
+    }
+}
+
 impl Model {
     pub fn new(product: &Product, hypothesis: &Hypothesis) -> Self {
         let Hypothesis { arithmetic, flushing, .. } = *hypothesis;
         let truncating = hypothesis.truncating && product.b.is_some();
-        let is_fp8 = |factor: &Tensor| factor.dtype().bytes() == 1;
-        let on_fp8_cores =
-            truncating && is_fp8(&product.a) && product.b.as_ref().is_some_and(is_fp8);
+        let bits =
+            if hypothesis.short_sums { FP8_SUM_BITS } else { arithmetic.accumulator.precision() };
         // A scale that is not a power of two is rounded, and so is the product with it.
         let roundings = |scale: f64| if scale.abs() == binade(scale) { 0.0 } else { 2.0 };
         let added = f64::from(product.addend().is_some());
@@ -96,12 +123,13 @@ impl Model {
         Self {
             accumulator: arithmetic.accumulator,
             output: arithmetic.output,
-            bits: if on_fp8_cores { FP8_SUM_BITS } else { arithmetic.accumulator.precision() },
+            bits,
             truncating,
             flushing,
             sigmas: (2.0 * (2.0 * elements / FALSE_ALARMS).ln()).sqrt(),
             scale: product.alpha / product.divisor,
             divisor: product.divisor,
+            exact_up_to: exact_up_to(product, arithmetic.accumulator, bits, truncating),
             epilogue: [
                 roundings(product.alpha) + roundings(product.divisor) + added,
                 roundings(product.beta),
@@ -222,6 +250,9 @@ impl Model {
     }
 
     fn spread_of(&self, walk: &Walk) -> Spread {
+        if self.in_result_units(walk, walk.magnitudes) < self.exact_up_to {
+            return Spread::default();
+        }
         let spread =
             self.spread(walk.terms.count, walk.magnitudes, walk.norm, walk.path, self.tiny(walk));
         Spread { bias: spread.bias + walk.bias, ..spread }

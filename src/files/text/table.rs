@@ -170,8 +170,12 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
         .skip(dialect.skipped)
         .filter(|cell| !cell.is_empty())
         .collect();
+    // Fortran fills a field that overflows with stars. A lone run of them is a rule above a wider table.
+    let is_starred = |cell: &str| cells.len() == width && cell.bytes().all(|byte| byte == b'*');
     let is_missing = |cell: &str| {
-        cell.starts_with('#') && cell.len() > 1 || MISSING.contains(&cell.to_lowercase().as_str())
+        is_starred(cell)
+            || cell.starts_with('#') && cell.len() > 1
+            || MISSING.contains(&cell.to_lowercase().as_str())
     };
     let starts_as_number =
         |cell: &str| cell.trim_start_matches(['+', '-', '.', '(']).starts_with(char::is_numeric);
