@@ -456,6 +456,10 @@ impl<'a> Inquiry<'a> {
     /// The constant by which the whole result is a multiple of the true one, if it is.
     fn factor(&self) -> Result<Option<Finding>> {
         let Evidence { inputs, reference, arithmetic, .. } = self.evidence;
+        // Sums that drift alike in every row look like a factor, unless the result is too coarse to show them.
+        if self.is_subtle && arithmetic.declared.contains(arithmetic.accumulator) {
+            return Ok(None);
+        }
         let piece = self.piece(self.own_part(), arithmetic)?;
         let truths: Vec<f64> =
             piece.expected.reference.rounded.to_f64().iter().map(|&x| finite(x)).collect();
@@ -481,10 +485,12 @@ impl<'a> Inquiry<'a> {
         for format in narrower.filter(|format| format.precision() + 8 < own.declared.precision()) {
             let arithmetic = Arithmetic { declared: format, accumulator: Format::F32, ..own };
             let piece = self.piece(self.own_part(), arithmetic)?;
-            if piece.fits()
-                && Expected::of(self.operation, inputs, reference, arithmetic)?
-                    .admits(self.result, own.output)
-            {
+            let mut fits = Expected::of(self.operation, inputs, reference, arithmetic)?
+                .admits(self.result, own.output);
+            for hazard in self.operation.hazards(Evidence { arithmetic, ..self.evidence }) {
+                fits = fits || hazard.departure == Departure::Convention && (hazard.fits)()?;
+            }
+            if fits {
                 let is_ambiguous =
                     format == Format::F16 && self.operation.recipe_keys().contains(&"tensor_core");
                 // Hardly any mistake is as small as f32's rounding.

@@ -136,6 +136,17 @@ fn the_mistakes_of_attention_are_named() {
 }
 
 #[test]
+fn scores_swallowed_by_a_huge_mask_are_not_taken_for_a_wrong_scale() {
+    let (sandbox, shape) = (Sandbox::new(), [24, 8]);
+    let [q, k, v] = ["q", "k", "v"].map(|name| normal(name, 24 * 8, 0.0));
+    [("q", &q), ("k", &k), ("v", &v)].iter().for_each(|(name, x)| save(&sandbox, name, &shape, x));
+    save(&sandbox, "mask", &[1], &[-1e9]);
+    let mean = |at: usize| sum(v[at % 8..].iter().step_by(8).copied()) / 24.0;
+    let uniform = [((0..24 * 8).map(mean).collect(), "rounding", "")];
+    assert_judged(&sandbox, "attention q.npy k.npy v.npy mask.npy", &shape, &uniform);
+}
+
+#[test]
 fn a_flipped_filter_is_named() {
     let (sandbox, x, weight) = (Sandbox::new(), normal("x", 144, 0.0), normal("weight", 9, 0.0));
     save(&sandbox, "x", &[1, 1, 12, 12], &x);

@@ -76,9 +76,18 @@ impl Model {
         }
     }
 
-    fn allow(&self, result: f64, Scales { top, spread, norm, range }: Scales) -> f64 {
-        let scores =
-            if self.per_spread < 1e60 { (self.per_spread * spread).min(range) } else { range };
+    /// Whether rounding may leave nothing of the scores, as under a mask of -1e9 on every key.
+    fn loses_scores(&self, Scales { spread, range, .. }: Scales) -> bool {
+        range > 0.0 && (self.per_spread >= 1e60 || self.per_spread * spread >= range)
+    }
+
+    fn allow(&self, result: f64, scales: Scales) -> f64 {
+        let Scales { top, spread, norm, range } = scales;
+        let scores = if self.loses_scores(scales) || range == 0.0 {
+            range
+        } else {
+            self.per_spread * spread
+        };
         match scores
             + self.per_norm * norm
             + self.per_result * result.abs()
@@ -107,11 +116,14 @@ impl Heads<'_> {
                 let (statistics, count) =
                     (self.statistics_of(reference, row), self.visible(row % self.queries));
                 let model = Model::new(Precision::of(arithmetic), self.width, count, statistics[1]);
-                if self.attention.is_mistaken && statistics[0] == f64::NEG_INFINITY {
-                    return out.fill(f64::INFINITY);
-                }
                 for (column, out) in out.iter_mut().enumerate() {
-                    *out = model.allow(*out, Scales::at(statistics, column));
+                    let scales = Scales::at(statistics, column);
+                    let is_open = scales.top == f64::NEG_INFINITY || model.loses_scores(scales);
+                    *out = if self.attention.is_mistaken && is_open {
+                        f64::INFINITY
+                    } else {
+                        model.allow(*out, scales)
+                    };
                 }
             },
         );
@@ -208,6 +220,12 @@ pub fn hazards(attention: Attention, evidence: Evidence) -> Vec<Explanation> {
                 let tolerance = (4.0 * precision.stored + 1024.0 * precision.summed) * norm;
                 top == f64::NEG_INFINITY && (value.is_nan() || (value - mean).abs() <= tolerance)
             }),
+        },
+        Explanation {
+            departure: Departure::Convention,
+            summary: "a query whose scores are not finite gives zeros instead of NaN".into(),
+            next_step: "look for the NaN or infinity in q or k, which this hides.".into(),
+            fits: all_outliers(|value, Scales { top, .. }, _| !top.is_finite() && value == 0.0),
         },
         Explanation {
             departure: Departure::Unstable,

@@ -48,7 +48,7 @@ struct Attention {
     /// A mistake: the heads of k and v are repeated in turn, not each for a group.
     #[serde(skip)]
     cyclic: bool,
-    /// In a mistake, a query that sees no key may give anything.
+    /// In a mistake, a query that sees no key or whose scores are lost to rounding is no evidence.
     #[serde(skip)]
     is_mistaken: bool,
 }
