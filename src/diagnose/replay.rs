@@ -62,6 +62,10 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
     Ok(found.map(|found| {
         let mut recipe = found.recipe;
         recipe.fma = recipe.fma.filter(|_| product.b.is_some());
+        // Beside a declared accumulator, the usual one is worth naming.
+        recipe.accumulate = recipe
+            .accumulate
+            .or(subject.standard.accumulate.map(|_| subject.declared.accumulator()));
         // A split rounded up to a multiple may have fewer parts than its name says.
         if let Some(Order::Blocks(blocks)) = &mut recipe.order
             && let Sizes::Split { parts, align: align @ 2.. } = blocks.sizes

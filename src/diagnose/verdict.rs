@@ -302,6 +302,17 @@ impl Inquiry<'_> {
     fn misfit(&self, fit: &Fit) -> Result<Diagnosis> {
         let subject = self.subject;
         if let Some(found) = self.found.as_ref().filter(|found| found.matched == 1.0) {
+            // There are so many ways to split a sum that one of them may hit a lone wrong value.
+            if found.recipe.partials.is_some() && subject.main().result.len() < 4 {
+                let mut cause = found.cause(subject);
+                cause.summary = format!("not rounding: a bug, or {}", cause.summary);
+                return Ok(Diagnosis::new(
+                    Verdict::Undecided,
+                    Basis::Statistical,
+                    cause,
+                    advice::MORE_EVIDENCE,
+                ));
+            }
             let zeros = Magnitudes::of_tensor(&subject.main().result).greatest == 0.0;
             let caution = zeros.then(|| {
                 "The result is all zeros, as one that was never written would be too.".to_string()
