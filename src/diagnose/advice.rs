@@ -22,6 +22,11 @@ pub const SATURATION: &str =
 
 pub const UNSTABLE: &str = "accumulate in a wider format (dtype=torch.float64, or f32 under f16), or sum pairwise or in blocks.";
 
+pub const FORMULA: &str = "use a sound formula: a two-pass or Welford variance, a softmax that subtracts the maximum, and sums in a wider format.";
+
+pub const ILL_CONDITIONED: &str = "there is no bug, but few digits are left, as they would be with any usual algorithm in these formats. \
+    Compare with an absolute tolerance, or compute in a wider format.";
+
 pub const OVERFLOW: &str = "accumulate in a format with more range, or scale the inputs down.";
 
 pub const MORE_EVIDENCE: &str = "rerun the same code on random inputs of ordinary size that give at least 16 different results; replay can then settle it.";

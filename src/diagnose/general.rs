@@ -59,6 +59,18 @@ pub fn fit(subject: &Subject, hypothesis: &Hypothesis, replayed: Option<&Tensor>
     Ok(if is_legal { Fit::default() } else { fit })
 }
 
+/// The median tolerance in the first rows of a layer's result.
+pub fn typical_tolerance(subject: &Subject) -> Option<f64> {
+    let (part, arithmetic) =
+        (subject.op.part(subject.inputs, 0, 2)?, subject.evidence().arithmetic);
+    let reference = part.operation.reference(&part.inputs, arithmetic.output).ok()?.swap_remove(0);
+    let expected = Expected::of(&*part.operation, &part.inputs, &reference, arithmetic).ok()?;
+    let tolerance = |index| expected.standing(&reference.rounded, index, arithmetic.output).1;
+    let mut tolerances: Vec<f64> = (0..reference.rounded.len()).map(tolerance).collect();
+    tolerances.sort_by(f64::total_cmp);
+    tolerances.get(tolerances.len() / 2).copied()
+}
+
 /// What the first of these explanations to fit means.
 fn departure(explanations: Vec<Explanation>) -> Result<Option<Departure>> {
     for explanation in explanations {

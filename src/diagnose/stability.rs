@@ -2,8 +2,9 @@
 
 use crate::error::Result;
 use crate::measure;
+use crate::op::Expected;
 use crate::recipe::order::Tail;
-use crate::recipe::{Order, Recipe};
+use crate::recipe::{Magnitudes, Order, Recipe};
 
 use super::printing;
 use super::subject::Subject;
@@ -23,8 +24,7 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
             "{lost} of its elements are NaN or infinite where the exact value is not."
         )));
     }
-    let half_the_digits = output.narrower(subject.declared).unit_roundoff().sqrt();
-    if main.error.relative_rms.0 <= half_the_digits || printing::is_coarse(&main.result, output) {
+    if !loses_half_the_digits(subject) || is_negligible(subject)? {
         return Ok(None);
     }
     // Each operation's default formula in the same formats, summed by three different trees, since
@@ -59,6 +59,28 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
         "It keeps {:.1} digits, where a standard algorithm in the same formats {theirs}.",
         main.error.correct_digits.0
     )))
+}
+
+/// Whether the error is more than half the digits of the result's format, and not through printing.
+pub fn loses_half_the_digits(subject: &Subject) -> bool {
+    let (main, output) = (subject.main(), subject.output());
+    main.result.format().is_some()
+        && main.error.relative_rms.0 > output.narrower(subject.declared).unit_roundoff().sqrt()
+        && !printing::is_coarse(&main.result, output)
+}
+
+/// Whether a layer's error is what its sound formula makes, and tiny beside its inputs or their
+/// squares. The variance of a constant row has no digits to lose.
+fn is_negligible(subject: &Subject) -> Result<bool> {
+    if subject.op.part(subject.inputs, 0, 1).is_none() {
+        return Ok(false);
+    }
+    let (main, arithmetic) = (subject.main(), subject.evidence().arithmetic);
+    let size = subject.inputs.numbers().next().map_or(0.0, |x| Magnitudes::of_tensor(x).greatest);
+    let unit = arithmetic.accumulator.unit_roundoff();
+    let expected = || Expected::of(&**subject.op, subject.inputs, &main.reference, arithmetic);
+    Ok(main.error.max_abs.0 <= size * unit.sqrt().max(size * unit)
+        && expected()?.admits(&main.result, arithmetic.output))
 }
 
 /// Whether an element is not finite although its true value is well in range, or is NaN for an infinity.

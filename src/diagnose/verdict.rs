@@ -9,7 +9,7 @@ use crate::recipe::{InputRounding, Magnitudes, Order, Recipe};
 use super::product::Examiner;
 use super::replay::{self, Match};
 use super::subject::{Fit, Flushing, Hypothesis, Origin, Subject};
-use super::{Basis, Cause, Diagnosis, Verdict, advice, hypotheses, stability};
+use super::{Basis, Cause, Diagnosis, Verdict, advice, general, hypotheses, stability};
 
 /// The share of the misrounded elements that a partial replay must reproduce to count as evidence.
 const CONVINCING: f64 = 0.75;
@@ -140,7 +140,10 @@ impl Inquiry<'_> {
     fn legal(&self, basis: Basis, cause: Cause) -> Result<Diagnosis> {
         let (subject, error) = (self.subject, &self.subject.main().error);
         if let Some(why) = stability::instability(subject)? {
-            let next_step = if stability::overflows_needlessly(subject) {
+            let next_step = if cause.recipe.as_ref().is_some_and(|recipe| recipe.formula.is_some())
+            {
+                advice::FORMULA
+            } else if stability::overflows_needlessly(subject) {
                 advice::OVERFLOW
             } else {
                 advice::UNSTABLE
@@ -150,12 +153,21 @@ impl Inquiry<'_> {
         let tolerances = self.examiner.as_ref().map(Examiner::tolerances);
         let largest =
             tolerances.map_or(0.0, |tolerances| tolerances.largest).max(2.0 * error.max_abs.0);
-        let smallest_visible_fault = tolerances
-            .filter(|_| basis == Basis::Statistical)
-            .map(|tolerances| Real(tolerances.typical));
+        let typical = || {
+            tolerances
+                .map(|tolerances| tolerances.typical)
+                .or_else(|| general::typical_tolerance(subject))
+        };
+        let smallest_visible_fault =
+            (basis == Basis::Statistical).then(typical).flatten().map(Real);
+        let next_step = if stability::loses_half_the_digits(subject) {
+            advice::ILL_CONDITIONED.into()
+        } else {
+            advice::tolerance(largest)
+        };
         Ok(Diagnosis {
             smallest_visible_fault,
-            ..Diagnosis::new(Verdict::Rounding, basis, cause, advice::tolerance(largest))
+            ..Diagnosis::new(Verdict::Rounding, basis, cause, next_step)
         })
     }
 
@@ -357,7 +369,9 @@ impl Inquiry<'_> {
         if let Some(diagnosis) = self.explained_by_operation()? {
             return Ok(diagnosis);
         }
-        if self.examiner.is_none() && subject.main().result.format().is_some() {
+        // A layer's own explanations have tried these roundings already, on a part of it.
+        let is_layer = subject.op.part(subject.inputs, 0, 1).is_some();
+        if self.examiner.is_none() && !is_layer && subject.main().result.format().is_some() {
             for rounding in hypotheses::input_roundings(subject.declared) {
                 if let Some(diagnosis) = self.narrow_inputs(vec![rounding])? {
                     return Ok(diagnosis);
