@@ -44,35 +44,36 @@ pub fn fit(
     let model = Model::new(product, hypothesis);
     let source = Source::new(product, result, &hypothesis.reference);
     let mut suspects = screen::suspects(&source, &model, replayed)?;
-    let by_ratio = |a: &screen::Suspect, b: &screen::Suspect| {
-        b.ratio.total_cmp(&a.ratio).then(a.index.cmp(&b.index))
-    };
-    suspects.par_sort_unstable_by(by_ratio);
+    suspects.par_sort_unstable();
 
     let mut fit = Fit::default();
     let (mut known, mut left) = (HashMap::new(), (BUDGET / product.sizes().1.max(64)).max(ENOUGH));
     // How many have failed in a row, and the ratio of the last that was examined.
     let (mut streak, mut last_ratio) = (0, f32::INFINITY);
     for suspect in suspects {
-        let standing = match known.get(&suspect.likeness) {
+        if streak >= ENOUGH && suspect.ratio() >= 0.7 * last_ratio {
+            fit.outliers.push(suspect.index());
+            continue;
+        }
+        let likeness = suspect.likeness(&source);
+        let standing = match known.get(&likeness) {
             Some(standing) => *standing,
-            None if streak >= ENOUGH && suspect.ratio >= 0.7 * last_ratio => Standing::Outside,
             None if left == 0 => {
                 fit.unexamined += 1;
                 continue;
             }
             None => {
-                let (standing, depth) = model.examine(&source.element(suspect.index));
+                let (standing, depth) = model.examine(&source.element(suspect.index()));
                 // Only a walk through every order counts in full, and past a failure only its place is at stake.
                 left -= usize::from(depth == Depth::Drift || known.len() % 8 == 0);
                 left = if fit.holds() { left } else { left.min(16 * ENOUGH) };
                 streak = if standing >= Standing::Outside { streak + 1 } else { 0 };
-                last_ratio = suspect.ratio;
-                known.insert(suspect.likeness, standing);
+                last_ratio = suspect.ratio();
+                known.insert(likeness, standing);
                 standing
             }
         };
-        fit.outliers.extend((standing >= Standing::Outside).then_some(suspect.index));
+        fit.outliers.extend((standing >= Standing::Outside).then_some(suspect.index()));
         fit.proven |= standing == Standing::Impossible;
     }
     Ok(fit)

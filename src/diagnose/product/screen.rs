@@ -13,13 +13,38 @@ use crate::vectorized;
 use super::terms::{Source, exponent, scaled};
 use super::tolerance::Model;
 
-/// An element that failed the first test.
-pub struct Suspect {
-    pub index: usize,
-    /// Its error over its tolerance.
-    pub ratio: f32,
-    /// A hash that is equal for elements with the same value, true value and norm.
-    pub likeness: u64,
+/// An element that failed the first test, in one word that sorts the worst first: 24 bits of its
+/// error over its tolerance, then its index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Suspect(u64);
+
+impl Suspect {
+    const INDEX_BITS: u32 = 40;
+
+    fn new(index: usize, ratio: f64) -> Self {
+        Self(u64::from(!(ratio as f32).to_bits() >> 8) << Self::INDEX_BITS | index as u64)
+    }
+
+    pub fn index(self) -> usize {
+        (self.0 & ((1 << Self::INDEX_BITS) - 1)) as usize
+    }
+
+    pub fn ratio(self) -> f32 {
+        f32::from_bits(!((self.0 >> Self::INDEX_BITS) as u32) << 8)
+    }
+
+    /// What copies of an element share: the value, the true value and the tolerance.
+    pub fn likeness(self, source: &Source) -> [u64; 4] {
+        let (index, reference) = (self.index(), source.reference);
+        let truth = reference.rounded.get(index);
+        // Elements that are not finite look alike whatever their terms.
+        let rest = if truth.is_finite() && self.ratio().is_finite() {
+            reference.remainder_at(index).to_bits()
+        } else {
+            index as u64
+        };
+        [source.result.bits(index), truth.to_bits(), rest, self.0 >> Self::INDEX_BITS]
+    }
 }
 
 /// The elements that are not plainly within their tolerance, nor equal to those of `replayed`.
@@ -79,22 +104,7 @@ pub fn suspects(source: &Source, model: &Model, replayed: Option<&Tensor>) -> Re
         });
         let is_printed =
             |at: usize| (values[at] - truths[at]).abs() <= result.half_last_place(start + at);
-        let suspect = |at: usize| {
-            let traits = [
-                values[at],
-                truths[at],
-                reference.remainder_at(start + at),
-                squares[at],
-                addends[at],
-            ];
-            // Elements that are not finite look alike whatever their terms.
-            let own = if truths[at].is_finite() { 0 } else { (start + at) as u64 };
-            Suspect {
-                index: start + at,
-                ratio: ratios[at] as f32,
-                likeness: xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(&traits)) ^ own,
-            }
-        };
+        let suspect = |at: usize| Suspect::new(start + at, ratios[at]);
         (0..len).filter(|&at| ratios[at] > 1.0 && !is_printed(at)).map(suspect).collect::<Vec<_>>()
     };
     Ok((0..result.len()).into_par_iter().step_by(CHUNK).flat_map_iter(within_chunk).collect())
