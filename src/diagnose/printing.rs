@@ -83,6 +83,7 @@ pub fn doubt_inputs(subject: &Subject, diagnosis: Diagnosis) -> Result<Diagnosis
     {
         return Ok(diagnosis);
     }
-    let cause = "the inputs are known only to their printed digits, which could account for the whole error";
+    let cause = "the inputs are known only to their printed digits, which could account for the \
+                 whole error";
     Ok(Diagnosis::new(Verdict::Undecided, Basis::Statistical, cause, advice::PRINTED_INPUTS))
 }

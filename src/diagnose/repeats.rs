@@ -10,13 +10,16 @@ pub fn reordering_or_race(diagnoses: &[&Diagnosis]) -> Option<&'static str> {
         || diagnoses.iter().map(|diagnosis| diagnosis.cause.as_ref().map(|cause| &cause.summary));
     match (verdicts().min()?, verdicts().max()?) {
         (_, Verdict::Exact | Verdict::Rounding) => Some(
-            "they differ within rounding: the order of summation varies, as with atomics or threads, and nothing suggests a race",
+            "they differ within rounding: the order of summation varies, as with atomics or \
+             threads, and nothing suggests a race",
         ),
         (best, Verdict::Wrong) if best != Verdict::Wrong => Some(
-            "only some are wrong, which points to a race or to uninitialised memory, not to reordering",
+            "only some are wrong, which points to a race or to uninitialised memory, not to \
+             reordering",
         ),
         (Verdict::Wrong, _) if causes().any(|cause| Some(cause) != causes().next()) => Some(
-            "they are wrong in different ways, which points to a race or to uninitialised memory, not to reordering",
+            "they are wrong in different ways, which points to a race or to uninitialised memory, \
+             not to reordering",
         ),
         _ => None,
     }

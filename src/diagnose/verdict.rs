@@ -218,13 +218,16 @@ impl Inquiry<'_> {
         }
         let cause = match ordinary.filter(|found| found.explained(subject) >= 0.25) {
             Some(found) => found.cause(subject),
-            None => {
-                "within the error of ordinary arithmetic; no recipe that was tried gives these bits"
-                    .into()
-            }
+            None => "within the error of ordinary arithmetic; no recipe that was tried gives \
+                     these bits"
+                .into(),
         };
         let unexamined = (fit.unexamined > 0).then(|| {
-            format!("The elements with the most suspicious errors were examined and cleared; {} less suspicious ones were not examined.", fit.unexamined)
+            format!(
+                "The elements with the most suspicious errors were examined and cleared; {} less \
+                 suspicious ones were not examined.",
+                fit.unexamined
+            )
         });
         Ok(self.legal(Basis::Statistical, cause)?.noting(unexamined))
     }

@@ -108,7 +108,10 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
                         4 => "f32",
                         _ => "f64",
                     };
-                    return Err(error!("it holds {size}-byte void data (`{descriptor}`), which does not say its format")
+                    return Err(error!(
+                        "it holds {size}-byte void data (`{descriptor}`), which does not say its \
+                         format"
+                    )
                     .help(format!("name the format: --stored-as {example}")));
                 }
             }

@@ -105,7 +105,8 @@ impl Sample {
         let examples: Vec<String> = small.iter().take(4).map(i128::to_string).collect();
         (!small.is_empty() && 4 * small.len() >= self.nonzero.len()).then(|| {
             format!(
-                "{} have the {format} bits of small integers ({}): this may be {integer} data or uninitialised memory, read as floats",
+                "{} have the {format} bits of small integers ({}): this may be {integer} data or \
+                 uninitialised memory, read as floats",
                 self.share(small.len()),
                 examples.join(", "),
             )
@@ -136,7 +137,8 @@ impl Sample {
             .count();
         let example = print::bits(*found.first().filter(|_| 16 * found.len() >= tiny)?, 8);
         Some(format!(
-            "read as 64-bit words, the bits include what looks like a pointer ({}{example}): this may be uninitialised, freed or wrongly typed memory",
+            "read as 64-bit words, the bits include what looks like a pointer ({}{example}): this \
+             may be uninitialised, freed or wrongly typed memory",
             if self.printed { "about " } else { "" },
         ))
     }
@@ -171,13 +173,20 @@ impl Sample {
             self.dtype.format().filter(|format| format.exponent_bits() >= 8 && !self.printed)?;
         let swapped =
             self.everyday(|bits| format.decode(bits.swap_bytes() >> (64 - 8 * format.bytes())));
-        (swapped >= 0.95 && self.everyday(|bits| format.decode(bits)) < 0.5)
-            .then(|| "the values are of everyday sizes only with their bytes reversed: the byte order may be wrong (raw data takes --big-endian)".into())
+        (swapped >= 0.95 && self.everyday(|bits| format.decode(bits)) < 0.5).then(|| {
+            "the values are of everyday sizes only with their bytes reversed: the byte order may \
+             be wrong (raw data takes --big-endian)"
+                .into()
+        })
     }
 
     fn floats(&self) -> Option<String> {
         let plausible = matches!(self.dtype, Dtype::Int(2) | Dtype::Uint(2))
             && self.everyday(|bits| Format::Bf16.decode(bits)) >= 0.95;
-        plausible.then(|| "the integers have the bits of bf16 values of everyday sizes: if they are, give --stored-as bf16".into())
+        plausible.then(|| {
+            "the integers have the bits of bf16 values of everyday sizes: if they are, give \
+             --stored-as bf16"
+                .into()
+        })
     }
 }

@@ -238,7 +238,8 @@ mod tests {
         let ordinary = (1..300).map(|i| f64::from(i * i * i) / 1024.0);
         let values: Vec<f64> =
             scattered.chain(ordinary).chain(special).chain([f64::NAN, -f64::INFINITY]).collect();
-        let formats = "%f %.0f %#.0f %.3lf %g %.0g %#g %.17g %G %e %.0e %+14.3E %012.2f %-12g %a %.0a %.3a %.15A %020a";
+        let formats = "%f %.0f %#.0f %.3lf %g %.0g %#g %.17g %G %e %.0e %+14.3E %012.2f %-12g %a \
+                       %.0a %.3a %.15A %020a";
         for text in formats.split(' ') {
             let (printf, c_format) =
                 (text.parse::<Printf>().unwrap(), std::ffi::CString::new(text).unwrap());

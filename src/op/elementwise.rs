@@ -155,9 +155,9 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
             };
             Ok(expected.outliers(values, evidence.arithmetic.output).iter().all(is_unvisited))
         };
-        let next_step =
-            "if those NaNs matter, compute densely; otherwise compare only the stored entries."
-                .into();
+        let next_step = "if those NaNs matter, compute densely; otherwise compare only the stored \
+                         entries."
+            .into();
         vec![Explanation {
             departure: Departure::Convention,
             summary: "entries that neither operand stores stay zero".into(),

@@ -527,11 +527,19 @@ impl Piece {
 /// The finding that a narrow format was used. If `is_ambiguous`, it may be f16 or tf32.
 fn narrow(how: &str, format: Format, is_ambiguous: bool) -> Finding {
     let next_step = match format {
-        _ if is_ambiguous || format == Format::Tf32 => "turn TF32 off (torch.backends.cudnn.allow_tf32 and \
-            torch.backends.cuda.matmul.allow_tf32; precision=\"highest\" in JAX), or look for autocast. If it is \
-            meant, declare it with --round-inputs.".into(),
-        Format::F32 => "look for a cast to f32: JAX needs jax_enable_x64, and its dot_product_attention takes the softmax in f32 even then.".into(),
-        _ => format!("look for a cast to {format}, such as torch.autocast. If it is meant, declare it with --round-inputs {format}."),
+        _ if is_ambiguous || format == Format::Tf32 => {
+            "turn TF32 off (torch.backends.cudnn.allow_tf32 and \
+             torch.backends.cuda.matmul.allow_tf32; precision=\"highest\" in JAX), or look for \
+             autocast. If it is meant, declare it with --round-inputs."
+                .into()
+        }
+        Format::F32 => "look for a cast to f32: JAX needs jax_enable_x64, and its \
+                        dot_product_attention takes the softmax in f32 even then."
+            .into(),
+        _ => format!(
+            "look for a cast to {format}, such as torch.autocast. If it is meant, declare it with \
+             --round-inputs {format}."
+        ),
     };
     (
         Departure::ReducedPrecision,

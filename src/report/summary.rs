@@ -184,7 +184,10 @@ impl Variant {
             .and_then(|cause| cause.rivals)
         {
             let others = count(rivals, "other recipe");
-            remarks.push(format!("With so few different results, the match shows only that such arithmetic suffices; {others} matched too."));
+            remarks.push(format!(
+                "With so few different results, the match shows only that such arithmetic \
+                 suffices; {others} matched too."
+            ));
         }
         if let (Some(expected), Some(_), false) =
             (&self.expect, self.diagnosis.verdict, self.passed)

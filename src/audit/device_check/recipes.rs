@@ -178,7 +178,8 @@ pub fn tensor_cores(generation: Generation) -> Vec<Check> {
     let recipe = |instruction: Instruction, format: Format, sum: Format| {
         Unit::new(generation, Some(instruction), format, sum).ok()?;
         Some(format!(
-            "tensor_core = '{generation}', instruction = '{instruction}', accumulate = '{sum}', output = '{sum}'"
+            "tensor_core = '{generation}', instruction = '{instruction}', accumulate = '{sum}', \
+             output = '{sum}'"
         ))
     };
     let mut checks = Vec::new();

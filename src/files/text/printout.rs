@@ -222,8 +222,12 @@ impl Reader<'_> {
                 (self.elided, self.at) = (true, self.at + length)
             }
             ("..." | "…", _) => {
-                return Err(error!("the printout is elided: `...` stands for values that were left out").help(
-                    "give --shown-only to read those shown, or use set_printoptions(threshold=sys.maxsize)",
+                return Err(error!(
+                    "the printout is elided: `...` stands for values that were left out"
+                )
+                .help(
+                    "give --shown-only to read those shown, or use \
+                     set_printoptions(threshold=sys.maxsize)",
                 ));
             }
             (_, '(') if is_wrapper(token) => {

@@ -225,8 +225,15 @@ fn uneven(row: Filled, first: Filled, delimiter: u8) -> Error {
         return empty_cell();
     }
     let plural = if row.count == 1 { "" } else { "s" };
-    error!("it has {} value{plural}, but the first row has {}", row.count, first.count).help(match delimiter {
-        BLANKS => "if the values wrap over lines, give --shape; if the first line is no data, --skip-rows 1",
-        _ => "write `nan` for a missing value; if the first line is no data, give --skip-rows 1",
-    })
+    error!("it has {} value{plural}, but the first row has {}", row.count, first.count).help(
+        match delimiter {
+            BLANKS => {
+                "if the values wrap over lines, give --shape; if the first line is no data, \
+                 --skip-rows 1"
+            }
+            _ => {
+                "write `nan` for a missing value; if the first line is no data, give --skip-rows 1"
+            }
+        },
+    )
 }

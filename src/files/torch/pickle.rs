@@ -65,7 +65,10 @@ impl Pickle {
                 return Ok(Self { bytes, values, root, length });
             }
             machine.step(operation).ok_or_else(|| {
-                error!("truncated or corrupt pickle: operation {operation:#04x} at byte {at} cannot be read")
+                error!(
+                    "truncated or corrupt pickle: operation {operation:#04x} at byte {at} cannot \
+                     be read"
+                )
             })?;
         }
         Err(error!("its pickle is past the limit of {MAX_OPERATIONS} operations")

@@ -272,7 +272,8 @@ impl Convolution {
             || per_group.checked_mul(self.groups) != Some(channels)
         {
             let help = format!(
-                "with {} groups, the filters must divide evenly among them, and each must have its share of x's {channels} channels",
+                "with {} groups, the filters must divide evenly among them, and each must have \
+                 its share of x's {channels} channels",
                 self.groups
             );
             return Err(mismatch("weight", &help));
@@ -337,7 +338,8 @@ impl Convolution {
     }
 }
 
-const LAYOUT: &str = "x is [batch, channels, height, width] or one image, and weight is [filters, channels / groups, height, width]";
+const LAYOUT: &str = "x is [batch, channels, height, width] or one image, and weight is [filters, \
+                      channels / groups, height, width]";
 
 /// A parameter's value down and across.
 fn pair(values: &OneOrMany<usize>, key: &str, least: usize) -> Result<[usize; 2]> {
@@ -523,7 +525,8 @@ impl Operation for Convolution {
             add(
                 flipped(tall * wide),
                 "the filter is flipped: a true convolution, where conv2d is a cross-correlation",
-                "flip the filter along both axes, or use scipy.signal.correlate in place of convolve.",
+                "flip the filter along both axes, or use scipy.signal.correlate in place of \
+                 convolve.",
             );
         }
         if tall.min(wide) > 1 {

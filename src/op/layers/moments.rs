@@ -14,8 +14,9 @@ pub const FORMULAS: &[&str] = &["two-pass", "one-pass", "welford"];
 
 pub const ONE_PASS: &str =
     "a one-pass variance, mean(x^2) - mean(x)^2, which cancels when the mean is large";
-pub const ONE_PASS_NEXT_STEP: &str = "subtract the mean before squaring, or use Welford's formula: \
-    use_fast_variance=False in Flax, algorithm=\"stable\" in jax.nn.standardize.";
+pub const ONE_PASS_NEXT_STEP: &str = "subtract the mean before squaring, or use Welford's \
+                                      formula: use_fast_variance=False in Flax, \
+                                      algorithm=\"stable\" in jax.nn.standardize.";
 pub const OVERFLOW: &str = "the squares overflow";
 pub const OVERFLOW_NEXT_STEP: &str =
     "square in a format with more range, or scale the inputs down.";

@@ -145,7 +145,8 @@ impl<const CENTRED: bool> Norm<CENTRED> {
             inputs,
             format!("a wrong epsilon: {found}, where it should be {own:?}"),
             format!(
-                "pass the model's own epsilon, or if this one is meant, declare it with --eps {eps:?}."
+                "pass the model's own epsilon, or if this one is meant, declare it with --eps \
+                 {eps:?}."
             ),
         )
     }
@@ -353,7 +354,13 @@ impl<const CENTRED: bool> RowFunction for Norm<CENTRED> {
                     .to_dense()
                     .mapped(Format::F64, &|values| values.iter_mut().for_each(|x| *x += 1.0))
             };
-            mistakes.push(mistake(this, &inputs.changing("weight", plus_one), "it is scaled by 1 + weight", "some models store the weight less 1; if this one does, add 1 to the weight that is given here."));
+            mistakes.push(mistake(
+                this,
+                &inputs.changing("weight", plus_one),
+                "it is scaled by 1 + weight",
+                "some models store the weight less 1; if this one does, add 1 to the weight that \
+                 is given here.",
+            ));
         }
         mistakes
     }

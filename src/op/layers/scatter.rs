@@ -76,7 +76,8 @@ impl Scatter {
         if src.len() != x.len() || covered.len() != x.len() || !(0..x.len()).all(fits) {
             let [x, index, src] = [x, index, src].map(shape_text);
             let error = error!("shape mismatch: x is {x}, index is {index} and src is {src}");
-            let help = "all three need the same number of axes, and index must fit within src and, off the axis, within x";
+            let help = "all three need the same number of axes, and index must fit within src \
+                        and, off the axis, within x";
             return Err(error.help(help).at("index").at("inputs"));
         }
         let along: Vec<usize> =
@@ -276,7 +277,8 @@ impl Operation for Scatter {
                 slipped(Slip::LastOnly),
                 inputs,
                 "of the terms that share an index, only the last is added",
-                "x[index] += src does not accumulate: use scatter_add, index_add or np.add.at, or atomics in a kernel.",
+                "x[index] += src does not accumulate: use scatter_add, index_add or np.add.at, or \
+                 atomics in a kernel.",
             ),
             mistake(
                 slipped(Slip::WithoutStart),

@@ -243,7 +243,8 @@ impl<const LOG: bool> RowFunction for Softmax<LOG> {
         },
         Hazard {
             departure: Departure::Unstable,
-            summary: "the logarithm of the sum is rounded at the size of the logits, as in x - logsumexp(x)",
+            summary: "the logarithm of the sum is rounded at the size of the logits, as in x - \
+                      logsumexp(x)",
             next_step: "subtract each row's maximum first, and then the logarithm of the sum.",
             gives: |_, row, precision, result, truth| {
                 // That rounding is shared by the whole row.

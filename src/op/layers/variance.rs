@@ -161,12 +161,18 @@ impl<const ROOT: bool> RowFunction for Variance<ROOT> {
         };
         let others = [0.0, 1.0].into_iter().filter(|&other| other != own);
         let mut mistakes: Vec<_> = others
-            .map(|other| mistake(
-                Self { correction: Real(other), ..self.clone() },
-                inputs,
-                format!("the variance is divided by {}, not {}", divisor(other), divisor(own)),
-                format!("PyTorch divides by n-1 and NumPy and JAX by n. Set `correction` or `ddof` to {own}, or if {} is meant, declare it with --correction {other}.", divisor(other)),
-            ))
+            .map(|other| {
+                mistake(
+                    Self { correction: Real(other), ..self.clone() },
+                    inputs,
+                    format!("the variance is divided by {}, not {}", divisor(other), divisor(own)),
+                    format!(
+                        "PyTorch divides by n-1 and NumPy and JAX by n. Set `correction` or \
+                         `ddof` to {own}, or if {} is meant, declare it with --correction {other}.",
+                        divisor(other)
+                    ),
+                )
+            })
             .collect();
         mistakes.push(match ROOT {
             true => mistake(

@@ -138,7 +138,8 @@ fn define_sums(writer: &mut Writer, format: Format, atomics: bool) {
     writer.define(format!("FUNCTION Real sum_value(Sum x) {{ return {value}(x); }}"));
     if atomics {
         writer.define(format!(
-            "FUNCTION void add_to_memory(Sum* at, Sum x) {{\n    asm volatile(\"{opcode} [%0], %1;\" :: \"l\"(at), \"{constraint}\"(x) : \"memory\");\n}}"
+            "FUNCTION void add_to_memory(Sum* at, Sum x) {{\n    asm volatile(\"{opcode} [%0], \
+             %1;\" :: \"l\"(at), \"{constraint}\"(x) : \"memory\");\n}}"
         ));
     }
 }
@@ -167,7 +168,8 @@ impl Adder {
         }
         if settled.marks_parts || ![F64, F32, F16].contains(&settled.unit.format()) {
             let error = error!(
-                "atomic addition is in f64, f32 or f16, with no arithmetic of its own for the parts"
+                "atomic addition is in f64, f32 or f16, with no arithmetic of its own for the \
+                 parts"
             );
             return Err(error
                 .help("set `accumulate`, and remove `partials`, `combine_in` and `epilogue`")

@@ -58,8 +58,8 @@ pub fn define(writer: &mut Writer, unit: &Unit) {
             let flags = if matches!(left, F16 | Bf16) { "1, 1, 1, 0" } else { "1, 1, 1" };
             let text = format!(
                 "wgmma.fence.sync.aligned; \
-                 wgmma.mma_async.sync.aligned.m64n8k{k}.{sum}.{left}.{right} {sums}, {lefts}, %{}, {flags}; \
-                 wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
+                 wgmma.mma_async.sync.aligned.m64n8k{k}.{sum}.{left}.{right} {sums}, {lefts}, \
+                 %{}, {flags}; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
                 d + x
             );
             ("Index y", text, "\"l\"(y) : \"memory\"".into())
@@ -67,7 +67,8 @@ pub fn define(writer: &mut Writer, unit: &Unit) {
         Instruction::Tcgen05 => unreachable!("tcgen05 was refused"),
     };
     writer.define(format!(
-        "FUNCTION void multiply_add(unsigned* d, const unsigned* x, {parameter}) {{\n    asm volatile(\"{text}\" : {} : {}, {last_operand});\n}}",
+        "FUNCTION void multiply_add(unsigned* d, const unsigned* x, {parameter}) {{\n    asm \
+         volatile(\"{text}\" : {} : {}, {last_operand});\n}}",
         registers("+r", "d", d),
         registers("r", "x", x),
     ));
@@ -81,14 +82,18 @@ fn define_transfers(writer: &mut Writer, unit: &Unit, k: usize, sums: usize, fac
         [("a", "row", factor, factors), ("b", "col", factor, factors), ("c", "row", sum, sums)]
     {
         writer.define(format!(
-            "FUNCTION void load_{name}(unsigned* x, const void* at, unsigned stride) {{\n    asm volatile(\"wmma.load.{name}.sync.aligned.{layout}.m16n16k{k}.{format} {}, [%{count}], %{};\" : {} : {place});\n}}",
+            "FUNCTION void load_{name}(unsigned* x, const void* at, unsigned stride) {{\n    asm \
+             volatile(\"wmma.load.{name}.sync.aligned.{layout}.m16n16k{k}.{format} {}, \
+             [%{count}], %{};\" : {} : {place});\n}}",
             vector(0, count),
             count + 1,
             registers("=r", "x", count),
         ));
     }
     writer.define(format!(
-        "FUNCTION void store_d(const unsigned* x, void* at, unsigned stride) {{\n    asm volatile(\"wmma.store.d.sync.aligned.row.m16n16k{k}.{sum} [%{sums}], {}, %{};\" :: {}, {place});\n}}",
+        "FUNCTION void store_d(const unsigned* x, void* at, unsigned stride) {{\n    asm \
+         volatile(\"wmma.store.d.sync.aligned.row.m16n16k{k}.{sum} [%{sums}], {}, %{};\" :: {}, \
+         {place});\n}}",
         vector(0, sums),
         sums + 1,
         registers("r", "x", sums),

@@ -252,11 +252,16 @@ impl Writer {
         };
         let (name, (result, constraint)) = (opcode.replace('.', "_"), register(to));
         self.define(format!(
-            "FUNCTION {} {name}({}) {{\n    {result} result;\n    asm(\"{opcode} %0, {};\" : \"={constraint}\"(result) : {});\n    return {};\n}}",
+            "FUNCTION {} {name}({}) {{\n    {result} result;\n    asm(\"{opcode} %0, {};\" : \
+             \"={constraint}\"(result) : {});\n    return {};\n}}",
             c_type(to),
             each(&|at| format!("{} x{at}", c_type(from))),
             each(&|at| format!("%{at}")),
-            each(&|at| format!("\"{}\"({})", register(from).1, through(from, "bits", &format!("x{at}")))),
+            each(&|at| format!(
+                "\"{}\"({})",
+                register(from).1,
+                through(from, "bits", &format!("x{at}"))
+            )),
             through(to, "value", "result"),
         ));
         Value { text: format!("{name}({})", each(&|at| operands[at - 1].text.clone())), format: to }

@@ -214,7 +214,9 @@ pub fn hazards(attention: Attention, evidence: Evidence) -> Vec<Explanation> {
     vec![
         Explanation {
             departure: Departure::Convention,
-            summary: "a query that sees no key gives NaN or the mean of the values, where PyTorch gives zeros".into(),
+            summary: "a query that sees no key gives NaN or the mean of the values, where PyTorch \
+                      gives zeros"
+                .into(),
             next_step: "leave fully masked rows out of comparisons, or set them to zero.".into(),
             fits: all_outliers(|value, Scales { top, spread: mean, norm, .. }, precision| {
                 let tolerance = (4.0 * precision.stored + 1024.0 * precision.summed) * norm;
@@ -230,9 +232,12 @@ pub fn hazards(attention: Attention, evidence: Evidence) -> Vec<Explanation> {
         Explanation {
             departure: Departure::Unstable,
             summary: "the scores, or their exponentials, overflow".into(),
-            next_step: "keep the scores in f32, scale q before the product, and subtract each row's maximum before exp.".into(),
+            next_step: "keep the scores in f32, scale q before the product, and subtract each \
+                        row's maximum before exp."
+                .into(),
             fits: all_outliers(|value, Scales { top, .. }, precision| {
-                let is_large = top.is_finite() && top.abs() > 0.9 * precision.format.max_finite().ln();
+                let is_large =
+                    top.is_finite() && top.abs() > 0.9 * precision.format.max_finite().ln();
                 is_large && !value.is_finite()
             }),
         },

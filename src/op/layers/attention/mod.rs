@@ -90,7 +90,8 @@ impl<'a> Heads<'a> {
         if key_width != width || values != keys {
             return Err(mismatch(
                 "k",
-                "in [batch, heads, tokens, width], q and k need one width, and k and v as many tokens",
+                "in [batch, heads, tokens, width], q and k need one width, and k and v as many \
+                 tokens",
             ));
         }
         let own_heads = shapes.map(heads_in);
@@ -182,7 +183,8 @@ impl Attention {
             heads.inputs,
             format!("a wrong scale: {found}, where it should be {own}"),
             format!(
-                "the usual scale is 1 / sqrt(the width of one head). If this one is meant, declare it with --scale {scale}."
+                "the usual scale is 1 / sqrt(the width of one head). If this one is meant, \
+                 declare it with --scale {scale}."
             ),
         )
     }
@@ -209,7 +211,8 @@ impl Attention {
         let (inputs, shifted) =
             (heads.inputs, |by: i64| Self { diagonal: self.diagonal + by, ..self });
         let toggled = Self { causal: !self.causal, ..self };
-        let off_by_one = "query i should see the keys 0 to i: check < against <=, and the diagonal of tril or triu.";
+        let off_by_one = "query i should see the keys 0 to i: check < against <=, and the \
+                          diagonal of tril or triu.";
         let mut mistakes = match self.causal {
             true => vec![
                 mistake(
@@ -240,7 +243,8 @@ impl Attention {
         };
         if self.causal && heads.keys != heads.queries {
             let summary = "the causal mask is aligned at the last key, not the first";
-            let next_step = "PyTorch aligns it at the first key and FlashAttention at the last. To judge the second, pass it as a mask.";
+            let next_step = "PyTorch aligns it at the first key and FlashAttention at the last. \
+                             To judge the second, pass it as a mask.";
             mistakes.push(mistake(
                 shifted(heads.keys as i64 - heads.queries as i64),
                 inputs,
@@ -261,7 +265,8 @@ impl Attention {
                     out.iter_mut().for_each(|x| *x = f64::from(*x == 0.0));
                 })
             };
-            let next_step = "true lets a query see a key here, as in scaled_dot_product_attention; in nn.MultiheadAttention it hides one.";
+            let next_step = "true lets a query see a key here, as in \
+                             scaled_dot_product_attention; in nn.MultiheadAttention it hides one.";
             let inverted = || {
                 mistake(self, &inputs.changing("mask", invert), "the mask is inverted", next_step)
             };
