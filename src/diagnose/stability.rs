@@ -24,7 +24,9 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
             "{lost} of its elements are NaN or infinite where the exact value is not."
         )));
     }
-    if !loses_half_the_digits(subject) || is_negligible(subject)? {
+    // A true value of zero has no digits to lose, and tree sums often hit it by symmetry.
+    let is_zero = main.error.relative_rms.0 == f64::INFINITY;
+    if is_zero || !loses_half_the_digits(subject) || is_negligible(subject)? {
         return Ok(None);
     }
     // Each operation's default formula in the same formats, summed by three different trees, since

@@ -420,7 +420,7 @@ impl Inquiry<'_> {
     fn doubt(&self, fit: &Fit, fault_fits: bool) -> Result<Option<Diagnosis>> {
         let Some(examiner) = &self.examiner else { return Ok(None) };
         let cause = if let Some(format) = examiner.truncation_doubt(fit)? {
-            Some(format!("not rounding: {format} inputs or a bug"))
+            Some(format!("not rounding: narrow inputs, such as {format}, or a bug"))
         } else if examiner.fits_fp8_cores()? {
             Some(
                 "the short sums of an fp8 tensor core in an order that was not found, or a bug"

@@ -9,11 +9,17 @@ pub struct Path {
     pub energy: f64,
     /// The largest.
     pub peak: f64,
+    /// The largest that takes its terms in a row, as a tensor core does.
+    pub running_peak: f64,
 }
 
 impl Path {
     pub fn max(self, other: Self) -> Self {
-        Self { energy: self.energy.max(other.energy), peak: self.peak.max(other.peak) }
+        Self {
+            energy: self.energy.max(other.energy),
+            peak: self.peak.max(other.peak),
+            running_peak: self.running_peak.max(other.running_peak),
+        }
     }
 }
 
@@ -47,7 +53,12 @@ fn lane_path<const LANES: usize>(terms: &[f64]) -> Path {
                 peaks[lane] = larger(peaks[lane], sums[lane].abs());
             }
         });
-        Path { energy: energies.iter().sum(), peak: peaks.into_iter().fold(0.0, larger) }
+        let peak = peaks.into_iter().fold(0.0, larger);
+        Path {
+            energy: energies.iter().sum(),
+            peak,
+            running_peak: if LANES == 1 { peak } else { 0.0 },
+        }
     };
     one_way(false).max(one_way(true))
 }

@@ -170,7 +170,7 @@ impl Model {
         let growth = if steps <= 1.0 { steps * (1.0 + steps) } else { 1e30 };
         Spread {
             noise,
-            bias: blocks * binade(path.peak).max(tiny) * unit,
+            bias: blocks * binade(path.running_peak).max(tiny) * unit,
             worst: growth * magnitudes + count * unit * tiny * 2.0,
         }
     }
@@ -178,10 +178,8 @@ impl Model {
     /// The partial sums to expect of terms in no particular order.
     #[inline(always)]
     pub fn typical_path(count: f64, sum: f64, magnitudes: f64, norm: f64) -> Path {
-        Path {
-            energy: count * (sum * sum / 3.0 + norm * norm / 2.0),
-            peak: (sum.abs() + norm).min((magnitudes + sum.abs()) / 2.0),
-        }
+        let peak = (sum.abs() + norm).min((magnitudes + sum.abs()) / 2.0);
+        Path { energy: count * (sum * sum / 3.0 + norm * norm / 2.0), peak, running_peak: peak }
     }
 
     #[inline(always)]
@@ -226,13 +224,16 @@ impl Model {
             Depth::Lanes => walk.path = walk.path.max(orders::lanes(values)),
             Depth::Grid => {
                 let spacing = |x: f64| x * power_of_two(1 - self.bits);
-                walk.bias = GRID_WEIGHT
-                    * orders::grid_bias(
+                let at = |peak: f64, truncating| {
+                    orders::grid_bias(
                         values,
-                        spacing(binade(walk.path.peak)),
+                        spacing(binade(peak)),
                         spacing(self.tiny(walk)),
-                        self.truncating,
-                    );
+                        truncating,
+                    )
+                };
+                let cut = if self.truncating { at(walk.path.running_peak, true) } else { 0.0 };
+                walk.bias = GRID_WEIGHT * at(walk.path.peak, false).max(cut);
             }
             // A 16-bit sum drifts so far that allowing for it would let anything through.
             Depth::Drift if self.bits < Format::F32.precision() => {}
