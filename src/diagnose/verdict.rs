@@ -68,11 +68,12 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
     };
     let mut found = replay::find(subject)?.filter(|found| !is_excuse(found));
     let mut narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
-    // Storing a sum in the declared format before scaling it is ordinary, yet replays as a narrow accumulator.
-    let is_scaled = product.as_ref().is_some_and(|product| {
+    // Storing a sum in the declared format before using it is ordinary, yet can replay as a narrow
+    // accumulator. Any operation but a plain product does that.
+    let uses_its_sums = product.as_ref().is_none_or(|product| {
         product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some()
     });
-    if is_scaled
+    if uses_its_sums
         && narrow == Some(subject.declared)
         && subject.fit(&subject.as_declared(), None)?.holds()
     {

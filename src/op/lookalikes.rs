@@ -431,7 +431,10 @@ impl<'a> Inquiry<'a> {
                 return Ok(None);
             }
         }
-        if !self.is_beyond_rounding(value / small.value) {
+        // On smooth data, scores stored in 16 bits err alike, as under a slightly different scale.
+        let mimicked = (32.0 * self.evidence.arithmetic.declared.unit_roundoff()).min(0.05);
+        let is_mimicked = self.is_subtle && (value / small.value - 1.0).abs() < mimicked;
+        if is_mimicked || !self.is_beyond_rounding(value / small.value) {
             return Ok(None);
         }
         let least = norm(piece_at(value)?.errors());
