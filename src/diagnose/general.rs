@@ -26,7 +26,7 @@ pub fn fit(subject: &Subject, hypothesis: &Hypothesis, replayed: Option<&Tensor>
     let fit = fit_allowance(subject, &hypothesis, replayed)?;
     let is_of_true_inputs =
         Arc::ptr_eq(&hypothesis.reference.remainder, &subject.main().reference.remainder);
-    if subject.op.part(subject.inputs, 0, 1).is_none() {
+    if !subject.is_layer() {
         return Ok(fit);
     }
     let evidence = Evidence { arithmetic: hypothesis.arithmetic, ..subject.evidence() };

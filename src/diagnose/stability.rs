@@ -74,7 +74,7 @@ pub fn loses_half_the_digits(subject: &Subject) -> bool {
 /// Whether a layer's error is what its sound formula makes, and tiny beside its inputs or their
 /// squares. The variance of a constant row has no digits to lose.
 fn is_negligible(subject: &Subject) -> Result<bool> {
-    if subject.op.part(subject.inputs, 0, 1).is_none() {
+    if !subject.is_layer() {
         return Ok(false);
     }
     let (main, arithmetic) = (subject.main(), subject.evidence().arithmetic);

@@ -122,6 +122,11 @@ impl<'a> Subject<'a> {
             .then_some(InputRounding { format: Format::Tf32, direction: Rounding::TowardZero }))
     }
 
+    /// Whether the operation is a layer, which can try its own guesses on a part of the result.
+    pub(super) fn is_layer(&self) -> bool {
+        self.op.part(self.inputs, 0, 1).is_some()
+    }
+
     /// The operation as a sum of products, if it is one.
     pub(super) fn product(&self, inputs: &Inputs) -> Option<Product> {
         match self.op.form(inputs) {

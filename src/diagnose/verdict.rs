@@ -374,8 +374,10 @@ impl Inquiry<'_> {
             return Ok(diagnosis);
         }
         // A layer's own explanations have tried these roundings already, on a part of it.
-        let is_layer = subject.op.part(subject.inputs, 0, 1).is_some();
-        if self.examiner.is_none() && !is_layer && subject.main().result.format().is_some() {
+        if self.examiner.is_none()
+            && !subject.is_layer()
+            && subject.main().result.format().is_some()
+        {
             for rounding in hypotheses::input_roundings(subject.declared) {
                 if let Some(diagnosis) = self.narrow_inputs(vec![rounding])? {
                     return Ok(diagnosis);

@@ -30,9 +30,8 @@ pub enum Depth {
 /// How an element stands against its tolerance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub enum Standing {
+    /// Within its tolerance, or not finite where some order overflows on the way.
     Inside,
-    /// It is not finite, and some order overflows on the way.
-    Overflowed,
     Outside,
     /// No order of summation gives it.
     Impossible,
@@ -331,10 +330,7 @@ impl Model {
             let cancels = element.truth.is_infinite()
                 && element.value.is_nan()
                 && self.can_overflow(&walk, -element.truth.signum() * self.scale.signum());
-            return (
-                if cancels { Standing::Overflowed } else { Standing::Impossible },
-                Depth::Moments,
-            );
+            return (if cancels { Standing::Inside } else { Standing::Impossible }, Depth::Moments);
         }
         let largest = self.output.max_finite();
         let value = if element.value.is_nan() && !self.output.has_infinity() {
@@ -379,10 +375,7 @@ impl Model {
                     }
                     x => element.value.is_infinite() && self.can_overflow(&walk, x.signum()),
                 };
-                return (
-                    if overflowed { Standing::Overflowed } else { Standing::Impossible },
-                    depth,
-                );
+                return (if overflowed { Standing::Inside } else { Standing::Impossible }, depth);
             }
         }
         (Standing::Outside, Depth::Drift)
