@@ -58,7 +58,7 @@ pub fn exact(op: &str, parameters: &str, inputs: &[Tensor]) -> Result<Vec<Tensor
     let (op, inputs) = operation(op, parameters, inputs)?;
     inputs.check_integers()?;
     let format = op.output_format(inputs.widest_format());
-    let references = op.reference(&inputs.in_formats(None, crate::Format::F64), format)?;
+    let references = op.exact(&inputs.in_formats(None, crate::Format::F64), format)?;
     Ok(references.into_iter().map(|reference| reference.rounded).collect())
 }
 

@@ -240,7 +240,7 @@ impl<'a> Auditor<'a> {
             report.emulated = recipe.tensor_core.is_some();
             if self.case.exceptions {
                 report.exceptions =
-                    self.case.op.exceptions(&prepared.inputs, recipe, prepared.declared)?;
+                    self.case.op.raised(&prepared.inputs, recipe, prepared.declared)?;
             }
         }
         let (results, errors): (Vec<_>, Vec<_>) =
@@ -287,6 +287,8 @@ impl<'a> Auditor<'a> {
             standard,
             origin: prepared.origin(),
             outputs: &measured,
+            is_packed: false,
+            support: None,
         };
         let diagnosis = diagnose::diagnose(&subject)?;
         Ok((measured, diagnosis))

@@ -171,10 +171,8 @@ impl Checker<'_> {
         let Prepared { case, variant, inputs, .. } = &self.prepared;
         let Some(&rows @ 2..) = self.baseline[0].shape().first() else { return Ok(Vec::new()) };
         let exact = |inputs: &Inputs| {
-            let references = case
-                .op
-                .outputs(inputs)
-                .and_then(|_| case.op.reference(inputs, self.prepared.output()));
+            let references =
+                case.op.outputs(inputs).and_then(|_| case.op.exact(inputs, self.prepared.output()));
             references.map(|mut references| references.swap_remove(0).rounded)
         };
         let first = leading(&exact(inputs)?, 1);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 use crate::files;
-use crate::tensor::{Tensor, memory};
+use crate::tensor::Tensor;
 
 /// The folder of one case.
 pub struct Folder(PathBuf);
@@ -19,14 +19,8 @@ impl Folder {
     /// Writes a file whose name is `parts` joined by dots.
     pub fn write(&self, parts: &[&str], tensor: &Tensor) -> Result<()> {
         let name: Vec<String> = parts.iter().map(|part| file_name(part, "")).collect();
-        let path = self.0.join(name.join(".") + ".npy");
-        if tensor.sparse().is_some() {
-            memory::require(
-                tensor.len() as f64 * tensor.dtype().bytes() as f64,
-                format!("the dense form of {}", path.display()),
-            )?;
-        }
-        files::write(path, tensor)
+        let extension = if tensor.is_vast() { ".npz" } else { ".npy" };
+        files::write(self.0.join(name.join(".") + extension), tensor)
     }
 
     /// Writes the first output under `parts`, and any indices beside it.

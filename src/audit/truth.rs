@@ -72,7 +72,7 @@ impl<'a> Truth<'a> {
                 Some((_, inputs)) => inputs.clone(),
                 None => self.drawn.in_formats(None, Format::F64),
             };
-            self.references.insert(key.clone(), self.op.reference(&inputs, format)?);
+            self.references.insert(key.clone(), self.op.exact(&inputs, format)?);
         }
         Ok(self.references[&key].clone())
     }
@@ -83,7 +83,7 @@ impl<'a> Truth<'a> {
         if *version != Version::default() && !self.input_errors.contains_key(&key) {
             let (moved, original) =
                 (self.reference(version, format)?, self.reference(&Version::default(), format)?);
-            let diff = measure::diff(&unrounded(&moved[0]), &unrounded(&original[0]));
+            let diff = measure::diff(&moved[0].nearest_f64(), &original[0].nearest_f64());
             let non_finite = diff.nan_mismatches + diff.inf_mismatches;
             let measure::Diff { max_abs, sum_abs, rms, .. } = diff;
             self.input_errors.insert(key.clone(), InputError { max_abs, sum_abs, rms, non_finite });
@@ -96,11 +96,4 @@ impl<'a> Truth<'a> {
 fn same_values(before: &Tensor, after: &Tensor) -> bool {
     let same = |index| before.get(index) == after.get(index) || before.get(index).is_nan();
     (0..before.len().min(4)).all(same) && measure::diff(before, after).differing == 0
-}
-
-/// The nearest f64 to each true value.
-fn unrounded(reference: &Reference) -> Tensor {
-    Tensor::from_chunks(reference.rounded.shape(), Format::F64, |start, out| {
-        reference.read_unrounded(start, out)
-    })
 }

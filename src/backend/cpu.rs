@@ -23,7 +23,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, job: Job<'_>) -> Result<Run> {
-        let (outputs, seconds) = timed(|| job.op.evaluate(job.inputs, &self.0, job.declared));
+        let (outputs, seconds) = timed(|| job.op.execute(job.inputs, &self.0, job.declared));
         let place = if self.0.tensor_core.is_some() { "CPU, emulating a GPU" } else { "CPU" };
         Ok(Run::new(outputs?, seconds, place))
     }

@@ -9,7 +9,7 @@ use sprs::binop::csmat_binop;
 use crate::error::Result;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
-use crate::op::{Form, Op};
+use crate::op::{Form, Op, is_worthwhile};
 use crate::tensor::{Product, Tensor};
 
 use super::ndarray::{Native, each_batch, matrix};
@@ -71,10 +71,39 @@ fn sparse<T: Native>(tensor: &Tensor, layout: Option<Layout>) -> CsMat<T> {
 
 fn compute<T: Native>(job: Job<'_>, layouts: [Option<Layout>; 2]) -> (Tensor, f64) {
     match job.op.form(job.inputs) {
+        Form::Product(product) if stays_sparse(&product, layouts) => {
+            sparse_product::<T>(&product, layouts)
+        }
         Form::Product(product) => each_batch(&product, |one| multiply::<T>(one, layouts)),
         Form::Elementwise(kind, operands) => elementwise::<T>(kind, &operands, layouts[0]),
         Form::Other => unreachable!("the operation was checked"),
     }
+}
+
+/// Whether this is a large product of two sparse matrices, whose scales leave +0 as it is.
+fn stays_sparse(product: &Product, layouts: [Option<Layout>; 2]) -> bool {
+    let len: usize = product.shape().iter().product();
+    layouts.iter().all(Option::is_some)
+        && product.shape().len() == 2
+        && product.addend().is_none_or(|c| c.sparse().is_some())
+        && (len > Tensor::VAST || is_worthwhile(0.0, len) && product.alpha.is_sign_positive())
+}
+
+fn sparse_product<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) -> (Tensor, f64) {
+    let b = product.b.as_ref().expect("the operation was checked");
+    let (a, b) = (sparse::<T>(&product.a, layouts[0]), sparse::<T>(b, layouts[1]));
+    let (sums, seconds) = timed(|| &a * &b);
+    let (alpha, beta) = (T::of(product.alpha), T::of(product.beta));
+    let mut result = sums.into_csr().map(|&sum| sum * alpha);
+    if let Some(c) = product.addend() {
+        result = csmat_binop(result.view(), sparse::<T>(c, None).view(), |&x, &c| x + beta * c);
+    }
+    (tensor(&product.shape(), &result), seconds)
+}
+
+fn tensor<T: Native>(shape: &[usize], entries: &CsMat<T>) -> Tensor {
+    let widened = entries.map(|value| value.to_f64().expect("floats convert to one another"));
+    Tensor::from_sparse(shape, T::FORMAT, widened)
 }
 
 fn multiply<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) -> (Array2<T>, f64) {
@@ -117,6 +146,5 @@ fn elementwise<T: Native>(
             _ => a / b,
         })
     });
-    let widened = result.map(|value: &T| value.to_f64().expect("floats convert to one another"));
-    (Tensor::from_sparse(operands[0].shape(), T::FORMAT, widened), seconds)
+    (tensor(operands[0].shape(), &result), seconds)
 }

@@ -6,7 +6,6 @@ use crate::error::Result;
 use crate::files;
 use crate::number::Format;
 use crate::report::text::number;
-use crate::tensor::{Tensor, memory};
 
 use super::operation::Operation;
 use super::output::{Outcome, progress, warn};
@@ -29,10 +28,8 @@ impl Args {
         let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());
         let format = self.operation.output.unwrap_or(op.output_format(declared));
         let outputs = op.outputs(&inputs)?;
-        memory::require(16.0 * Tensor::checked_len(&outputs[0].shape)? as f64, "the result")?;
         let spinner = progress(1).with_message("computing the exact result");
-        let references =
-            op.reference(&inputs.in_formats(self.operation.dtype, Format::F64), format)?;
+        let references = op.exact(&inputs.in_formats(self.operation.dtype, Format::F64), format)?;
         drop(spinner);
 
         let is_archive = self.out.extension().is_some_and(|extension| extension != "npy");

@@ -1,5 +1,6 @@
 //! The command line: flags to library calls, output, and the exit status.
 
+mod allocator;
 mod compare;
 mod completions;
 mod devices;
@@ -20,6 +21,8 @@ use std::num::NonZeroU16;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+pub use allocator::Allocator;
 
 use crate::error::{Context, Result};
 use crate::report::text::printable;

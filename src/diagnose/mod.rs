@@ -8,6 +8,7 @@ mod printing;
 mod product;
 mod repeats;
 mod replay;
+mod sparse;
 mod stability;
 mod subject;
 mod verdict;
@@ -36,7 +37,7 @@ pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
         let cause = format!("it holds values that {promised} does not have");
         return Ok(Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX));
     }
-    let mut diagnosis = verdict::judge(subject)?;
+    let mut diagnosis = sparse::judge(subject)?;
     let is_proven = diagnosis.basis == Some(Basis::Proven)
         && diagnosis.cause.as_ref().is_none_or(|cause| !cause.witness);
     if !is_proven && printing::is_coarse(result, subject.output()) {

@@ -6,7 +6,7 @@ use crate::measure::Diff;
 use crate::number::{Format, Rounding};
 use crate::op::{Arithmetic, Evidence, Form, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
-use crate::tensor::{Product, Tensor};
+use crate::tensor::{Product, Support, Tensor};
 
 use super::{general, product};
 
@@ -49,6 +49,10 @@ pub struct Subject<'a> {
     pub origin: Origin<'a>,
     /// Its outputs, at least one.
     pub outputs: &'a [Measured],
+    /// Whether it is the packed form of a sparse problem, which leaves out terms or elements.
+    pub is_packed: bool,
+    /// Where its elements lie in the result as given, if some were left out.
+    pub support: Option<&'a Support>,
 }
 
 /// A guess at how a result was computed, which it fits or does not.

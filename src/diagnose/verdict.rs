@@ -447,18 +447,26 @@ impl Inquiry<'_> {
     /// The fault, if it has a name, and where it is.
     fn locate(&self, fit: &Fit, fault: Option<String>) -> String {
         let result = &self.subject.main().result;
-        let mut marked = vec![false; result.len()];
-        fit.outliers.iter().for_each(|&index| marked[index] = true);
-        let mark =
-            |start: usize, out: &mut [bool]| out.copy_from_slice(&marked[start..][..out.len()]);
-        let place = measure::locate(result.shape(), &mark, Some(result))
-            .filter(|_| result.len() > 1)
-            .map_or(String::new(), |location| {
+        let mut outliers = fit.outliers.clone();
+        outliers.sort_unstable();
+        // A packed problem has other rows and another k, so what a fault is called there would mislead.
+        let fault = fault.filter(|_| !self.subject.is_packed);
+        let result = &match self.subject.support {
+            Some(support) => {
+                outliers.iter_mut().for_each(|at| *at = support.index(*at));
+                support.unpack(result)
+            }
+            None => result.clone(),
+        };
+        let place = measure::locate_at(&outliers, result).filter(|_| result.len() > 1).map_or(
+            String::new(),
+            |location| {
                 let is_most = !location.patterned
                     && (result.len() / 10 * 9..result.len()).contains(&fit.outliers.len())
                     && result.len() >= 100;
                 format!(", {}", if is_most { "nearly everywhere" } else { &location.place })
-            });
+            },
+        );
         let count = match result.len() {
             1 => "the result is".into(),
             len => format!(

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 
 use crate::number::Format;
-use crate::tensor::{CHUNK, Csr, Tensor};
+use crate::tensor::{CHUNK, Csr, Tensor, stored_row};
 use crate::vectorized;
 
 use super::Accumulator;
@@ -58,12 +58,6 @@ pub(super) fn multiply(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Out
 
 /// The places and values of a row's stored entries.
 type Entries<'a> = (&'a [usize], &'a [f64]);
-
-#[inline(always)]
-fn stored_row(matrix: &Csr, row: usize) -> Entries<'_> {
-    let stored = matrix.indptr().outer_inds_sz(row);
-    (&matrix.indices()[stored.clone()], &matrix.data()[stored])
-}
 
 /// How many values of a line are of the kinds that a zero factor does not silence.
 #[derive(Clone, Copy, Default)]

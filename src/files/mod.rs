@@ -128,6 +128,16 @@ fn listed(entries: &[Entry]) -> String {
 /// NumPy's files hold the formats that it lacks as f32. In an archive the tensor is called `tensor`.
 pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     let path = path.as_ref();
+    if tensor.is_vast() && path.extension().is_some_and(|extension| extension == "npz") {
+        return replace(path, |out| scipy::write(out, tensor));
+    }
+    if tensor.is_vast() {
+        let error = error!(
+            "cannot write {}: the sparse {tensor:?} is too large in its dense form",
+            path.display()
+        );
+        return Err(error.help("name an .npz file, which is then in SciPy's sparse format"));
+    }
     if path.extension().is_none_or(|extension| extension == "npy") {
         return replace(path, |out| npy::write(out, tensor));
     }
@@ -142,7 +152,7 @@ pub fn write_all(path: impl AsRef<Path>, tensors: &[(impl AsRef<str>, Tensor)]) 
 
 fn write_archive(path: &Path, tensors: &[(&str, &Tensor)], choices: &str) -> Result<()> {
     match path.extension().and_then(|extension| extension.to_str()) {
-        Some("npz") => replace(path, |out| npz::write(out, tensors)),
+        Some("npz") => replace(path, |out| npz::write(out, tensors, &[])),
         Some("safetensors") => replace(path, |out| safetensors::write(out, tensors)),
         _ => Err(error!("cannot write {}: its extension names no suitable format", path.display())
             .help(format!("use {choices}"))),

@@ -153,12 +153,16 @@ pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
         Dtype::Bool => 'b',
     };
     let (order, size) = (if dtype.bytes() == 1 { '|' } else { '<' }, dtype.bytes());
-    let lengths: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
+    write_header(out, &format!("{order}{kind}{size}"), tensor.shape())?;
+    write_elements(out, tensor, dtype)
+}
+
+pub fn write_header(out: &mut dyn Write, descriptor: &str, shape: &[usize]) -> io::Result<()> {
+    let lengths: Vec<String> = shape.iter().map(usize::to_string).collect();
     let shape = lengths.join(", ") + if lengths.len() == 1 { "," } else { "" };
     let header =
-        format!("{{'descr': '{order}{kind}{size}', 'fortran_order': False, 'shape': ({shape}), }}");
+        format!("{{'descr': '{descriptor}', 'fortran_order': False, 'shape': ({shape}), }}");
     let padded = (header.len() + 11).next_multiple_of(64) - 11;
     out.write_all(&[MAGIC, &[1, 0], &(padded as u16 + 1).to_le_bytes()].concat())?;
-    writeln!(out, "{header:padded$}")?;
-    write_elements(out, tensor, dtype)
+    writeln!(out, "{header:padded$}")
 }

@@ -37,7 +37,12 @@ pub fn array(archive: &Archive, member: &str, options: &ReadOptions) -> Result<T
     npy::read(&archive.member(member)?, options)
 }
 
-pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+/// Writes named tensors, and named words in ASCII.
+pub fn write(
+    out: &mut dyn Write,
+    tensors: &[(&str, &Tensor)],
+    words: &[(&str, &str)],
+) -> io::Result<()> {
     let mut zip = ZipWriter::new_stream(out);
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
@@ -46,6 +51,11 @@ pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()>
     for (name, tensor) in tensors {
         zip.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut zip, tensor)?;
+    }
+    for (name, word) in words {
+        zip.start_file(format!("{name}.npy"), options)?;
+        npy::write_header(&mut zip, &format!("|S{}", word.len()), &[])?;
+        zip.write_all(word.as_bytes())?;
     }
     zip.finish()?;
     Ok(())

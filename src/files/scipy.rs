@@ -1,8 +1,11 @@
 //! SciPy's sparse `.npz`: the arrays of one matrix, beside its format's name and its shape.
 
+use std::io::{self, Write};
+
 use crate::bail;
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::number::Format;
+use crate::tensor::{Dtype, Tensor, row_major_strides};
 
 use super::archive::Archive;
 use super::{ReadOptions, excerpt, npy, npz, sparse};
@@ -55,4 +58,29 @@ fn from_diagonals(rows: usize, columns: usize, offsets: &Tensor, data: &Tensor) 
         }
     }
     sparse::assemble(&[rows, columns], data.dtype(), stored)
+}
+
+/// Writes a sparse tensor as CSR if it is a matrix, and otherwise as COO.
+pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+    let (entries, shape) = (tensor.sparse().expect("the tensor is sparse"), tensor.shape());
+    let indices = |shape: &[usize], values: &[usize]| {
+        Tensor::from_stored(shape, Dtype::INDEX, values.iter().map(|&at| at as u64).collect())
+    };
+    let list = |values: &[usize]| indices(&[values.len()], values);
+    // SciPy has nothing narrower than f32.
+    let dtype = tensor.format().map_or(tensor.dtype(), |own| own.wider(Format::F32).into());
+    let data = Tensor::from_values(&[entries.nnz()], dtype, entries.data());
+    let mut arrays = vec![("shape", list(shape)), ("data", data)];
+    if shape.len() == 2 {
+        arrays.push(("indptr", list(entries.indptr().raw_storage())));
+        arrays.push(("indices", list(entries.indices())));
+    } else {
+        let along = |(&length, stride): (&usize, usize)| {
+            tensor.entries().map(move |(index, _)| index / stride % length)
+        };
+        let all: Vec<usize> = shape.iter().zip(row_major_strides(shape)).flat_map(along).collect();
+        arrays.push(("coords", indices(&[shape.len(), entries.nnz()], &all)));
+    }
+    let arrays: Vec<_> = arrays.iter().map(|(name, array)| (*name, array)).collect();
+    npz::write(out, &arrays, &[("format", if shape.len() == 2 { "csr" } else { "coo" })])
 }

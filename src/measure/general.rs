@@ -75,6 +75,9 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
                     }
                 }
             }
+            if top.absolute == f64::MAX {
+                mend_clamped(left, right, ulps, gates, &mut top, &mut tally.beyond);
+            }
             fetch(5);
             let sums = sums::scaled(simd, (differences, top.absolute), (right, top.right));
             tally.add_block(block.range.clone(), sums, top, non_finite);
@@ -82,6 +85,29 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
     });
     counter.for_each(|bit, count| tally.bins[bit] += count);
     tally
+}
+
+/// Measures again, in halves, the elements whose difference is beyond f64's range.
+#[cold]
+fn mend_clamped(
+    left: &[f64],
+    right: &[f64],
+    ulps: &[f64],
+    gates: &[Bounds],
+    top: &mut Largest,
+    beyond: &mut [u64],
+) {
+    for ((&x, &y), &ulps) in left.iter().zip(right).zip(ulps) {
+        if (x - y).is_infinite() {
+            let half = (x / 2.0 - y / 2.0).abs();
+            top.relative = top.relative.max(half / (y / 2.0).abs());
+            for (gate, beyond) in gates.iter().zip(&mut *beyond) {
+                let halved = Bounds { atol: gate.atol / 2.0, ..*gate };
+                let was_counted = gate.is_broken(f64::MAX, y, ulps);
+                *beyond += u64::from(!was_counted && halved.is_broken(half, y / 2.0, ulps));
+            }
+        }
+    }
 }
 
 /// Marks the elements beyond `atol` and `rtol`, and the NaN and infinity mismatches.

@@ -27,7 +27,7 @@ pub struct Map {
 impl Map {
     /// The largest absolute difference in each cell: infinite for a NaN or infinity mismatch.
     pub fn of_diff(left: &Tensor, right: &Tensor) -> Self {
-        Self::of_gaps(&Sides::between(left, right))
+        Self::of_gaps(&Sides::between(left, right).packed())
     }
 
     /// The largest absolute error in each cell: infinite for a NaN or infinity mismatch.
@@ -42,10 +42,16 @@ impl Map {
             let (mut own, mut gaps) = (vec![0.0f64; grid.len()], [0.0; Block::SIZE]);
             sides.piece(range).for_each_block(|block| {
                 block.gaps(&mut gaps);
-                grid.for_each_run(block.range.clone(), |cell, run| {
+                let mut raise = |cell: usize, run: Range<usize>| {
                     let largest = gaps[run].iter().map(|gap| gap.to_bits()).max().unwrap_or(0);
                     own[cell] = own[cell].max(f64::from_bits(largest));
-                });
+                };
+                let Some(support) = sides.support() else {
+                    return grid.for_each_run(block.range.clone(), raise);
+                };
+                for (at, (row, column)) in support.places(block.range.clone()).enumerate() {
+                    raise(grid.cell_of(row, column), at..at + 1);
+                }
             });
             let mut cells = cells.lock().expect("no holder panics");
             cells.iter_mut().zip(own).for_each(|(cell, own)| *cell = cell.max(own));
@@ -81,8 +87,7 @@ pub(super) struct Grid {
 impl Grid {
     /// A grid of at most `most` cells down and across.
     pub fn new(shape: &[usize], most: [usize; 2]) -> Self {
-        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
-        let extent = [leading.iter().product(), columns];
+        let extent: [usize; 2] = Tensor::folded(shape).into();
         // Powers of two line up with the tiles of kernels, whose faults then show sharply.
         let side = |axis: usize| extent[axis].div_ceil(most[axis]).next_power_of_two();
         Self { extent, cell: [0, 1].map(side) }
@@ -90,12 +95,16 @@ impl Grid {
 
     /// The number of cells down (0) or across (1).
     pub fn cells_along(&self, axis: usize) -> usize {
-        self.extent[axis].div_ceil(self.cell[axis])
+        (self.extent[axis] + self.cell[axis] - 1) >> self.cell[axis].ilog2()
     }
 
     /// The number of cells.
     pub fn len(&self) -> usize {
         self.cells_along(0) * self.cells_along(1)
+    }
+
+    fn cell_of(&self, row: usize, column: usize) -> usize {
+        (row >> self.cell[0].ilog2()) * self.cells_along(1) + (column >> self.cell[1].ilog2())
     }
 
     /// Visits the runs of `range` that lie in one cell, with positions counted from its start.

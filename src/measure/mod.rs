@@ -24,9 +24,9 @@ pub mod words;
 
 pub use comparison::{Comparison, Gate, Operand, Relation, Tolerances, aligned};
 pub use diff::{Bits, Diff, Element, diff, error};
-pub use digest::digest;
+pub use digest::{SPARSE_DIGEST, digest};
 pub use histogram::Bin;
-pub use locate::{Location, Marker, locate};
+pub use locate::{Location, Marker, locate, locate_at};
 pub use map::Map;
 pub use nearer::{Nearer, Side, nearer};
 pub use sides::read_text;

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::exact::Reference;
 use crate::number::Real;
-use crate::tensor::Tensor;
+use crate::tensor::{Support, Tensor};
 use crate::vectorized;
 
-use super::sides::{Block, Sides, cut, map_ranges, picked, stored_indices};
+use super::sides::{Block, Sides, cut, map_ranges};
 use super::sums::{self, Wide};
 
 /// One of the two tensors of a pair.
@@ -56,13 +56,10 @@ struct Score {
 
 /// Sets two results of one length against their true value.
 pub fn nearer(left: &Tensor, right: &Tensor, reference: &Reference) -> Nearer {
-    if let (Some(a), Some(b), Some(c)) = (left.sparse(), right.sparse(), reference.rounded.sparse())
-        && reference.remainder.is_empty()
-    {
-        let indices = stored_indices(&[a, b, c]);
-        let [left, right, truth] = [left, right, &reference.rounded].map(|x| picked(x, &indices));
-        return nearer(&left, &right, &Reference::unrounded(truth));
+    if let Some(support) = Support::of([left, right, &reference.rounded]) {
+        return nearer(&support.pack(left), &support.pack(right), &reference.packed(&support));
     }
+    let reference = &reference.to_dense();
     let sides = [left, right].map(|result| Sides::against(result, reference));
     let parts = map_ranges(left.len(), |range| {
         let pieces = sides.each_ref().map(|sides| sides.piece(range.clone()));

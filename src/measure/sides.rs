@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use crate::exact::Reference;
 use crate::number::Format;
-use crate::tensor::{CHUNK, Csr, Dtype, Tensor, unravel};
+use crate::tensor::{CHUNK, Dtype, Support, Tensor, unravel};
 
 use super::specials::gap;
 
@@ -43,16 +44,16 @@ enum Order {
     Same,
     /// Axis `k` is the given axis `axes[k]`.
     Permuted(Vec<usize>),
-    /// Only these indices; both sides are +0 elsewhere.
-    Stored(Vec<usize>),
+    /// Only these places; both sides are +0 elsewhere.
+    Stored(Support),
 }
 
 /// The two sides of a difference. The right one's true value is `right + remainder`.
 #[derive(Clone)]
-pub struct Sides<'a> {
+pub struct Sides {
     pub left: Tensor,
     pub right: Tensor,
-    remainder: &'a [f64],
+    remainder: Arc<Vec<f64>>,
     pub unit: Unit,
     /// Whether the right side is an exact reference.
     pub is_error: bool,
@@ -63,7 +64,7 @@ pub struct Sides<'a> {
     order: Order,
 }
 
-impl<'a> Sides<'a> {
+impl Sides {
     /// Two results. Text is read in the format of a binary side.
     pub fn between(left: &Tensor, right: &Tensor) -> Self {
         let text_sides = [left, right].iter().filter(|side| side.last_places().is_some()).count();
@@ -77,33 +78,54 @@ impl<'a> Sides<'a> {
     }
 
     /// A result and its true value. Text is read in the reference's format.
-    pub fn against(result: &Tensor, reference: &'a Reference) -> Self {
+    pub fn against(result: &Tensor, reference: &Reference) -> Self {
         let left = match reference.rounded.format() {
             Some(format) if result.last_places().is_some() => result.to_format(format),
             _ => result.clone(),
         };
         let unit = left.format().map_or(Unit::One, Unit::Spacing);
-        let sides = Self::new(left, reference.rounded.clone(), unit);
-        Self { remainder: &reference.remainder, is_error: true, ..sides }
+        let shape = left.shape().to_vec();
+        let (left, Reference { rounded, remainder, .. }, order) =
+            match Support::of([&left, &reference.rounded]) {
+                Some(at) => (at.pack(&left), reference.packed(&at), Order::Stored(at)),
+                None => (left, reference.to_dense(), Order::Same),
+            };
+        Self { remainder, is_error: true, shape, order, ..Self::new(left, rounded, unit) }
     }
 
     fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
         assert_eq!(left.len(), right.len());
         let (shape, order) = (left.shape().to_vec(), Order::Same);
-        Self { left, right, remainder: &[], unit, is_error: false, text_sides: 0, shape, order }
+        Self {
+            left,
+            right,
+            remainder: Arc::default(),
+            unit,
+            is_error: false,
+            text_sides: 0,
+            shape,
+            order,
+        }
     }
 
     /// The same elements in the order that is quickest to walk, less the zeros that neither stores.
     pub fn compacted(self) -> Self {
-        if !self.remainder.is_empty() {
-            return self;
+        self.packed().in_storage_order()
+    }
+
+    /// The same elements in the same order, less the zeros that neither stores.
+    pub fn packed(self) -> Self {
+        let Some(support) = Support::of([&self.left, &self.right]) else { return self };
+        let (left, right) = (support.pack(&self.left), support.pack(&self.right));
+        Self { left, right, order: Order::Stored(support), ..self }
+    }
+
+    /// The places that are walked, if not all are.
+    pub fn support(&self) -> Option<&Support> {
+        match &self.order {
+            Order::Stored(support) => Some(support),
+            _ => None,
         }
-        if let (Some(left), Some(right)) = (self.left.sparse(), self.right.sparse()) {
-            let indices = stored_indices(&[left, right]);
-            let (left, right) = (picked(&self.left, &indices), picked(&self.right, &indices));
-            return Self { left, right, order: Order::Stored(indices), ..self };
-        }
-        self.in_storage_order()
     }
 
     /// Where both sides are stored with their axes in one other order, a view in that order.
@@ -140,7 +162,7 @@ impl<'a> Sides<'a> {
     pub fn coordinates(&self, index: usize) -> Vec<usize> {
         match &self.order {
             Order::Same => unravel(index, &self.shape),
-            Order::Stored(indices) => unravel(indices[index], &self.shape),
+            Order::Stored(support) => unravel(support.index(index), &self.shape),
             Order::Permuted(axes) => {
                 let mut given = vec![0; axes.len()];
                 for (&axis, at) in axes.iter().zip(unravel(index, self.left.shape())) {
@@ -154,7 +176,7 @@ impl<'a> Sides<'a> {
     /// Makes the elements in `range` quick to read.
     pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
         let windows = [&self.left, &self.right].map(|side| Window::new(side, range.clone()));
-        Piece { windows, remainder: self.remainder, range }
+        Piece { windows, remainder: &self.remainder, range }
     }
 }
 
@@ -192,32 +214,6 @@ pub fn prefetch<T>(address: *const T) {
 /// `range` cut into parts of `size`.
 pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
-}
-
-/// The row-major indices at which any of the matrices stores an entry, in order.
-pub fn stored_indices(matrices: &[&Csr]) -> Vec<usize> {
-    let mut indices: Vec<usize> = matrices
-        .iter()
-        .flat_map(|entries| entries.iter().map(|(_, (row, column))| row * entries.cols() + column))
-        .collect();
-    // The stable sort merges runs that are already in order.
-    indices.sort();
-    indices.dedup();
-    indices
-}
-
-/// A dense vector of a sparse tensor's elements at `indices`, which include all that it stores.
-pub fn picked(tensor: &Tensor, indices: &[usize]) -> Tensor {
-    let entries = tensor.sparse().expect("the tensor is sparse");
-    let mut values = vec![0.0; indices.len()];
-    let mut at = 0;
-    for (&value, (row, column)) in entries {
-        while indices[at] < row * entries.cols() + column {
-            at += 1;
-        }
-        values[at] = value;
-    }
-    Tensor::from_values(&[values.len()], tensor.dtype(), &values)
 }
 
 /// Part of a tensor in row-major order: the tensor itself, or a copy that begins at `origin`.

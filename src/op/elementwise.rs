@@ -1,5 +1,7 @@
 //! IEEE 754's basic operations, element by element, with NumPy's broadcasting.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +10,12 @@ use crate::exact::Reference;
 use crate::number::arithmetic::Elementwise;
 use crate::number::{Format, Rounding};
 use crate::recipe::{Recipe, Subnormals, Unstored};
-use crate::tensor::broadcast_shapes;
+use crate::tensor::{Support, Tensor, broadcast_shapes};
 
+use super::packing::is_worthwhile;
 use super::{
     Arithmetic, Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation,
-    Output, Role,
+    Output, Packing, Role, Sparsity,
 };
 
 const X: &[Input] = &[Input::operand("x")];
@@ -58,6 +61,41 @@ fn form(kind: Elementwise, inputs: &Inputs) -> Form {
     Form::Elementwise(kind, inputs.numbers().map(|operand| operand.broadcast_to(&shape)).collect())
 }
 
+/// Only the operands of the result's whole shape decide where it may not be zero.
+fn sparsity(inputs: &Inputs, density: &dyn Fn(&str) -> f64) -> Sparsity {
+    let len: usize = shape(inputs).expect("the shapes were checked").iter().product();
+    let whole = inputs.0.iter().filter(|(_, operand)| operand.len() == len);
+    let shares = whole.map(|(input, _)| density(input.name));
+    Sparsity::Kept(shares.reduce(|sum, share| sum + share).map_or(1.0, |sum| sum.min(1.0)))
+}
+
+/// The same operation on the places where an operand of the whole shape stores something.
+fn packing(
+    operation: impl Operation + 'static,
+    inputs: &Inputs,
+    results: &[&Tensor],
+) -> Result<Option<Packing>> {
+    let whole_shape = shape(inputs)?;
+    let len: usize = whole_shape.iter().product();
+    let is_whole = |operand: &Tensor| operand.len() == len;
+    let background = inputs.map(|_, operand| match operand.sparse() {
+        Some(_) if is_whole(operand) => Tensor::from_values(&[], operand.dtype(), &[0.0]),
+        _ => operand.clone(),
+    });
+    let others: usize = shape(&background)?.iter().product();
+    if !is_worthwhile(others as f64, len) {
+        return Ok(None);
+    }
+    let whole = inputs.numbers().chain(results.iter().copied()).filter(|tensor| is_whole(tensor));
+    let whole: Vec<Tensor> = whole.map(|tensor| tensor.reshaped(&whole_shape)).collect();
+    let support = Support::of(&whole).filter(|at| is_worthwhile(at.count() as f64, len));
+    Ok(support.map(|support| Packing {
+        operation: Arc::new(operation),
+        inputs: inputs.map(|_, operand| support.pack_stored(operand)),
+        sparse_result: Some((support, background)),
+    }))
+}
+
 /// Each way to round, in each way to treat subnormals and unstored entries that could matter.
 fn candidates(inputs: &Inputs, declared: Format, has_product: bool) -> Vec<Recipe> {
     let plain = Recipe::default;
@@ -96,6 +134,14 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
 
     fn form(&self, inputs: &Inputs) -> Form {
         form(BASIC[WHICH], inputs)
+    }
+
+    fn sparsity(&self, inputs: &Inputs, density: &dyn Fn(&str) -> f64) -> Sparsity {
+        sparsity(inputs, density)
+    }
+
+    fn packing(&self, inputs: &Inputs, results: &[&Tensor]) -> Result<Option<Packing>> {
+        packing(Self {}, inputs, results)
     }
 
     fn recipe_keys(&self) -> &'static [&'static str] {
@@ -182,6 +228,14 @@ impl Operation for Cast {
 
     fn form(&self, inputs: &Inputs) -> Form {
         form(Elementwise::Cast, inputs)
+    }
+
+    fn sparsity(&self, inputs: &Inputs, density: &dyn Fn(&str) -> f64) -> Sparsity {
+        sparsity(inputs, density)
+    }
+
+    fn packing(&self, inputs: &Inputs, results: &[&Tensor]) -> Result<Option<Packing>> {
+        packing(Self { to: self.to }, inputs, results)
     }
 
     fn output_format(&self, declared: Format) -> Format {

@@ -1,16 +1,20 @@
 //! Matrix products and dot products.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error;
 use crate::error::Result;
 use crate::number::{Format, Real};
-use crate::tensor::{Product, Tensor, broadcast_shapes, shape_text};
+use crate::tensor::{Product, Support, Tensor, broadcast_shapes, shape_text};
 
+use super::packing::{is_worthwhile, with_unstored_term};
+use super::sparse_terms::Terms;
 use super::{
-    Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation, Output, Role,
-    Work,
+    Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation, Output,
+    Packing, Role, Sparsity, Work,
 };
 
 const A: Input = Input::operand("a");
@@ -158,6 +162,48 @@ impl Operation for Matmul {
         RECIPE_KEYS
     }
 
+    fn sparsity(&self, inputs: &Inputs, density: &dyn Fn(&str) -> f64) -> Sparsity {
+        let Sizes { k, .. } = self.sizes(inputs).expect("the shapes were checked");
+        let addend = inputs.get("c").filter(|_| self.beta.0 != 0.0).map_or(0.0, |_| density("c"));
+        let [a, b] = ["a", "b"].map(density);
+        Sparsity::Kept(if a.max(b) < 1.0 { (a * b * k as f64 + addend).min(1.0) } else { 1.0 })
+    }
+
+    fn packing(&self, inputs: &Inputs, results: &[&Tensor]) -> Result<Option<Packing>> {
+        let shape = self.sizes(inputs)?.output;
+        let addend = inputs.get("c").filter(|_| self.beta.0 != 0.0);
+        let is_sparse_matrix = |x: &Tensor| x.sparse().is_some() && x.shape().len() > 1;
+        if !is_worthwhile(0.0, shape.iter().product())
+            || !["a", "b"].into_iter().all(|name| is_sparse_matrix(&inputs[name]))
+            || addend.is_some_and(|c| c.sparse().is_none() || c.shape() != shape)
+        {
+            return Ok(None);
+        }
+        let Form::Product(product) = self.form(inputs) else { unreachable!("it is a product") };
+        let others: Vec<&Tensor> = results.iter().copied().chain(addend).collect();
+        let Some(terms) = Terms::of(&product, &shape, &others)? else { return Ok(None) };
+        // A sum of zeros is -0 only if a row and a column store a negative for every term.
+        let fullest = |x: &Tensor| x.sparse().map_or(0, |entries| entries.max_outer_nnz());
+        let negatives =
+            fullest(&product.a) + product.b.iter().map(|b| fullest(&b.transposed())).sum::<usize>();
+        let zero = if negatives < product.sizes().1 { 0.0 } else { -0.0 };
+        let read = |(input, _): &&(Input, Tensor)| input.role == Role::Operand || addend.is_some();
+        let inputs = Inputs(inputs.0.iter().filter(read).cloned().collect());
+        let packed = inputs.map(|input, tensor| match input.name {
+            "a" => terms.left.clone(),
+            "b" => terms.right.clone(),
+            _ => terms.support.pack(tensor),
+        });
+        let background = inputs.map(|input, tensor| {
+            Tensor::from_values(&[1, 1], tensor.dtype(), &[if *input == A { zero } else { 0.0 }])
+        });
+        Ok(Some(Packing {
+            operation: Arc::new(Self { transpose_a: false, transpose_b: false, ..*self }),
+            inputs: packed,
+            sparse_result: Some((terms.support, background)),
+        }))
+    }
+
     fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
         let fits = move || {
             let (Some(values), 0.0) = (evidence.values, self.alpha.0) else { return Ok(false) };
@@ -217,6 +263,20 @@ impl Operation for Dot {
 
     fn recipe_keys(&self) -> &'static [&'static str] {
         RECIPE_KEYS
+    }
+
+    fn sparsity(&self, _inputs: &Inputs, _density: &dyn Fn(&str) -> f64) -> Sparsity {
+        Sparsity::Kept(1.0)
+    }
+
+    fn packing(&self, inputs: &Inputs, _results: &[&Tensor]) -> Result<Option<Packing>> {
+        let support = Support::of(inputs.numbers());
+        let support = support.filter(|at| is_worthwhile(at.count() as f64, inputs["a"].len()));
+        Ok(support.map(|support| Packing {
+            operation: Arc::new(Self {}),
+            inputs: inputs.map(|_, x| with_unstored_term(&support.pack_stored(x))),
+            sparse_result: None,
+        }))
     }
 
     fn cancelling(&self, input: &str, axes: usize) -> (usize, f64) {

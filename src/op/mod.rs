@@ -8,8 +8,10 @@ mod layers;
 pub mod lookalikes;
 mod matmul;
 mod operation;
+mod packing;
 mod reduce;
 mod select;
+mod sparse_terms;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ pub use expectation::{
 };
 pub use inputs::{Input, Inputs, Role};
 pub use operation::{Form, Operation, Output, Work};
+pub use packing::{Packed, Packing, Sparsity, is_worthwhile};
 
 use crate::error::{Error, Result};
 use crate::keys::{self, Describe};

@@ -7,7 +7,9 @@ use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
-use super::{Anatomy, Arithmetic, Evidence, Explanation, Inputs, Knob, Lookalike, Part};
+use super::{
+    Anatomy, Arithmetic, Evidence, Explanation, Inputs, Knob, Lookalike, Packing, Part, Sparsity,
+};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +85,16 @@ pub trait Operation: Send + Sync {
     /// repeat its first for them to cancel.
     fn cancelling(&self, _input: &str, axes: usize) -> (usize, f64) {
         (axes - 1, -1.0)
+    }
+
+    /// What it makes of sparse inputs. `density` gives the share of an input that is stored.
+    fn sparsity(&self, _inputs: &Inputs, _density: &dyn Fn(&str) -> f64) -> Sparsity {
+        Sparsity::Lost
+    }
+
+    /// See [`Op::packed`](super::Op::packed).
+    fn packing(&self, _inputs: &Inputs, _results: &[&Tensor]) -> Result<Option<Packing>> {
+        Ok(None)
     }
 
     /// The true results, rounded to `format`.

@@ -13,10 +13,10 @@ use crate::exact::Reference;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
 use crate::recipe::{self, NanPolicy, Recipe, Subnormals, Ties};
-use crate::tensor::{CHUNK, Dtype, Tensor};
+use crate::tensor::{CHUNK, Csr, Dtype, Support, Tensor, stored_row};
 
 use super::axes::{Along, Split};
-use super::{Departure, Evidence, Explanation, Input, Inputs, Kind, Operation, Output};
+use super::{Departure, Evidence, Explanation, Input, Inputs, Kind, Operation, Output, Sparsity};
 
 const X: &[Input] = &[Input::operand("x")];
 
@@ -122,6 +122,22 @@ impl Selects for Sort {
     }
 }
 
+/// The positions and values of all that a sparse row could keep: its entries, and as many unstored
+/// zeros from each end.
+fn contenders(rows: &Csr, row: usize, keep: usize) -> (Vec<usize>, Vec<f64>) {
+    let ((columns, stored), length) = (stored_row(rows, row), rows.cols());
+    let reach = |reach: usize, distance: usize| reach + usize::from(distance < reach);
+    let head = columns.iter().copied().fold(keep, reach).min(length);
+    let tail = length
+        - columns.iter().rev().map(|at| length - 1 - at).fold(keep, reach).min(length - head);
+    let middle = columns.iter().copied().filter(|at| (head..tail).contains(at));
+    let positions: Vec<usize> = (0..head).chain(middle).chain(tail..length).collect();
+    let mut entries = columns.iter().zip(stored).peekable();
+    let value = |at| entries.next_if(|entry| entry.0 == at).map_or(0.0, |entry| *entry.1);
+    let values = positions.iter().map(value).collect();
+    (positions, values)
+}
+
 impl Selection {
     /// A key that sorts values in the order that they are selected.
     #[inline(always)]
@@ -142,22 +158,30 @@ impl Selection {
         }
     }
 
-    /// The positions that one row keeps, in order.
-    fn select(&self, row: &[f64], nan: NanPolicy, ties: Ties, kept: &mut [i64]) {
+    /// The positions that one row keeps, in order, and their values.
+    fn select(
+        &self,
+        row: &[f64],
+        nan: NanPolicy,
+        ties: Ties,
+        kept: &mut [i64],
+        values: &mut [f64],
+    ) {
         // Complementing a position reverses the order of ties, and undoes itself.
         let flip = if ties == Ties::Last { usize::MAX } else { 0 };
         let keys =
             row.iter().enumerate().map(|(position, &x)| (self.rank(x, nan), position ^ flip));
         if let [only] = kept {
             *only = keys.min().map_or(0, |(_, position)| position ^ flip) as i64;
-            return;
+        } else {
+            let mut keys: Vec<_> = keys.collect();
+            keys.select_nth_unstable(kept.len() - 1);
+            keys[..kept.len()].par_sort_unstable();
+            kept.iter_mut()
+                .zip(keys)
+                .for_each(|(at, (_, position))| *at = (position ^ flip) as i64);
         }
-        let mut keys: Vec<_> = keys.collect();
-        keys.select_nth_unstable(kept.len() - 1);
-        keys[..kept.len()].par_sort_unstable();
-        kept.iter_mut()
-            .zip(keys)
-            .for_each(|(slot, (_, position))| *slot = (position ^ flip) as i64);
+        values.iter_mut().zip(kept).for_each(|(value, at)| *value = row[*at as usize]);
     }
 
     /// Lays rows of results out as an output.
@@ -171,12 +195,22 @@ impl Selection {
             (rows.shape()[0], self.split.row_length().max(1), self.keep.max(1));
         let (mut positions, mut values) =
             (vec![0; count * self.keep], vec![0.0; count * self.keep]);
-        let band = CHUNK.div_ceil(length);
+        let band =
+            CHUNK.div_ceil(rows.sparse().map_or(length, |rows| rows.nnz() / count.max(1) + keep));
         positions
             .par_chunks_mut(band * keep)
             .zip(values.par_chunks_mut(band * keep))
             .enumerate()
             .for_each(|(index, (positions, values))| {
+                if let Some(rows) = rows.sparse() {
+                    let outputs = positions.chunks_mut(keep).zip(values.chunks_mut(keep));
+                    for (number, (kept, values)) in (index * band..).zip(outputs) {
+                        let (places, row) = contenders(rows, number, keep);
+                        self.select(&row, nan, ties, kept, values);
+                        kept.iter_mut().for_each(|at| *at = places[*at as usize] as i64);
+                    }
+                    return;
+                }
                 let mut source = vec![0.0; positions.len() / keep * length];
                 rows.read_f64(index * band * length, &mut source);
                 for ((row, kept), values) in source
@@ -184,11 +218,7 @@ impl Selection {
                     .zip(positions.chunks_mut(keep))
                     .zip(values.chunks_mut(keep))
                 {
-                    self.select(row, nan, ties, kept);
-                    values
-                        .iter_mut()
-                        .zip(kept)
-                        .for_each(|(value, position)| *value = row[*position as usize]);
+                    self.select(row, nan, ties, kept, values);
                 }
             });
         let shape = [count, self.keep];
@@ -232,22 +262,27 @@ impl Selection {
             keys
         };
         (0..rows.shape()[0]).into_par_iter().all(|number| {
-            let mut row = vec![0.0; length];
-            rows.read_f64(number * length, &mut row);
+            let mut row = match rows.sparse() {
+                Some(rows) => contenders(rows, number, keep).1,
+                None => rows.sliced(0, number..number + 1).to_f64().into_owned(),
+            };
             row.iter_mut().for_each(|x| *x = flushed(*x));
             let [values, indices] = [&values, &indices]
                 .map(|output| output.as_ref().map(|output| &output[number * keep..][..keep]));
             let mut picked = values.unwrap_or_default().to_vec();
             if let Some(indices) = indices {
-                let mut seen = vec![false; length];
-                if indices.iter().any(|&at| {
-                    at < 0.0
-                        || at >= length as f64
-                        || std::mem::replace(&mut seen[at as usize], true)
-                }) {
+                let mut sorted = indices.to_vec();
+                sorted.sort_unstable_by(f64::total_cmp);
+                if !sorted.is_sorted_by(|a, b| a < b)
+                    || sorted.iter().any(|at| !(0.0..length as f64).contains(at))
+                {
                     return false;
                 }
-                picked = indices.iter().map(|&at| row[at as usize]).collect();
+                let value = |&at: &f64| match rows.sparse() {
+                    Some(_) => flushed(rows.get(number * length + at as usize)),
+                    None => row[at as usize],
+                };
+                picked = indices.iter().map(value).collect();
                 if values.is_some_and(|values| {
                     values.iter().zip(&picked).any(|(value, picked)| key(*value) != key(*picked))
                 }) {
@@ -256,8 +291,9 @@ impl Selection {
             }
             let (picked, mut kept) = (keys(&mut picked.into_iter()), vec![0; keep]);
             NAN_POLICIES.into_iter().any(|nan| {
-                self.select(&row, nan, Ties::First, &mut kept);
-                keys(&mut kept.iter().map(|&at| row[at as usize])) == picked
+                let mut values = vec![0.0; keep];
+                self.select(&row, nan, Ties::First, &mut kept, &mut values);
+                keys(&mut values.into_iter()) == picked
             })
         })
     }
@@ -321,6 +357,10 @@ impl<T: Selects> Operation for T {
         &["nan", "ties", "output", "round_inputs", "subnormals"]
     }
 
+    fn sparsity(&self, _inputs: &Inputs, _density: &dyn Fn(&str) -> f64) -> Sparsity {
+        Sparsity::Kept(1.0)
+    }
+
     fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
         let selected = self.selection(inputs["x"].shape())?.run(
             &inputs["x"],
@@ -340,11 +380,11 @@ impl<T: Selects> Operation for T {
             subnormals: recipe.subnormals,
             ..Recipe::default()
         };
-        let x = match reading == Recipe::default() {
-            true => inputs["x"].clone(),
-            false => {
-                recipe::elementwise(Elementwise::Cast, &[inputs["x"].clone()], &reading, declared)?
-            }
+        let read = |x: Tensor| recipe::elementwise(Elementwise::Cast, &[x], &reading, declared);
+        let x = match Support::of([&inputs["x"]]) {
+            _ if reading == Recipe::default() => inputs["x"].clone(),
+            Some(stored) => stored.unpack(&read(stored.pack(&inputs["x"]))?),
+            None => read(inputs["x"].clone())?,
         };
         let (nan, ties) =
             (recipe.nan.unwrap_or(NanPolicy::Propagate), recipe.ties.unwrap_or(Ties::First));

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use crate::error::Result;
 use crate::number::arithmetic::Exceptions;
 use crate::number::{Format, Rounding};
-use crate::tensor::Product;
+use crate::tensor::{Product, stored_row};
 
 use super::range::Magnitudes;
 use super::scalar::{Machine, Terms, read_column};
@@ -38,7 +38,11 @@ pub fn product_exceptions(
         })
         .collect();
     let of_row = |row: usize| {
-        let (left, mut row_results) = (line(&|out| product.a.read_f64(row * k, out)), vec![0.0; n]);
+        let left = match product.a.sparse() {
+            Some(a) => Magnitudes::of(stored_row(a, row).1),
+            None => line(&|out| product.a.read_f64(row * k, out)),
+        };
+        let mut row_results = vec![0.0; n];
         results.read_f64(row * n, &mut row_results);
         let of_element = |column: usize| {
             let which = recipe.region_of(row % m, column).map_or(0, |region| region + 1);

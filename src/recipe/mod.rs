@@ -19,7 +19,7 @@ mod trace;
 
 pub use elementwise::{elementwise, elementwise_exceptions};
 pub use exceptions::product_exceptions;
-pub use execute::{Sample, product, submatrix};
+pub use execute::{Sample, needs_only_stored_terms, product, submatrix};
 pub use keys::{
     Divide, Epilogue, InputRounding, NanPolicy, Prescale, Recipe, Subnormals, Ties, Unstored,
 };

@@ -199,12 +199,24 @@ fn difference(old: &Variant, new: &Variant) -> Option<Difference> {
     let [old_cause, new_cause] = [old, new]
         .map(|variant| variant.diagnosis.cause.as_ref().map_or("", |cause| cause.summary.as_str()));
     let wording = |cause: &str| cause.replace(|c: char| !c.is_alphabetic(), "");
+    // A vast result is hashed otherwise when it is sparse, and then only its error can be compared.
+    let is_sparse = |v: &Variant| {
+        v.digest.as_ref().is_some_and(|d| d.starts_with(crate::measure::SPARSE_DIGEST))
+    };
+    let new_bits = match is_sparse(old) == is_sparse(new) {
+        true => old.digest != new.digest,
+        false => old
+            .error
+            .iter()
+            .zip(&new.error)
+            .any(|(old, new)| is_larger(old, new) || is_larger(new, old)),
+    };
     // With the same bits, other words are only another release's way to put it.
-    let recast = old.digest != new.digest && wording(old_cause) != wording(new_cause);
+    let recast = new_bits && wording(old_cause) != wording(new_cause);
     let both_conventions = [before, now] == [Some(Verdict::Convention); 2];
 
     let mut changes = Vec::new();
-    if old.digest != new.digest && !varies {
+    if new_bits && !varies {
         let errors = old.error.as_ref().zip(new.error.as_ref());
         let errors = errors.map(|(old, new)| format!(" ({})", sizes(old, new)));
         changes.push(format!("its bits changed{}", errors.unwrap_or_default()));

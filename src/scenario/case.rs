@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::number::Format;
-use crate::op::{self, Input, Inputs, Op};
+use crate::op::{self, Input, Inputs, Op, Sparsity};
 use crate::tensor::{Tensor, memory};
 use crate::{error, keys};
 
@@ -208,22 +208,23 @@ impl Case {
 
     /// About the most bytes that auditing it holds at once.
     pub fn memory(&self) -> Result<f64> {
-        let outputs = self.op.outputs(&self.inputs_by(Source::outline))?;
-        outputs.iter().try_for_each(|output| Tensor::checked_len(&output.shape).map(drop))?;
-        let results: f64 =
-            outputs.iter().map(|output| output.shape.iter().product::<usize>() as f64).sum();
-        // A sparse input is made dense by a dense layout, and may be by batching or by moving its axes.
-        let has_batches = self.inputs.iter().any(|(_, source)| source.outline().shape().len() > 2);
+        let outlines = self.inputs_by(Source::outline);
+        let outputs = self.op.outputs(&outlines)?;
+        let density = |name: &str| {
+            let named = self.inputs.iter().find(|(input, _)| input.name == name);
+            named.map_or(1.0, |(_, source)| source.density())
+        };
+        let sparsity = self.op.sparsity(&outlines, &density);
+        let mut results = 0.0;
+        for output in &outputs {
+            results += sparsity.cost_of(Tensor::checked_len(&output.shape)?);
+        }
         let held = |(input, source): &(Input, Source)| {
             let is_dense = |variant: &Variant| {
                 variant.options.layout.of(input.name).is_some_and(|layout| !layout.is_sparse())
             };
-            let dense = if has_batches || self.variants.iter().any(is_dense) {
-                source.outline().len() as f64
-            } else {
-                0.0
-            };
-            source.stored().max(dense)
+            let is_made_dense = sparsity == Sparsity::Lost || self.variants.iter().any(is_dense);
+            source.stored().max(if is_made_dense { source.outline().len() as f64 } else { 0.0 })
         };
         let stored: f64 = self.inputs.iter().map(held).sum();
         // Each input is held as drawn, rounded and packed; each result beside a reference or two.

@@ -49,6 +49,14 @@ impl Source {
         }
     }
 
+    /// The share of its elements that are stored.
+    pub fn density(&self) -> f64 {
+        match self {
+            Self::Given(x) => x.sparse().map_or(1.0, |rows| rows.nnz() as f64 / x.len() as f64),
+            Self::Drawn { generator, .. } => generator.density.unwrap_or(1.0),
+        }
+    }
+
     /// How many f64s' worth of memory its elements take; a sparse entry also needs its index.
     pub fn stored(&self) -> f64 {
         match self {

@@ -115,10 +115,30 @@ impl Tensor {
     /// A sparse tensor. Every axis but the last is folded into the rows of `entries`, whose values
     /// must be values of `dtype`.
     pub fn from_sparse(shape: &[usize], dtype: impl Into<Dtype>, entries: Csr) -> Self {
-        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
-        assert_eq!(entries.shape(), (leading.iter().product(), columns));
+        assert_eq!(entries.shape(), Self::folded(shape));
         let storage = Storage::Sparse(Arc::new(entries.into_csr()));
         Self { shape: shape.to_vec(), dtype: dtype.into(), storage, last_places: None }
+    }
+
+    /// A sparse tensor of values at ascending row-major indices.
+    pub fn from_entries(
+        shape: &[usize],
+        dtype: impl Into<Dtype>,
+        entries: impl IntoIterator<Item = (usize, f64)>,
+    ) -> Self {
+        let (rows, columns) = Self::folded(shape);
+        let (mut starts, mut row_end) = (Vec::with_capacity(rows + 1), 0);
+        let (mut indices, mut values) = (Vec::new(), Vec::new());
+        for (index, value) in entries {
+            while index >= row_end {
+                starts.push(indices.len());
+                row_end += columns;
+            }
+            indices.push(index + columns - row_end);
+            values.push(value);
+        }
+        starts.resize(rows + 1, indices.len());
+        Self::from_sparse(shape, dtype, Csr::new((rows, columns), starts, indices, values))
     }
 
     /// The same bytes read as another type of the same size.
@@ -167,6 +187,12 @@ impl Tensor {
         }
     }
 
+    /// Fails if the tensor is sparse and [`Self::to_dense`] would not fit in memory.
+    pub fn require_dense(&self) -> Result<()> {
+        let bytes = self.sparse().map_or(0.0, |_| self.len() as f64 * self.dtype.bytes() as f64);
+        super::memory::require(bytes, format_args!("the dense form of a sparse {self:?}"))
+    }
+
     /// The same bits, dense, little-endian and in row-major order.
     pub fn to_row_major(&self) -> Self {
         if self.sparse().is_some() || self.contiguous_bytes().is_some() {
@@ -182,21 +208,16 @@ impl Tensor {
         if self.sparse().is_some() {
             return self.clone();
         }
-        let (&columns, leading) = self.shape.split_last().unwrap_or((&1, &[]));
-        let rows = leading.iter().product();
-        let (mut starts, mut indices, mut data) = (vec![0], Vec::new(), Vec::new());
-        let mut row_values = vec![0.0; columns];
-        for row in 0..rows {
-            self.read_f64(row * columns, &mut row_values);
-            for (column, &value) in
-                row_values.iter().enumerate().filter(|(_, value)| **value != 0.0)
-            {
-                indices.push(column);
-                data.push(value);
-            }
-            starts.push(data.len());
-        }
-        Self::from_sparse(&self.shape, self.dtype, Csr::new((rows, columns), starts, indices, data))
+        let nonzero = |start: usize| {
+            let mut values = vec![0.0; CHUNK.min(self.len() - start)];
+            self.read_f64(start, &mut values);
+            (start..).zip(values).filter(|entry| entry.1 != 0.0)
+        };
+        Self::from_entries(
+            &self.shape,
+            self.dtype,
+            (0..self.len()).step_by(CHUNK).flat_map(nonzero),
+        )
     }
 }
 

@@ -125,8 +125,7 @@ impl Generator {
 
     /// Skips geometric gaps between stored elements, so the cost follows their number.
     fn draw_sparse(&self, shape: &[usize], density: f64) -> Tensor {
-        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
-        let rows: usize = leading.iter().product();
+        let (rows, columns) = Tensor::folded(shape);
         let log_unstored =
             if density < 1e-8 { -density } else { ln((1.0 - density).max(f64::MIN_POSITIVE)) };
         let mut stream = self.stream(Purpose::Pattern, 0);

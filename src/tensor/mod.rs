@@ -7,6 +7,7 @@ pub mod memory;
 mod narrow;
 mod product;
 mod read;
+mod support;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use dtype::Dtype;
 pub use product::Product;
+pub use support::{Support, stored_row};
 pub use view::{broadcast_shapes, row_major_strides, shape_text, unravel};
 
 use crate::number::Format;
@@ -61,6 +63,20 @@ pub struct Tensor {
 impl Tensor {
     /// In [`Self::last_places`], an element that its text gives exactly: a hex float, NaN, infinity.
     pub const PRINTED_EXACTLY: i16 = i16::MIN;
+
+    /// Past this many elements, a sparse tensor is neither hashed nor saved in its dense form.
+    pub const VAST: usize = 1 << 28;
+
+    /// The rows and columns of a shape, with every axis but the last folded into the rows.
+    pub fn folded(shape: &[usize]) -> (usize, usize) {
+        let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
+        (leading.iter().product(), columns)
+    }
+
+    /// Whether it is sparse and has over [`Self::VAST`] elements.
+    pub fn is_vast(&self) -> bool {
+        self.sparse().is_some() && self.len() > Self::VAST
+    }
 
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {

@@ -20,11 +20,9 @@ impl Tensor {
                 && ((value - rounded).abs() <= self.half_last_place(index)
                     || shortest(rounded, format).parse() == Ok(value))
         };
-        if let Some(entries) = self.sparse() {
-            let mut stored = entries
-                .iter()
-                .map(|(&value, (row, column))| (row * entries.cols() + column, value));
-            return stored
+        if self.sparse().is_some() {
+            return self
+                .entries()
                 .find(|&(index, value)| !format.holds(value) && !prints_alike(index, value))
                 .map(|(index, _)| index);
         }

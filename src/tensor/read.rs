@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::number::Format;
 use crate::vectorized;
 
-use super::{CHUNK, Csr, Dtype, Storage, Strided, Tensor};
+use super::{CHUNK, Csr, Dtype, Storage, Strided, Tensor, stored_row};
 
 /// Defines the readers that convert to one of the processor's floating-point types.
 macro_rules! float_readers {
@@ -27,7 +27,16 @@ macro_rules! float_readers {
                 Dtype::Float(Format::Bf16) => decode!(bytes, out, $type, Bf16, u16),
                 Dtype::Float(Format::E4m3) => decode!(bytes, out, $type, E4m3, u8),
                 Dtype::Float(Format::E5m2) => decode!(bytes, out, $type, E5m2, u8),
-                dtype => for_each_word(&bytes, dtype.bytes(), out, |bits| dtype.decode(bits) as $type),
+                Dtype::Float(Format::F64) => decode!(bytes, out, $type, F64, u64),
+                Dtype::Int(1) => convert!(bytes, out, $type, i8),
+                Dtype::Int(2) => convert!(bytes, out, $type, i16),
+                Dtype::Int(4) => convert!(bytes, out, $type, i32),
+                Dtype::Int(8) => convert!(bytes, out, $type, i64),
+                Dtype::Uint(1) => convert!(bytes, out, $type, u8),
+                Dtype::Uint(2) => convert!(bytes, out, $type, u16),
+                Dtype::Uint(4) => convert!(bytes, out, $type, u32),
+                Dtype::Bool => out.iter_mut().zip(bytes.iter()).for_each(|(x, &byte)| *x = u8::from(byte != 0).into()),
+                _ => convert!(bytes, out, $type, u64),
             }
         }
 
@@ -51,9 +60,27 @@ macro_rules! decode {
     };
 }
 
+macro_rules! convert {
+    ($bytes:ident, $out:ident, $type:ty, $integer:ty) => {
+        for (x, word) in $out.iter_mut().zip($bytes.as_chunks().0) {
+            *x = <$integer>::from_le_bytes(*word) as f64 as $type;
+        }
+    };
+}
+
 impl Tensor {
     float_readers!(f64, F64, read_f64, to_f64);
     float_readers!(f32, F32, read_f32, to_f32);
+
+    /// The row-major index and value of each entry that a sparse tensor stores; none of a dense one.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.sparse().into_iter().flat_map(|entries| {
+            (0..entries.rows()).flat_map(move |row| {
+                let (columns, values) = stored_row(entries, row);
+                columns.iter().zip(values).map(move |(at, &x)| (row * entries.cols() + at, x))
+            })
+        })
+    }
 
     /// The value of one element.
     pub fn get(&self, index: usize) -> f64 {
@@ -69,7 +96,20 @@ impl Tensor {
 
     /// Fills `out` with the stored bits of the elements from `start` on.
     pub fn read_bits(&self, start: usize, out: &mut [u64]) {
-        for_each_word(&self.read_bytes(start, out.len()), self.dtype.bytes(), out, |bits| bits);
+        let bytes = self.read_bytes(start, out.len());
+        macro_rules! widen {
+            ($word:ty) => {
+                for (x, word) in out.iter_mut().zip(bytes.as_chunks().0) {
+                    *x = <$word>::from_le_bytes(*word).into();
+                }
+            };
+        }
+        match self.dtype.bytes() {
+            1 => widen!(u8),
+            2 => widen!(u16),
+            4 => widen!(u32),
+            _ => widen!(u64),
+        }
     }
 
     /// The stored elements, if they lie in row-major order and aligned. `T` must have their size.
@@ -126,28 +166,11 @@ impl Tensor {
     }
 }
 
-fn for_each_word<T>(bytes: &[u8], size: usize, out: &mut [T], convert: impl Fn(u64) -> T) {
-    macro_rules! sized {
-        ($word:ty) => {
-            for (x, word) in out.iter_mut().zip(bytes.as_chunks().0) {
-                *x = convert(<$word>::from_le_bytes(*word).into());
-            }
-        };
-    }
-    match size {
-        1 => sized!(u8),
-        2 => sized!(u16),
-        4 => sized!(u32),
-        _ => sized!(u64),
-    }
-}
-
 /// Visits the stored entries among `count` elements from `start` on, with positions from `start`.
 fn for_each_entry(entries: &Csr, start: usize, count: usize, mut visit: impl FnMut(usize, f64)) {
     let columns = entries.cols().max(1);
     for row in start / columns..(start + count).div_ceil(columns) {
-        let stored = entries.indptr().outer_inds_sz(row);
-        let (indices, values) = (&entries.indices()[stored.clone()], &entries.data()[stored]);
+        let (indices, values) = stored_row(entries, row);
         let position = |column: usize| row * columns + column;
         let first = indices.partition_point(|&column| position(column) < start);
         for (&column, &value) in indices[first..].iter().zip(&values[first..]) {

@@ -101,6 +101,27 @@ fn random_view(
 }
 
 #[test]
+fn views_of_a_sparse_tensor_stay_sparse_and_equal_those_of_the_dense_one() {
+    let values: Vec<f64> =
+        (0..120).map(|at| if at % 7 < 2 { f64::from(at) } else { 0.0 }).collect();
+    let dense = Tensor::from_values(&[2, 1, 5, 12], Format::F32, &values);
+    let views: [fn(&Tensor) -> Tensor; 7] = [
+        |x| x.permuted(&[3, 1, 0, 2]),
+        |x| x.transposed(),
+        |x| x.reshaped(&[40, 3]),
+        |x| x.reshaped(&[120]),
+        |x| x.sliced(3, 2..9),
+        |x| x.sliced(2, 1..1),
+        |x| x.broadcast_to(&[2, 2, 3, 5, 12]),
+    ];
+    for view in views {
+        let (found, expected) = (view(&dense.to_sparse()), view(&dense));
+        assert!(found.sparse().is_some(), "{found:?}");
+        assert_eq!((found.shape(), found.to_f64()), (expected.shape(), expected.to_f64()));
+    }
+}
+
+#[test]
 fn any_chain_of_views_reads_as_plain_indexing_does() {
     at_each_width(|| {
         let random = &mut ChaCha8Rng::seed_from_u64(1);

@@ -1,13 +1,13 @@
 //! Shapes, and views that share a tensor's storage.
 //!
-//! A sparse tensor stays sparse under the views that keep or lengthen its rows, and when transposed.
+//! A sparse tensor stays sparse, unless it is broadcast along one of its last two axes.
 
 use std::ops::Range;
 
 use crate::bail;
 use crate::error::Result;
 
-use super::{Csr, Storage, Strided, Tensor};
+use super::{Storage, Strided, Tensor};
 
 /// The strides, in elements, of a dense tensor in row-major order.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
@@ -46,20 +46,6 @@ pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     Ok(shape)
 }
 
-/// The same entries in the same row-major order, in rows of another length.
-fn rewrapped(entries: &Csr, columns: usize) -> Csr {
-    let rows = entries.rows() * entries.cols() / columns;
-    let (mut starts, mut indices) =
-        (Vec::with_capacity(rows + 1), Vec::with_capacity(entries.nnz()));
-    for (_, (row, column)) in entries {
-        let position = row * entries.cols() + column;
-        starts.resize(position / columns + 1, indices.len());
-        indices.push(position % columns);
-    }
-    starts.resize(rows + 1, indices.len());
-    Csr::new((rows, columns), starts, indices, entries.data().to_vec())
-}
-
 impl Tensor {
     fn view(&self, shape: Vec<usize>, change: impl FnOnce(&mut Strided)) -> Self {
         let Storage::Dense(mut dense) = self.to_dense().storage else {
@@ -84,7 +70,19 @@ impl Tensor {
             Some(entries) if axes.len() == 2 => {
                 Self::from_sparse(&shape, self.dtype, entries.transpose_view().to_csr())
             }
-            _ => self.view(shape, |dense| {
+            Some(_) => {
+                let (old, new) = (row_major_strides(&self.shape), row_major_strides(&shape));
+                let moved = |(index, value): (usize, f64)| {
+                    let along = |(&axis, stride): (&usize, &usize)| {
+                        index / old[axis] % self.shape[axis] * stride
+                    };
+                    (axes.iter().zip(&new).map(along).sum::<usize>(), value)
+                };
+                let mut entries: Vec<_> = self.entries().map(moved).collect();
+                entries.sort_unstable_by_key(|entry| entry.0);
+                Self::from_entries(&shape, self.dtype, entries)
+            }
+            None => self.view(shape, |dense| {
                 dense.strides = axes.iter().map(|&axis| dense.strides[axis]).collect()
             }),
         }
@@ -109,10 +107,7 @@ impl Tensor {
             Storage::Sparse(_) if shape.last() == self.shape.last() && !self.is_empty() => {
                 Self { shape: shape.to_vec(), ..self.clone() }
             }
-            Storage::Sparse(entries) if shape.last() > self.shape.last() && !self.is_empty() => {
-                Self::from_sparse(shape, self.dtype, rewrapped(entries, shape[shape.len() - 1]))
-            }
-            Storage::Sparse(_) => self.to_dense().reshaped(shape),
+            Storage::Sparse(_) => Self::from_entries(shape, self.dtype, self.entries()),
             Storage::Dense(dense) if long(shape) == long(&self.shape) => {
                 let mut kept = self
                     .shape
@@ -137,6 +132,23 @@ impl Tensor {
     pub fn broadcast_to(&self, shape: &[usize]) -> Self {
         if shape.iter().product::<usize>() == self.len() {
             return self.reshaped(shape);
+        }
+        let (batches, matrix) = self.shape.split_at(self.shape.len().saturating_sub(2));
+        if self.sparse().is_some() && matrix.len() == 2 && shape.ends_with(matrix) {
+            let count = batches.iter().product();
+            let numbers: Vec<f64> = (0..count).map(|number| number as f64).collect();
+            let sources = Self::from_values(batches, super::Dtype::INDEX, &numbers);
+            let sources = sources.broadcast_to(&shape[..shape.len() - 2]).to_f64().into_owned();
+            let matrices: Vec<Self> = (0..count).map(|number| self.matrix(number)).collect();
+            let copy = |(number, source): (usize, f64)| {
+                let first = number * matrix[0] * matrix[1];
+                matrices[source as usize].entries().map(move |(index, x)| (first + index, x))
+            };
+            return Self::from_entries(
+                shape,
+                self.dtype,
+                sources.into_iter().enumerate().flat_map(copy),
+            );
         }
         self.view(shape.to_vec(), |dense| {
             let own = self
@@ -165,7 +177,17 @@ impl Tensor {
                     entries.slice_outer(range.start * rows..range.end * rows).to_owned(),
                 )
             }
-            _ => self.view(shape, |dense| {
+            Some(_) => {
+                let (stride, length) = (row_major_strides(&self.shape)[axis], self.shape[axis]);
+                let kept = self.entries().filter_map(|(index, value)| {
+                    let (outer, at) = (index / stride / length, index / stride % length);
+                    let moved =
+                        || (outer * range.len() + at - range.start) * stride + index % stride;
+                    range.contains(&at).then(|| (moved(), value))
+                });
+                Self::from_entries(&shape, self.dtype, kept)
+            }
+            None => self.view(shape, |dense| {
                 dense.offset += range.start * dense.strides[axis] * self.dtype.bytes()
             }),
         }

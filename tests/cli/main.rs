@@ -6,6 +6,7 @@ mod run;
 
 mod docs;
 mod exact;
+mod sparse;
 
 mod files;
 

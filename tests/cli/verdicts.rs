@@ -75,6 +75,8 @@ fn verdict(
         [Measured { position: 0, error: measure::error(&result, &reference), result, reference }];
     let standard = Recipe { output: Some(format), ..Recipe::default() };
     let subject = Subject {
+        is_packed: false,
+        support: None,
         op: &op,
         inputs: &inputs,
         declared: format,

@@ -75,14 +75,19 @@ impl<L: Library> Backend for Python<L> {
         }
         let (mut inputs, mut payloads) = (serde_json::Map::new(), Vec::new());
         for input in job.op.kind.inputs {
-            let header = job.inputs.get(input.name).map(|tensor| {
-                let (tensor, layout) = match input.role {
-                    Role::Selector => (tensor.to_dense(), None),
+            let mut header = None;
+            if let Some(tensor) = job.inputs.get(input.name) {
+                let (mut tensor, layout) = match input.role {
+                    Role::Selector => (tensor.clone(), None),
                     _ => (tensor.to_format(job.declared), job.layouts.of(input.name)),
                 };
                 let sparse = layout.map_or(L::SPARSE_BY_DEFAULT, |layout| layout.is_sparse());
-                wire::pack(if sparse { tensor } else { tensor.to_dense() }, layout, &mut payloads)
-            });
+                if !sparse || input.role == Role::Selector {
+                    tensor.require_dense()?;
+                    tensor = tensor.to_dense();
+                }
+                header = Some(wire::pack(tensor, layout, &mut payloads));
+            }
             inputs.insert(input.name.into(), json!(header));
         }
         let request = json!({

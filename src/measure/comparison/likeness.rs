@@ -84,11 +84,10 @@ impl Relation {
 
     fn transposition(sides: &Sides, diff: &Diff) -> Option<Self> {
         let is_square = matches!(sides.shape[..], [.., rows, columns] if rows == columns);
-        let is_cheap = sides.right.sparse().is_none() || sides.shape.len() == 2;
-        if !is_square || !is_cheap || diff.relative_rms.0 < 0.1 {
+        if !is_square || diff.relative_rms.0 < 0.1 {
             return None;
         }
-        let swapped = Sample::of(&Sides::between(&sides.left, &sides.right.transposed()));
+        let swapped = Sample::of(&Sides::between(&sides.left, &sides.right.transposed()).packed());
         (swapped.relative_rms(f64::INFINITY) < 0.01).then_some(Self::Transposed)
     }
 

@@ -1,13 +1,13 @@
 //! Chooses which differences are worth locating: those that fail, all of them, or the outliers.
 
-use crate::measure::locate::{SCATTERED, locate_among};
-use crate::measure::sides::Sides;
+use crate::measure::locate::{Marked, SCATTERED, locate_among};
+use crate::measure::sides::{Sides, map_ranges};
 use crate::measure::words::counted;
 use crate::measure::{Diff, Location, Tolerance, general, single};
 use crate::tensor::CHUNK;
 
+use super::SIDES;
 use super::sample::{Sample, quantile};
-use super::{SIDES, shapes};
 
 /// Where some of the differences sit.
 pub struct Place {
@@ -31,9 +31,6 @@ pub fn find(
     sample: &Sample,
     gate: Option<(Tolerance, u64)>,
 ) -> Option<Place> {
-    if shapes::is_too_sparse_to_walk(&sides.left) && shapes::is_too_sparse_to_walk(&sides.right) {
-        return None;
-    }
     let all = known(sides, Tolerance::default(), diff.differing, "difference");
     if all.as_ref().is_some_and(Place::is_patterned) {
         return all;
@@ -66,6 +63,7 @@ fn known(sides: &Sides, tolerance: Tolerance, count: u64, noun: &str) -> Option<
     let start_len = start.iter().product::<usize>();
     let expected = share * start_len as f64;
     if 8 * start_len < sides.len()
+        && (sides.left.sparse().is_none() || sides.right.sparse().is_none())
         && expected > 50.0
         && let Some(found) = search(sides, &start, tolerance)
         && !found.patterned
@@ -124,11 +122,24 @@ fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
 }
 
 fn search(sides: &Sides, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
-    let bounds = tolerance.bounds();
-    let mark = |start: usize, marks: &mut [bool]| match sides.piece(start..start + marks.len()) {
+    let (bounds, packed) = (tolerance.bounds(), sides.clone().packed());
+    let mark = |start: usize, marks: &mut [bool]| match packed.piece(start..start + marks.len()) {
         piece if piece.is_identical() => {}
         piece if sides.is_single() => single::mark(&piece, &bounds, marks),
         piece => general::mark(&piece, &bounds, marks),
     };
-    locate_among(shape, &mark, &[(SIDES[0], &sides.left), (SIDES[1], &sides.right)])
+    let named = [(SIDES[0], &sides.left), (SIDES[1], &sides.right)];
+    let Some(support) = packed.support() else {
+        return locate_among(shape, Marked::By(&mark), &named);
+    };
+    let indices = map_ranges(packed.len(), |range| {
+        let mut marks = vec![false; range.len()];
+        mark(range.start, &mut marks);
+        support
+            .indices(range)
+            .zip(marks)
+            .filter_map(|(index, mark)| mark.then_some(index))
+            .collect::<Vec<_>>()
+    });
+    locate_among(shape, Marked::At(&indices.concat()), &named)
 }

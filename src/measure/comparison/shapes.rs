@@ -7,11 +7,6 @@ use crate::tensor::{Tensor, shape_text};
 use super::likeness;
 use super::sample::Sample;
 
-/// Whether a tensor is sparse, with a dense shape that would take long to visit.
-pub fn is_too_sparse_to_walk(tensor: &Tensor) -> bool {
-    tensor.sparse().is_some() && tensor.len() > 1 << 24
-}
-
 fn long_axes(shape: &[usize]) -> Vec<usize> {
     shape.iter().copied().filter(|&length| length != 1).collect()
 }
@@ -36,7 +31,7 @@ type Attempt = (String, Tensor, Tensor);
 pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
     let [left, right] = read_text(left, right);
     let distance = |(_, left, right): &Attempt| {
-        let sample = Sample::of(&Sides::between(left, right));
+        let sample = Sample::of(&Sides::between(left, right).packed());
         let is_equal = sample.pairs.iter().all(|[x, y]| x == y);
         if is_equal { 0.0 } else { sample.relative_rms(f64::INFINITY).min(f64::MAX) }
     };
@@ -58,10 +53,9 @@ pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
 
 fn attempts(left: &Tensor, right: &Tensor) -> Vec<Attempt> {
     let target = shape_text(right.shape());
-    let is_huge = is_too_sparse_to_walk(left) || is_too_sparse_to_walk(right);
     let mut attempts = Vec::new();
     if left.len() != right.len() {
-        if left.shape().len() == right.shape().len() && !is_huge {
+        if left.shape().len() == right.shape().len() {
             let common: Vec<usize> =
                 left.shape().iter().zip(right.shape()).map(|(a, b)| *a.min(b)).collect();
             let [left, right] = [left, right].map(|side| {
@@ -77,16 +71,15 @@ fn attempts(left: &Tensor, right: &Tensor) -> Vec<Attempt> {
         return attempts;
     }
     let has_same_axes = long_axes(left.shape()) == long_axes(right.shape());
-    if !is_huge || left.shape().len() == 2 {
-        for axes in permutations(left.shape(), right.shape(), &[]) {
-            let how = match axes.len() {
-                2 => "left transposed".into(),
-                _ => format!("left transposed to the axis order {}", shape_text(&axes)),
-            };
-            attempts.push((how, left.permuted(&axes), right.clone()));
-        }
+    for axes in permutations(left.shape(), right.shape(), &[]) {
+        let how = match axes.len() {
+            2 => "left transposed".into(),
+            _ => format!("left transposed to the axis order {}", shape_text(&axes)),
+        };
+        attempts.push((how, left.permuted(&axes), right.clone()));
     }
-    if !is_huge {
+    // Sparse storage costs memory for every row, and a reshape may make far more of them.
+    if !left.is_vast() && !right.is_vast() {
         let reshape = (format!("left reshaped to {target}"), left.clone(), right.clone());
         attempts.insert(if has_same_axes { 0 } else { attempts.len() }, reshape);
         let reversed =

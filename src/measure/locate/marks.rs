@@ -36,27 +36,44 @@ struct Found {
 impl Marks {
     /// Asks `mark` about every element. Gives nothing if none is marked.
     pub fn gather(shape: &[usize], mark: Marker, tensors: &[&Tensor]) -> Option<Self> {
+        Self::from_pieces(shape, shape.iter().product(), tensors, &|range| {
+            let mut marks = vec![false; range.len()];
+            mark(range.start, &mut marks);
+            runs(&marks).map(|run| range.start + run.start..range.start + run.end).collect()
+        })
+    }
+
+    /// The marks at these ascending row-major indices, unless there are none.
+    pub fn listed(shape: &[usize], indices: &[usize], tensors: &[&Tensor]) -> Option<Self> {
+        Self::from_pieces(shape, indices.len(), tensors, &|range| {
+            let runs = indices[range].chunk_by(|left, right| left + 1 == *right);
+            runs.map(|run| run[0]..run[0] + run.len()).collect()
+        })
+    }
+
+    /// `runs_of` gives the runs of marked elements that each piece of `0..len` stands for.
+    fn from_pieces(
+        shape: &[usize],
+        len: usize,
+        tensors: &[&Tensor],
+        runs_of: &(dyn Fn(Range<usize>) -> Vec<Range<usize>> + Sync),
+    ) -> Option<Self> {
         let grid = Grid::new(shape, [16, 64]);
         let axes: Vec<Axis> =
             shape.iter().zip(row_major_strides(shape)).map(|(&n, by)| Axis::new(n, by)).collect();
         let cells = Mutex::new(vec![0; grid.len()]);
-        let found = map_ranges(shape.iter().product(), |range| {
-            let mut marks = vec![false; range.len()];
-            mark(range.start, &mut marks);
-            let placed = |run: Range<usize>| range.start + run.start..range.start + run.end;
-            let first_few: Vec<usize> = runs(&marks).flat_map(placed).take(FEW).collect();
-            let first = *first_few.first()?;
-            let (mut own, mut end) = (vec![0; grid.len()], first);
-            for run in runs(&marks).map(placed) {
-                axes.iter().for_each(|axis| axis.touch(&run));
-                grid.add_run(&run, &mut own);
-                end = run.end;
+        let found = map_ranges(len, |range| {
+            let runs = runs_of(range);
+            let (end, mut own) = (runs.last()?.end, vec![0; grid.len()]);
+            let first_few: Vec<usize> = runs.iter().cloned().flatten().take(FEW).collect();
+            for run in &runs {
+                axes.iter().for_each(|axis| axis.touch(run));
+                grid.add_run(run, &mut own);
             }
             let mut cells = cells.lock().expect("no holder panics");
             cells.iter_mut().zip(own).for_each(|(cell, own)| *cell += own);
             drop(cells);
-            let marked = &marks[first - range.start..end - range.start];
-            let fills = tensors.iter().map(|tensor| fill(tensor, &first_few, marked)).collect();
+            let fills = tensors.iter().map(|tensor| fill(tensor, &runs)).collect();
             Some(Found { end, first_few, fills })
         });
         let found: Vec<Found> = found.into_iter().flatten().collect();
@@ -91,18 +108,14 @@ impl Marks {
     }
 }
 
-/// The bits that `tensor` has wherever `marks`, which begin at the first of `first_few`, are set.
-fn fill(tensor: &Tensor, first_few: &[usize], marks: &[bool]) -> Option<u64> {
-    let bits = tensor.bits(first_few[0]);
-    if first_few.iter().any(|&index| tensor.bits(index) != bits) {
-        return None;
-    }
-    let (bytes, size) = (tensor.read_bytes(first_few[0], marks.len()), tensor.dtype().bytes());
-    let is_filled = |run: Range<usize>| {
-        let run = &bytes[run.start * size..run.end * size];
-        run[..size] == bytes[..size] && run[size..] == run[..run.len() - size]
+/// The bits that `tensor` has throughout some runs, of which there is at least one.
+fn fill(tensor: &Tensor, runs: &[Range<usize>]) -> Option<u64> {
+    let (first, size) = (tensor.read_bytes(runs[0].start, 1), tensor.dtype().bytes());
+    let is_filled = |run: &Range<usize>| {
+        let run = tensor.read_bytes(run.start, run.len());
+        run[..size] == *first && run[size..] == run[..run.len() - size]
     };
-    runs(marks).all(is_filled).then_some(bits)
+    runs.iter().all(is_filled).then(|| tensor.bits(runs[0].start))
 }
 
 /// The runs of `true`.

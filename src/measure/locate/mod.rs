@@ -37,17 +37,33 @@ pub struct Location {
 ///
 /// With `result`, the phrase also tells if that tensor is zero, NaN or constant at all of them.
 pub fn locate(shape: &[usize], mark: Marker, result: Option<&Tensor>) -> Option<Location> {
-    locate_among(shape, mark, result.map(|result| ("the result", result)).as_slice())
+    locate_among(shape, Marked::By(mark), result.map(|result| ("the result", result)).as_slice())
+}
+
+/// Like [`locate`], for the elements of `result` at these ascending row-major indices.
+pub fn locate_at(indices: &[usize], result: &Tensor) -> Option<Location> {
+    locate_among(result.shape(), Marked::At(indices), &[("the result", result)])
+}
+
+/// Which elements are marked.
+pub(super) enum Marked<'a> {
+    /// Those that a function picks.
+    By(Marker<'a>),
+    /// Those at these ascending row-major indices.
+    At(&'a [usize]),
 }
 
 /// Like [`locate`], for any number of named tensors.
 pub(super) fn locate_among(
     shape: &[usize],
-    mark: Marker,
+    marked: Marked,
     named: &[(&str, &Tensor)],
 ) -> Option<Location> {
     let tensors: Vec<&Tensor> = named.iter().map(|(_, tensor)| *tensor).collect();
-    let marks = Marks::gather(shape, mark, &tensors)?;
+    let marks = match marked {
+        Marked::By(mark) => Marks::gather(shape, mark, &tensors),
+        Marked::At(indices) => Marks::listed(shape, indices, &tensors),
+    }?;
     let (mut place, patterned) = describe(shape, &marks);
     let fills = named.iter().zip(&marks.fills).filter_map(|((name, tensor), bits)| {
         let value = match tensor.dtype().decode((*bits)?) {

@@ -9,6 +9,7 @@ mod parts;
 mod sample;
 mod select;
 mod sparse;
+mod stored;
 mod strands;
 mod sums;
 mod tiles;
@@ -23,6 +24,7 @@ use crate::vectorized;
 use super::{Recipe, Region, Settled};
 use adder::Value;
 pub use sample::Sample;
+pub use stored::needs_only_stored_terms;
 use sums::sums;
 
 /// The product as the recipe computes it: the same bits on every machine, with one NaN for all.

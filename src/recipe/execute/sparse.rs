@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::recipe::order::Running;
 use crate::recipe::{Plan, Step};
-use crate::tensor::{Csr, Tensor};
+use crate::tensor::{Csr, Tensor, stored_row};
 
 use super::adder::{Adder, Factors, Rows, Value};
 use super::strands::Strands;
@@ -109,10 +109,10 @@ impl Branches {
 
     /// The stored entries of a row, in the plan's order.
     fn read_row<V: Value>(&self, a: &Csr, row: usize, terms: &mut Vec<Term<u32, V>>) {
-        let stored = a.indptr().outer_inds_sz(row);
+        let (columns, values) = stored_row(a, row);
         let position =
             |term: usize| self.positions.as_ref().map_or(term as u32, |positions| positions[term]);
-        let entries = a.indices()[stored.clone()].iter().zip(&a.data()[stored]);
+        let entries = columns.iter().zip(values);
         terms.clear();
         terms.extend(entries.map(|(&term, &x)| (position(term), term as u32, V::from_f64(x))));
         if self.positions.is_some() {
@@ -133,8 +133,8 @@ impl Branches {
         let Buckets { row: terms, ends, sorted, stack } = room;
         self.read_row(a, row, terms);
         let entries = |term: u32| {
-            let stored = b.indptr().outer_inds_sz(term as usize);
-            b.indices()[stored.clone()].iter().zip(&b.data()[stored])
+            let (columns, values) = stored_row(b, term as usize);
+            columns.iter().zip(values)
         };
         ends.clear();
         ends.resize(out.len(), 0);

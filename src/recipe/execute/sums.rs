@@ -15,6 +15,7 @@ use super::adder::{Adder, Native, Value};
 use super::dense;
 use super::emulated::Emulated;
 use super::sparse::Branches;
+use super::stored;
 
 /// Above this share of stored entries, multiplying the zeros too is faster.
 const DENSE_ENOUGH: f64 = 0.12;
@@ -30,6 +31,9 @@ pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
     }
     if let Some(unit) = settled.tensor_core {
         return unit.product(product);
+    }
+    if let Some(padded) = stored::with_settling_zeros(product, settled) {
+        return sums(&padded, &Settled { unstored: Unstored::Skip, ..settled.clone() });
     }
     let product = &densified(product, settled)?;
     let sparse = factors(product).any(|factor| factor.sparse().is_some());
@@ -88,8 +92,16 @@ pub fn never_tiny(product: &Product, format: Format) -> bool {
 fn ignores_zeros(product: &Product, settled: &Settled) -> Result<bool> {
     let starts_first =
         product.c.is_none() || settled.plan(product.sizes().1)?.steps[0] == Step::Addend;
-    let downward = settled.unit.rounder().direction() == Rounding::Down;
-    Ok(starts_first && !downward && !settled.order.compensates() && !settled.order.widens())
+    // Rounding down, a term of -0 turns +0 into -0, and a tiny product can turn that back.
+    let is_plain_about_signs = !rounds_down(settled) || never_tiny(product, settled.unit.format());
+    Ok(starts_first
+        && is_plain_about_signs
+        && !settled.order.compensates()
+        && !settled.order.widens())
+}
+
+fn rounds_down(settled: &Settled) -> bool {
+    settled.unit.rounder().direction() == Rounding::Down
 }
 
 /// The product with those sparse factors made dense whose zeros are needed or cheap.
@@ -103,9 +115,11 @@ fn densified(product: &Product, settled: &Settled) -> Result<Product> {
     let (skips, ignores_zeros) =
         (settled.unstored == Unstored::Skip, ignores_zeros(product, settled)?);
     let zeros_are_harmless = || {
-        let finite =
-            factors(product).all(|factor| Magnitudes::of_tensor(factor).greatest.is_finite());
-        ignores_zeros && finite && product.c.is_none() && never_tiny(product, settled.unit.format())
+        ignores_zeros
+            && !rounds_down(settled)
+            && stored::makes_no_nan(product)
+            && product.c.is_none()
+            && never_tiny(product, settled.unit.format())
     };
     if skips && !zeros_are_harmless() {
         return Ok(product.clone());
@@ -113,7 +127,9 @@ fn densified(product: &Product, settled: &Settled) -> Result<Product> {
     let densifies = |factor: &Tensor| !ignores_zeros || density(factor) > DENSE_ENOUGH;
     let size: f64 =
         factors(product).filter(|factor| densifies(factor)).map(|factor| factor.len() as f64).sum();
-    memory::require(size * 16.0, "taking in every unstored zero")?;
+    memory::require(size * 16.0, "taking in every unstored zero").map_err(|error| {
+        error.help("`unstored = \"skip\"` leaves them out, as sparse libraries do")
+    })?;
     Ok(product
         .map_factors(|factor| if densifies(factor) { factor.to_dense() } else { factor.clone() }))
 }
@@ -155,17 +171,23 @@ fn sum_sparse<V: Value>(
     }
     if let Some(b) = product.b.as_ref().filter(|_| !skips) {
         let n = b.shape()[1];
-        for_each_spoilt(a, b, &mut |row, column| out[row * n + column] = V::from_f64(f64::NAN));
-        if let Some(entries) = b.sparse().filter(|_| !Magnitudes::of(a.data()).greatest.is_finite())
-        {
-            let transposed = entries.transpose_view().to_csr();
-            for_each_spoilt(&transposed, &product.a.transposed(), &mut |column, row| {
-                out[row * n + column] = V::from_f64(f64::NAN)
+        if !stored::makes_no_nan(product) {
+            for_each_meeting(&product.a, b, |x| !x.is_finite(), &mut |row, column| {
+                out[row * n + column] = V::from_f64(f64::NAN);
+            });
+        }
+        if rounds_down(settled) {
+            for_each_meeting(&product.a, b, f64::is_sign_negative, &mut |row, column| {
+                let sum = &mut out[row * n + column];
+                *sum = if (*sum).into() == 0.0 { V::from_f64(-0.0) } else { *sum };
             });
         }
     }
     // The zeros that were left out decide the sign of a zero, and may flush a subnormal sum.
-    let is_fragile = |x: f64| x.to_bits() != 0 && settled.unit.read(x) == 0.0;
+    let is_fragile = |x: f64| match x == 0.0 {
+        true => x.is_sign_negative() && !rounds_down(settled),
+        false => settled.unit.read(x) == 0.0,
+    };
     if !exactly {
         out.par_iter_mut().enumerate().with_min_len(if branches { CHUNK } else { 1 }).for_each(
             |(index, sum)| {
@@ -182,19 +204,29 @@ fn sum_sparse<V: Value>(
     Ok(())
 }
 
-/// Visits the elements in which an unstored entry of `a` meets an infinity or a NaN of `b`.
-fn for_each_spoilt(a: &Csr, b: &Tensor, visit: &mut dyn FnMut(usize, usize)) {
-    if Magnitudes::of_tensor(b).greatest.is_finite() {
-        return;
-    }
-    let mut terms = vec![Vec::new(); b.shape()[1]];
-    for (x, (term, column)) in b.to_sparse().sparse().expect("it was made sparse") {
-        if !x.is_finite() {
-            terms[column].push(term);
+/// Visits the elements in which an unstored entry of one factor meets a `chosen` value of the other.
+fn for_each_meeting(
+    a: &Tensor,
+    b: &Tensor,
+    chosen: fn(f64) -> bool,
+    visit: &mut dyn FnMut(usize, usize),
+) {
+    let one_way = |a: &Tensor, b: &Tensor, visit: &mut dyn FnMut(usize, usize)| {
+        let (Some(a), n) = (a.sparse(), b.shape()[1]) else { return };
+        let mut terms = vec![Vec::new(); n];
+        let note =
+            |(index, x): (usize, f64)| terms[index % n].extend(chosen(x).then_some(index / n));
+        match b.sparse() {
+            Some(_) => b.entries().for_each(note),
+            None => b.to_f64().iter().copied().enumerate().for_each(note),
         }
-    }
-    for (column, terms) in terms.iter().enumerate().filter(|(_, terms)| !terms.is_empty()) {
-        let spoilt = |row: &usize| terms.iter().any(|&term| a.get(*row, term).is_none());
-        (0..a.rows()).filter(spoilt).for_each(|row| visit(row, column));
+        for (column, terms) in terms.iter().enumerate().filter(|(_, terms)| !terms.is_empty()) {
+            let meets = |row: &usize| terms.iter().any(|&term| a.get(*row, term).is_none());
+            (0..a.rows()).filter(meets).for_each(|row| visit(row, column));
+        }
+    };
+    one_way(a, b, visit);
+    if b.sparse().is_some() {
+        one_way(&b.transposed(), &a.transposed(), &mut |column, row| visit(row, column));
     }
 }

@@ -269,6 +269,35 @@ fn threaded_products_equal_the_scalar_machine() {
 }
 
 #[test]
+fn unstored_zeros_settle_compensation_and_sign_zeros_as_in_the_scalar_machine() {
+    let (mut random, mut cases) = (random(7), Vec::new());
+    let recipes = [
+        "order = 'kahan'",
+        "order = 'kahan'; fma = true",
+        "order = 'kahan'; accumulate = 'f16'",
+        "rounding = 'down'",
+        "rounding = 'down'; order = 'pairwise'",
+    ];
+    for text in recipes {
+        for (densities, scale) in [
+            ([0.02, 1.0], 1.0),
+            ([1.0, 0.02], 1.0),
+            ([0.02, 1.0], 1e19),
+            ([0.02, 1.0], 1e-20),
+            ([0.01, 0.01], 1.0),
+        ] {
+            let [a, b] =
+                [([12, 200], densities[0]), ([200, 9], densities[1])].map(|(shape, density)| {
+                    let values = draw(&mut random, &shape, Format::F32, scale);
+                    thinned(&mut random, &values, density, 0.0)
+                });
+            cases.push((Product::new(a, b), recipe(text), Format::F32));
+        }
+    }
+    check_all(&cases);
+}
+
+#[test]
 fn a_huge_sparse_operand_stays_sparse() {
     const SIDE: usize = 400_000;
     let diagonal = Tensor::from_sparse(&[SIDE, SIDE], Format::F32, crate::tensor::Csr::eye(SIDE));
