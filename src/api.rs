@@ -3,6 +3,7 @@
 use crate::audit::{self, Request, Run, Settings};
 use crate::backend::file::Given;
 use crate::error::{Context, Result};
+use crate::files::{self, ReadOptions};
 use crate::op::{Inputs, Kind, Op};
 use crate::report::{Report, Variant};
 use crate::scenario::{self, Case, Scenario};
@@ -17,6 +18,17 @@ use crate::tensor::Tensor;
 /// ```
 pub fn run(scenario: &str) -> Result<Report> {
     Ok(Run::new(Scenario::find(scenario)?, Request::default())?.execute(Vec::new(), &|_| ()))
+}
+
+/// Reads a tensor, `FILE` or `FILE:NAME`, from any kind of file that describes itself.
+///
+/// ```
+/// let x = fpaudit::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/matrix.npy"))?;
+/// assert_eq!(x.shape().len(), 2);
+/// # Ok::<(), fpaudit::Error>(())
+/// ```
+pub fn read(tensor: &str) -> Result<Tensor> {
+    files::read(tensor, &ReadOptions::default())
 }
 
 /// Judges a result against the exact answer for its inputs, as `fpaudit judge` does.
@@ -45,7 +57,7 @@ pub fn judge(op: &str, parameters: &str, inputs: &[Tensor], result: &Tensor) -> 
     }
 }
 
-/// The correctly rounded outputs of an operation, in the widest input's format, as `fpaudit exact` writes them.
+/// The correctly rounded outputs of an operation, in the widest input's format.
 ///
 /// ```
 /// use fpaudit::{Format, Tensor};

@@ -7,7 +7,7 @@
 
 mod api;
 
-pub use api::{exact, judge, run};
+pub use api::{exact, judge, read, run};
 pub use diagnose::{Basis, Cause, Diagnosis, Verdict};
 pub use error::{Error, Result};
 pub use measure::{Diff, diff};

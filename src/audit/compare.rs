@@ -1,14 +1,18 @@
 //! Auditing two sets of files whose inputs are unknown.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use crate::error;
 use crate::error::Result;
 use crate::exact::Reference;
 use crate::files::{self, Entry, ReadOptions, natural_order};
-use crate::measure::words::{capitalised, counted, significant};
+use crate::measure::words::{capitalised, counted};
 use crate::measure::{self, Comparison, Diff, Nearer, Tolerance};
-use crate::number::Real;
+use crate::number::{Format, Real};
+use crate::report::text::{count, margin};
 use crate::report::{Case, Pair, Variant};
 use crate::tensor::{Tensor, shape_text};
 
@@ -16,6 +20,7 @@ use crate::tensor::{Tensor, shape_text};
 pub struct Plan {
     title: String,
     tolerance: Option<Tolerance>,
+    dtype: Option<Format>,
     has_reference: bool,
     /// In the natural order of their names.
     matches: Vec<Match>,
@@ -27,14 +32,22 @@ struct Match {
     name: String,
     sides: [Option<Entry>; 2],
     reference: Option<Entry>,
+    /// How to address the files so that this name, and others, would meet their like.
+    advice: Option<String>,
 }
+
+/// A match with its left side, its right side and its reference in memory.
+type Loaded<'a> = (&'a Match, [Option<Tensor>; 3]);
 
 impl Plan {
     /// Finds the tensors. Without a tolerance, any difference in value fails.
+    ///
+    /// Text is read as `dtype`, and so is a side that was widened from it.
     pub fn new(
         [left, right]: [&str; 2],
         reference: Option<&str>,
         tolerance: Option<Tolerance>,
+        dtype: Option<Format>,
         options: &ReadOptions,
     ) -> Result<Self> {
         let specs: Vec<&str> = [left, right].into_iter().chain(reference).collect();
@@ -47,7 +60,7 @@ impl Plan {
         let title = format!("{left} vs {right}");
         name_lone_tensors(&mut found, &specs, &title)?;
 
-        let mut matches = HashMap::<String, Match>::new();
+        let mut matches = IndexMap::<String, Match>::new();
         for (side, entries) in found.into_iter().enumerate() {
             for entry in entries {
                 let name = entry.name.clone();
@@ -61,13 +74,14 @@ impl Plan {
         }
         let mut matches: Vec<Match> = matches.into_values().collect();
         matches.sort_by(|a, b| natural_order(&a.name, &b.name));
+        advise_on_prefixes(&mut matches, [left, right]);
         if let Some(spec) = reference
             && matches.iter().all(|found| found.reference.is_none())
         {
             return Err(error!("{spec}: none of its tensors has a name from {left} or {right}")
                 .help("name the three tensors one by one, as FILE:NAME"));
         }
-        Ok(Self { title, tolerance, has_reference: reference.is_some(), matches })
+        Ok(Self { title, tolerance, dtype, has_reference: reference.is_some(), matches })
     }
 
     /// The number of tensor names.
@@ -75,18 +89,47 @@ impl Plan {
         self.matches.len()
     }
 
-    /// Makes a case of each name, one at a time so that only its tensors are in memory.
-    pub fn run(&self, on_each: impl Fn()) -> Result<Vec<Case>> {
-        let cases = self.matches.iter().map(|found| self.case(found).inspect(|_| on_each()));
-        let mut cases = cases.collect::<Result<Vec<_>>>()?;
+    /// Makes a case of each name. Small tensors are compared side by side, and a large one is never
+    /// in memory with another.
+    pub fn run(&self, on_each: impl Fn() + Sync) -> Result<Vec<Case>> {
+        const ELEMENTS: usize = 1 << 18;
+        // Each tensor may be a mapped file, of which a process can hold only so many.
+        const TENSORS: usize = 256;
+        let mut cases = Vec::with_capacity(self.matches.len());
+        // Waking the pool from outside it takes longer than a small tensor does.
+        rayon::scope(|_| {
+            let (mut batch, mut elements) = (Vec::new(), 0);
+            for (position, found) in self.matches.iter().enumerate() {
+                let tensors = self.load(found)?;
+                elements += tensors.iter().flatten().map(Tensor::len).max().unwrap_or(0);
+                batch.push((found, tensors));
+                if elements >= ELEMENTS || batch.len() == TENSORS || position + 1 == self.names() {
+                    let made = batch.par_drain(..).map(|it| self.case(it).inspect(|_| on_each()));
+                    for case in made.collect::<Vec<_>>() {
+                        cases.push(case?);
+                    }
+                    elements = 0;
+                }
+            }
+            Result::Ok(())
+        })?;
         mark_jumps(&mut cases);
         Ok(cases)
     }
 
-    fn case(&self, found: &Match) -> Result<Case> {
-        let load = |side: usize| found.sides[side].as_ref().map(Entry::load).transpose();
+    fn load(&self, found: &Match) -> Result<[Option<Tensor>; 3]> {
+        let in_dtype = |tensor: Tensor| match self.dtype.filter(|_| tensor.format().is_some()) {
+            Some(format) if tensor.last_places().is_some() => tensor.read_as(format),
+            Some(format) => tensor.narrowed_to(format),
+            None => tensor,
+        };
+        let load = |side: usize| found.sides[side].as_ref().map(|it| it.load().map(in_dtype));
         let (left, right) = rayon::join(|| load(0), || load(1));
-        let (left, right) = (left?, right?);
+        let reference = found.reference.as_ref().filter(|_| left.is_some() && right.is_some());
+        Ok([left.transpose()?, right.transpose()?, reference.map(Entry::load).transpose()?])
+    }
+
+    fn case(&self, (found, [left, right, truth]): Loaded) -> Result<Case> {
         let present = [("left", &left), ("right", &right)].into_iter();
         let present: Vec<_> = present.filter_map(|(name, x)| Some((name, x.as_ref()?))).collect();
         let mut case = Case {
@@ -99,6 +142,7 @@ impl Plan {
         let (Some(left), Some(right)) = (&left, &right) else {
             case.summary = format!("only in {}.", present[0].0);
             case.findings.push(format!("The tensor is {}", case.summary));
+            case.notes.extend(found.advice.clone());
             return Ok(case);
         };
         let (diff, comparison) = Comparison::of(left, right, self.tolerance);
@@ -116,15 +160,18 @@ impl Plan {
                 None => "The values differ, and no tolerance was given.".into(),
             });
         }
-        let closeness = match &found.reference {
-            Some(entry) => Some(against_reference(&mut case, [left, right], entry)?),
+        let closeness = match found.reference.as_ref().zip(truth) {
+            Some((entry, truth)) => Some(
+                against_reference(&mut case, [left, right], &truth)
+                    .map_err(|error| error.about(format_args!("{entry:?}")))?,
+            ),
             None if self.has_reference => {
                 case.notes.push("The reference has no tensor of this name.".into());
                 None
             }
             None => None,
         };
-        case.pairs.push(Pair {
+        case.pairs = vec![Pair {
             left: "left".into(),
             right: "right".into(),
             nearer: closeness.and_then(|found| Some(found.side?.pick("left", "right").into())),
@@ -132,7 +179,7 @@ impl Plan {
             indices_diff: None,
             closeness,
             comparison: Some(comparison),
-        });
+        }];
         Ok(case)
     }
 }
@@ -151,6 +198,34 @@ fn name_lone_tensors(found: &mut [Vec<Entry>], specs: &[&str], name: &str) -> Re
         entries[0].name = name.into();
     }
     Ok(())
+}
+
+/// Notes a prefix that keeps names apart, as a checkpoint's `model.` or a wrapper's `module.` does.
+fn advise_on_prefixes(matches: &mut [Match], specs: [&str; 2]) {
+    let advice = |side: usize| {
+        let lone =
+            |side: usize| matches.iter().filter(move |found| found.sides[1 - side].is_none());
+        let others: HashSet<&str> = lone(1 - side).map(|found| found.name.as_str()).collect();
+        let mut prefixes = IndexMap::<&str, usize>::new();
+        for Match { name, .. } in lone(side) {
+            let ends = name.match_indices(['.', ':', '/']).map(|(at, _)| at);
+            for end in ends.filter(|end| others.contains(&name[end + 1..])) {
+                *prefixes.entry(&name[..end]).or_default() += 1;
+            }
+        }
+        let (prefix, names) = prefixes.into_iter().rev().max_by_key(|(_, names)| *names)?;
+        let (spec, separator) = (specs[side], files::split(specs[side]).1.map_or(':', |_| '.'));
+        let advice = format!(
+            "Without the prefix `{prefix}`, {} would match: give {spec}{separator}{prefix} \
+             for {spec}.",
+            count(names, "name")
+        );
+        Some((names, advice))
+    };
+    let best = [0, 1].into_iter().filter_map(advice).max();
+    if let Some(first) = matches.iter_mut().find(|found| found.sides.iter().any(Option::is_none)) {
+        first.advice = best.map(|(_, advice)| advice);
+    }
 }
 
 fn variant(name: &str, tensor: &Tensor) -> Variant {
@@ -177,14 +252,11 @@ fn gate_clause(diff: &Diff, comparison: &Comparison) -> String {
 fn against_reference(
     case: &mut Case,
     [left, right]: [&Tensor; 2],
-    entry: &Entry,
+    truth: &Tensor,
 ) -> Result<Nearer> {
-    let truth = entry.load()?;
-    let Some([_, truth]) = measure::aligned(left, &truth) else {
-        let [own, theirs] = [&truth, left].map(|tensor| shape_text(tensor.shape()));
-        crate::bail!(
-            "{entry:?}: the reference has the shape {own}, but the two sides have {theirs}"
-        );
+    let Some([_, truth]) = measure::aligned(left, truth) else {
+        let [own, theirs] = [truth, left].map(|tensor| shape_text(tensor.shape()));
+        crate::bail!("the reference has the shape {own}, but the two sides have {theirs}");
     };
     let reference = Reference::unrounded(truth);
     let sides = measure::read_text(left, right);
@@ -193,11 +265,7 @@ fn against_reference(
         variant.error = Some(Diff { misrounded: None, ..measure::error(side, &reference) });
     }
     let closeness = measure::nearer(&sides[0], &sides[1], &reference);
-    let margin = match closeness.ratio.0 {
-        f64::INFINITY => String::new(),
-        ..1.005 => " (by a hair)".into(),
-        ratio => format!(" ({}x less error)", significant(ratio, 3)),
-    };
+    let margin = margin(closeness.ratio.0);
     case.summary += &match closeness.side {
         _ if !case.checked => String::new(),
         Some(side) => format!(" {} is nearer the reference{margin}.", side.pick("Left", "Right")),

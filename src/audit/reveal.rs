@@ -133,15 +133,15 @@ pub fn reveal(problem: &Problem, variant: Variant) -> Result<(report::Case, Envi
     report.summary = match (&cause.recipe, (cause.matched * replayed as f64).round() as usize) {
         (None, _) => format!("{summary}."),
         (_, matched) if matched == replayed && cause.witness => format!(
-            "{summary}. This replays fresh random data, {matched}/{replayed}, but only as a witness: \
-             the probes do not tell it from other orders in these formats."
+            "{summary}. This replays fresh random data, {matched}/{replayed}, but only as a \
+             witness: the probes do not tell it from other orders in these formats."
         ),
         (_, matched) if matched == replayed => {
             format!("{summary}. This replays fresh random data bit for bit, {matched}/{replayed}.")
         }
         (_, matched) => format!(
-            "not fully revealed. The best recipe ({summary}) reproduces only {:.1}% of fresh random \
-             data, {matched}/{replayed}.",
+            "not fully revealed. The best recipe ({summary}) reproduces only {:.1}% of fresh \
+             random data, {matched}/{replayed}.",
             (cause.matched * 1e3).floor() / 10.0
         ),
     };

@@ -4,7 +4,7 @@ use crate::audit::{self, compare::Plan};
 use crate::error::Result;
 use crate::files::ReadOptions;
 use crate::measure::Tolerance;
-use crate::number::Real;
+use crate::number::{Format, Real};
 use crate::report::Report;
 
 use super::output::{Outcome, Output, progress};
@@ -32,6 +32,9 @@ pub struct Args {
     /// Pass where the two are at most N ULPs apart; with --atol or --rtol, both tests must pass
     #[arg(long, value_name = "N", value_parser = limit, allow_hyphen_values = true)]
     max_ulp: Option<Real>,
+    /// The format that was computed in, for text and for files that were widened for saving
+    #[arg(long, value_name = "T")]
+    dtype: Option<Format>,
     #[command(flatten)]
     reading: ReadOptions,
 }
@@ -46,10 +49,11 @@ impl Args {
         let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
         let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);
         let sides = [self.left.as_str(), self.right.as_str()];
-        let plan = Plan::new(sides, self.reference.as_deref(), tolerance, &self.reading)?;
-        let bar = progress(plan.names());
-        let cases = plan.run(|| bar.inc(1))?;
-        drop(bar);
-        output.report(&Report::new(audit::environment(), cases))
+        output.report(|| {
+            let reference = self.reference.as_deref();
+            let plan = Plan::new(sides, reference, tolerance, self.dtype, &self.reading)?;
+            let bar = progress(plan.names());
+            Ok(Report::new(audit::environment(), plan.run(|| bar.inc(1))?))
+        })
     }
 }

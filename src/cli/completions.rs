@@ -1,6 +1,5 @@
 //! `fpaudit completions`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::error::Result;
@@ -20,7 +19,7 @@ impl Args {
     pub fn execute(self) -> Result<Outcome> {
         // The generator panics if a write fails, as one to a closed pipe does.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "fpaudit", &mut script);
+        clap_complete::generate(self.shell, &mut Cli::grammar(), "fpaudit", &mut script);
         print(&String::from_utf8_lossy(&script))?;
         Ok(Outcome::Passed)
     }

@@ -7,7 +7,7 @@ use crate::audit::device_check::{Check, Finding, Status};
 use crate::audit::environment;
 use crate::backend::{Environment, Kind};
 use crate::error::Result;
-use crate::report::text::{columns, printable};
+use crate::report::wrap::{columns, hanging};
 
 use super::output::{Outcome, Output, progress};
 
@@ -62,7 +62,7 @@ impl Args {
         let backends = Kind::all().collect::<Vec<_>>().into_par_iter().map(Entry::of).collect();
         let passed = self.check.then_some(outcome == Outcome::Passed);
         let listing = Listing { environment: environment(), backends, passed, checks };
-        output.data(&listing, || printable(&listing.table(output.verbose)))?;
+        output.data(&listing, || hanging(&listing.table(output.verbose)))?;
         Ok(outcome)
     }
 }
@@ -83,7 +83,7 @@ impl Listing {
             let state = if entry.usable { "usable" } else { "missing" };
             vec![entry.name.into(), state.into(), entry.detail.clone()]
         };
-        let mut text = columns(self.backends.iter().map(row), 0);
+        let mut text = columns(self.backends.iter().map(row).collect(), 0);
         for alike in self.backends.chunk_by(|one, next| one.help == next.help) {
             let names: Vec<_> = alike.iter().map(|entry| entry.name).collect();
             text.extend(

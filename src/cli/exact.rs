@@ -8,7 +8,7 @@ use crate::number::Format;
 use crate::report::text::number;
 
 use super::operation::Operation;
-use super::output::{Outcome, progress, warn};
+use super::output::{Outcome, check_destination, progress, warn};
 
 /// Write the correctly rounded result of an operation, for use as a golden file
 #[derive(clap::Args)]
@@ -23,6 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<Outcome> {
+        check_destination(&self.out)?;
         let (op, inputs) = self.operation.load()?;
         inputs.check_integers()?;
         let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());

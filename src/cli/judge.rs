@@ -2,24 +2,27 @@
 
 use std::path::Path;
 
+use clap::ArgMatches;
+
 use crate::audit::{self, Settings};
 use crate::backend::file::File;
 use crate::diagnose::Verdict;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::number::Format;
 use crate::recipe::InputRounding;
 use crate::report::Report;
 use crate::scenario::{Case, Variant};
 use crate::{error, files};
 
+use super::mistakes;
 use super::operation::Operation;
 use super::output::{Outcome, Output, progress};
 
 /// Audit results computed elsewhere against the exact answer for their inputs
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  fpaudit judge matmul a.npy b.npy --result cpu.npy --result gpu.pt"
-)]
+#[command(after_help = "Examples:
+  fpaudit judge matmul a.npy b.npy --result cpu.npy --result gpu.pt
+  fpaudit judge softmax dump.safetensors:x --axis -1 --result dump.safetensors:y")]
 pub struct Args {
     /// A result to judge, FILE or FILE:NAME; give several to see which is nearer
     #[arg(long, short, value_name = "R", required = true)]
@@ -41,8 +44,32 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &Output, matches: &ArgMatches) -> Result<Outcome> {
+        self.refuse_bare_result(matches)?;
+        output.report(|| self.report())
+    }
+
+    /// In `matmul a b --result x y`, y would pass for the input c, and x would be called wrong.
+    fn refuse_bare_result(&self, matches: &ArgMatches) -> Result<()> {
+        let positions = |id| matches.indices_of(id).into_iter().flatten();
+        let inputs = || positions("inputs").zip(&self.operation.inputs);
+        let kind = mistakes::operation(&self.operation.op)?;
+        let needed = kind.inputs.iter().filter(|input| !input.optional).count();
+        let first_result = positions("result").min();
+        let is_complete = inputs().filter(|(at, _)| Some(*at) < first_result).count() >= needed;
+        let is_named =
+            |file: &str| kind.inputs.iter().any(|it| file.starts_with(&format!("{}=", it.name)));
+        let follows_result = |at: usize| positions("result").any(|result| result + 1 == at);
+        match inputs().find(|(at, file)| is_complete && follows_result(*at) && !is_named(file)) {
+            Some((_, file)) => Err(error!("`{file}` could be another result or another input")
+                .help("give each result its own --result, and the inputs before them all")),
+            None => Ok(()),
+        }
+    }
+
+    fn report(&self) -> Result<Report> {
         let (op, inputs) = self.operation.load()?;
+        let by_axis = self.operation.shapes_by_axis(&op, &inputs);
         let mut case = Case::over(op.kind.name, op, self.operation.dtype, inputs);
         for (name, file) in self.names(&case).into_iter().zip(&self.result) {
             let (output, reading) = (self.operation.output, self.operation.reading.clone());
@@ -56,16 +83,15 @@ impl Args {
             case.variants.push(Variant::of_result(name, file, self.expect.clone()));
         }
         case.check()?;
-        let spinner = progress(1).with_message("judging");
-        let (audited, _) = audit::audit(
-            &case,
-            &Settings { maps: true, trace: self.trace, ..Settings::default() },
-        )?;
-        drop(spinner);
+        let _spinner = progress(1).with_message("judging");
+        let settings = Settings { maps: true, trace: self.trace.clone(), ..Settings::default() };
+        let (audited, _) = audit::audit(&case, &settings)?;
         if audited.ran().next().is_none() {
-            return Err(error!("{}", audited.variants[0].reason.as_deref().unwrap_or_default()));
+            let reason = audited.variants[0].reason.as_deref().unwrap_or_default();
+            let help = by_axis.filter(|_| reason.contains("shape mismatch"));
+            return Err(Error { help, ..Error::new(reason) });
         }
-        output.report(&Report::new(audit::environment(), vec![audited]))
+        Ok(Report::new(audit::environment(), vec![audited]))
     }
 
     /// Each result's tensor name or file stem; or, where those clash, its whole address.

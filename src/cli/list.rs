@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::report::text::columns;
+use crate::report::wrap::columns;
 use crate::scenario::builtin;
 
 use super::output::{Outcome, Output};
@@ -36,7 +36,10 @@ impl Args {
         };
         let entries: Vec<Entry> = builtin::all()?.into_iter().map(entry).collect();
         output.data(&entries, || {
-            columns(entries.iter().map(|entry| vec![entry.name.clone(), entry.title.clone()]), 0)
+            columns(
+                entries.iter().map(|entry| vec![entry.name.clone(), entry.title.clone()]).collect(),
+                0,
+            )
         })?;
         Ok(Outcome::Passed)
     }

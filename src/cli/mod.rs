@@ -6,9 +6,9 @@ mod completions;
 mod devices;
 mod exact;
 mod inspect;
-mod interrupt;
 mod judge;
 mod list;
+mod mistakes;
 mod new;
 mod operation;
 mod output;
@@ -16,23 +16,23 @@ mod report;
 mod reveal;
 mod run;
 mod schema;
+mod signals;
 
 use std::num::NonZeroU16;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use allocator::Allocator;
 
 use crate::error::{Context, Result};
-use crate::report::text::printable;
 
 use output::{Outcome, Output};
 
 /// A floating-point divergence auditor: is it rounding or a bug, which side is nearer the exact
 /// answer, and what caused it?
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = EXIT_STATUS)]
+#[command(version, max_term_width = 100, after_help = AFTERWORD)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,64 +43,66 @@ struct Cli {
     threads: Option<NonZeroU16>,
 }
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 everything passed, 1 the audit found something, 2 the audit could not be done.";
+const AFTERWORD: &str = "Examples:
+  fpaudit run sparse-vs-dense
+  fpaudit judge matmul a.npy b.npy --result cpu.npy --result gpu.pt
+  fpaudit compare before.safetensors after.safetensors
+
+Exit status: 0 everything passed, 1 the audit found something, 2 the audit could not be done.";
 
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
-
     Judge(judge::Args),
     Compare(compare::Args),
-
     Exact(exact::Args),
-
     Reveal(reveal::Args),
     Invariance(reveal::InvarianceArgs),
     Inspect(inspect::Args),
-
     Report(report::Args),
-
     Devices(devices::Args),
-
     List(list::Args),
-
     New(new::Args),
-
     Schema(schema::Args),
-
     Completions(completions::Args),
 }
 
+/// The commands that make no report.
+const PLAIN: [&str; 7] = ["exact", "inspect", "devices", "list", "new", "schema", "completions"];
+
 impl Cli {
-    fn execute(self) -> Result<Outcome> {
+    /// The flags and commands, in whose help each command has only the flags that it can honour.
+    fn grammar() -> clap::Command {
+        let plain = |command: clap::Command| match PLAIN.contains(&command.get_name()) {
+            true => Output::without_report_flags(command),
+            false => command,
+        };
+        Self::command().mut_subcommands(plain)
+    }
+
+    fn execute(self, matches: &clap::ArgMatches) -> Result<Outcome> {
         if let Some(threads) = self.threads {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
             pool.use_current_thread().build_global().about("--threads")?;
         }
-        let output = &self.output;
+        let (output, (name, matches)) =
+            (&self.output, matches.subcommand().expect("one is required"));
+        if PLAIN.contains(&name) {
+            output.refuse_report_flags(name)?;
+        }
         match self.command {
             Command::Run(args) => args.execute(output),
-
-            Command::Judge(args) => args.execute(output),
+            Command::Judge(args) => args.execute(output, matches),
             Command::Compare(args) => args.execute(output),
-
-            Command::Exact(args) => output.refuse_report_flags().and_then(|()| args.execute()),
-
+            Command::Exact(args) => args.execute(),
             Command::Reveal(args) => args.execute(output),
             Command::Invariance(args) => args.execute(output),
             Command::Inspect(args) => args.execute(output),
-
             Command::Report(args) => args.execute(output),
-
             Command::Devices(args) => args.execute(output),
-
             Command::List(args) => args.execute(output),
-
             Command::New(args) => args.execute(),
-
             Command::Schema(args) => args.execute(),
-
             Command::Completions(args) => args.execute(),
         }
     }
@@ -108,9 +110,21 @@ impl Cli {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let arguments = inspect::with_negatives_shielded(std::env::args_os());
-    let outcome = Cli::parse_from(arguments).execute().unwrap_or_else(|error| {
-        output::warn(&printable(&format!("error: {error}")));
+    signals::survive_file_size_limit();
+    let arguments: Vec<_> = inspect::with_negatives_shielded(std::env::args_os()).collect();
+    let parsed = Cli::grammar()
+        .try_get_matches_from(&arguments)
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let outcome = match parsed {
+        Ok((cli, matches)) => cli.execute(&matches),
+        Err(misuse) if misuse.use_stderr() => {
+            output::warn(&mistakes::explain(&misuse, &arguments));
+            Ok(Outcome::Incomplete)
+        }
+        Err(help) => output::to_standard_output(|_| help.print()).map(|()| Outcome::Passed),
+    };
+    let outcome = outcome.unwrap_or_else(|error| {
+        output::warn(&format!("error: {error}"));
         Outcome::Incomplete
     });
     ExitCode::from(outcome as u8)

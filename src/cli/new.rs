@@ -1,10 +1,11 @@
 //! `fpaudit new`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use crate::error::{Context, Result};
+use crate::error::Result;
+use crate::report::wrap;
 use crate::scenario::builtin;
+use crate::{error, files};
 
 use super::output::{Outcome, print, warn};
 
@@ -23,11 +24,14 @@ impl Args {
     pub fn execute(self) -> Result<Outcome> {
         let text = self.from.as_deref().map_or(Ok(builtin::STARTER), builtin::text)?;
         match &self.file {
+            Some(path) if path.symlink_metadata().is_ok() => {
+                return Err(error!("{} exists already", path.display())
+                    .help("name a new file, or none to print the scenario"));
+            }
             Some(path) => {
-                std::fs::File::create_new(path)
-                    .and_then(|mut file| file.write_all(text.as_bytes()))
-                    .about(path.display())?;
-                warn(&format!("Wrote {}; `fpaudit run` runs it.", path.display()));
+                files::replace(path, |out| out.write_all(text.as_bytes()))?;
+                let command = shlex::try_join(["fpaudit", "run", &path.to_string_lossy()]);
+                warn(&wrap::command("Written. To run it: ", &command.unwrap_or_default()));
             }
             None => print(text)?,
         }

@@ -10,14 +10,17 @@ use crate::op::{Inputs, Kind, Op, Role};
 use crate::tensor::{Tensor, shape_text, unravel};
 use crate::{error, keys};
 
+use super::mistakes;
+use super::output::warn;
+
 /// An operation and its input files.
 #[derive(clap::Args)]
 pub struct Operation {
     #[arg(help = operations())]
-    op: String,
+    pub op: String,
     /// Its inputs in that order, each FILE or FILE:NAME; or NAME=FILE to pass over optional ones
     #[arg(value_name = "INPUT", required = true)]
-    inputs: Vec<String>,
+    pub inputs: Vec<String>,
     /// The format that was computed in, where the files were widened for saving
     #[arg(long, value_name = "T")]
     pub dtype: Option<Format>,
@@ -39,7 +42,7 @@ fn operations() -> String {
 impl Operation {
     /// The operation and its inputs, whose shapes it has accepted.
     pub fn load(&self) -> Result<(Op, Inputs)> {
-        let op = self.parameters.apply(Kind::named(&self.op)?)?;
+        let op = self.parameters.apply(mistakes::operation(&self.op)?)?;
         let kind = op.kind;
         let usage = || format!("{} takes {}", kind.name, kind.usage());
         let mut given = vec![None; kind.inputs.len()];
@@ -64,8 +67,28 @@ impl Operation {
                 None => return Err(error!("the input {} is missing", input.name).help(usage())),
             }
         }
-        op.outputs(&inputs)?;
+        op.outputs(&inputs).map_err(|error| with_swap_advice(error, &op, &inputs))?;
+        let is_scaled = self.parameters.0.contains_key("beta") && op.parameters["beta"] != 0.0;
+        if is_scaled && inputs.get("c").is_none() {
+            warn("warning: --beta has no effect, since it scales the input c and none was given");
+        }
         Ok((op, inputs))
+    }
+
+    /// The shape of the result along each axis, if there is a choice of axis and none was made.
+    pub fn shapes_by_axis(&self, op: &Op, inputs: &Inputs) -> Option<String> {
+        let shape = |op: &Op| Some(op.outputs(inputs).ok()?.swap_remove(0).shape);
+        let along = |axis: usize| {
+            let mut parameters = self.parameters.clone();
+            if parameters.0.insert("axis".into(), (axis as i64).into()).is_some() {
+                return None;
+            }
+            let other = shape(&parameters.apply(op.kind).ok()?)
+                .filter(|it| Some(it) != shape(op).as_ref())?;
+            Some(format!("--axis {axis} gives {}", shape_text(&other)))
+        };
+        let shapes: Vec<_> = (0..inputs.0.first()?.1.shape().len()).filter_map(along).collect();
+        (!shapes.is_empty()).then(|| shapes.join("; "))
     }
 
     /// Reads an input. `--dtype` may undo a widening, but never rounds.
@@ -88,13 +111,26 @@ impl Operation {
     }
 }
 
+/// Says so if the first two inputs would fit the other way round.
+fn with_swap_advice(error: Error, op: &Op, inputs: &Inputs) -> Error {
+    let mut swapped = inputs.clone();
+    let [(_, first), (_, second), ..] = &mut swapped.0[..] else { return error };
+    std::mem::swap(first, second);
+    if op.outputs(&swapped).is_err() {
+        return error;
+    }
+    let remedy = error.help.as_ref().filter(|help| help.contains("would fit"));
+    let other = remedy.map(|help| format!("; or {help}")).unwrap_or_default();
+    error.help(format!("the first two inputs would fit in the other order{other}"))
+}
+
 /// Every operation's parameters, as flags made from their schemas.
 #[derive(Clone, Default)]
-pub struct Parameters(toml::Table);
+struct Parameters(toml::Table);
 
 impl Parameters {
     /// The operation with these parameters.
-    pub fn apply(&self, kind: &'static Kind) -> Result<Op> {
+    fn apply(&self, kind: &'static Kind) -> Result<Op> {
         let known = keys::properties(kind.parameters);
         if let Some(key) = self.0.keys().find(|key| !known.contains_key(*key)) {
             let flags: Vec<_> = known.keys().map(|key| format!("--{}", flag(key))).collect();

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Context, Error, Result};
-use crate::report::{Accept, FailOn, Report, Style, text};
+use crate::report::{Accept, FailOn, Report, Style, text, wrap};
 use crate::{bail, error, files};
 
 /// How a command ended, as its exit status.
@@ -25,7 +25,7 @@ pub enum Outcome {
 }
 
 /// The flags that choose what is printed.
-#[derive(clap::Args)]
+#[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Output {
     /// The form of the output
@@ -87,27 +87,35 @@ impl Gates<'_> {
         if let Some((old, accept)) = &self.baseline {
             report.hold_to_baseline(old, *accept, is_due);
         }
+        // The process is about to end, and a long report is slow to free piece by piece.
+        std::mem::forget(self);
     }
 }
 
 impl Output {
-    /// Holds a report to the gates, then shows it.
-    pub fn report(&self, report: &Report) -> Result<Outcome> {
-        let mut report = report.clone();
-        self.gates()?.apply(&mut report, &|_| true);
-        self.show(&report)
+    /// Hides the flags that only a report could honour from a command's help.
+    pub fn without_report_flags(command: clap::Command) -> clap::Command {
+        // A command's own flag stands in for the global one of its name.
+        let all = Self::augment_args(clap::Command::new(""));
+        let plain = |flag: &clap::Arg| match flag.get_id().as_str() {
+            "format" => flag.clone().help("table or json").hide_possible_values(true),
+            "verbose" => flag.clone().help("Show everything in full, where a table has more"),
+            _ => flag.clone().hide(true),
+        };
+        command.args(all.get_arguments().map(plain))
+    }
+
+    /// Makes a report, holds it to the gates, then shows it.
+    pub fn report(&self, make: impl FnOnce() -> Result<Report>) -> Result<Outcome> {
+        let gates = self.gates()?;
+        let mut report = make()?;
+        gates.apply(&mut report, &|_| true);
+        self.show(report)
     }
 
     /// Reads the baseline and looks at the files to export, so that a long run cannot fail on them.
     pub fn gates(&self) -> Result<Gates<'_>> {
-        for Export { path, .. } in &self.export {
-            let folder = path.parent().filter(|folder| *folder != Path::new(""));
-            if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
-                let why =
-                    if path.is_dir() { "it is a folder" } else { "its folder does not exist" };
-                bail!("cannot write {}: {why}", path.display());
-            }
-        }
+        self.export.iter().try_for_each(|export| check_destination(&export.path))?;
         let accept = if self.accept_no_worse { Accept::NoWorse } else { Accept::Nothing };
         let read = |path: &PathBuf| {
             let old =
@@ -134,8 +142,10 @@ impl Output {
     }
 
     /// Exports and prints a report, and says on standard error why any variant could not run.
-    pub fn show(&self, report: &Report) -> Result<Outcome> {
+    pub fn show(&self, report: Report) -> Result<Outcome> {
         const SHOWN: usize = 10;
+        // As with a baseline, freeing it would only delay the end.
+        let report = std::mem::ManuallyDrop::new(report);
         let export = |Export { style, path }: &Export| {
             files::replace(path, |out| report.write(*style, self.verbose, out))
         };
@@ -152,7 +162,7 @@ impl Output {
                 case.variants.len() > 1 && case.variants.iter().all(|v| v.reason == variant.reason);
             let whose =
                 if is_shared { String::new() } else { format!(", variant {}", variant.name) };
-            warn(&text::printable(&format!("error: {}{whose}: {reason}", case.name)));
+            warn(&format!("error: {}{whose}: {reason}", case.name));
         }
         Ok(match report.passed {
             _ if report.failures().next().is_some() || report.unfinished.is_some() => {
@@ -164,18 +174,17 @@ impl Output {
     }
 
     /// Fails if a flag was given that only a report could honour.
-    pub fn refuse_report_flags(&self) -> Result<()> {
+    pub fn refuse_report_flags(&self, command: &str) -> Result<()> {
         let is_plain = [Style::Table, Style::Json].contains(&self.format);
         if !(is_plain && self.export.is_empty() && self.gate_flags().is_empty()) {
-            return Err(error!("this command makes no report to export, render or gate")
-                .help("it prints a table, or JSON with --format json"));
+            return Err(error!("`{command}` makes no report to export, render or gate")
+                .help("run, judge, compare, reveal, invariance and report do"));
         }
         Ok(())
     }
 
     /// Prints something that is not a report: as JSON, or else as `table` gives it.
     pub fn data(&self, data: &impl serde::Serialize, table: impl FnOnce() -> String) -> Result<()> {
-        self.refuse_report_flags()?;
         print(&if self.format == Style::Json { text::json(data) } else { table() })
     }
 }
@@ -185,8 +194,8 @@ pub fn print(text: &str) -> Result<()> {
     to_standard_output(|out| out.write_all(text.as_bytes()))
 }
 
-/// A reader that has gone away, as `head` does, is no error.
-fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+/// Lets `write` use standard output. A reader that has gone away, as `head` does, is no error.
+pub fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::stdout().lock();
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -194,9 +203,19 @@ fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> R
     }
 }
 
-/// Writes a line to standard error, where a failure has nowhere left to be reported.
-pub fn warn(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+/// Refuses a path that no file could be written to, before the work that would fill it.
+pub fn check_destination(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| *folder != Path::new(""));
+    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+        let why = if path.is_dir() { "it is a folder" } else { "its folder does not exist" };
+        bail!("cannot write {}: {why}", path.display());
+    }
+    Ok(())
+}
+
+/// Writes a message to standard error, where a failure has nowhere left to be reported.
+pub fn warn(message: &str) {
+    let _ = io::stderr().write_all(wrap::hanging(message).as_bytes());
 }
 
 /// A bar over `steps` on standard error. It shows only on a terminal, and clears itself.

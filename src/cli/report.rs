@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use rayon::prelude::*;
+
 use crate::audit::Journal;
 use crate::error::Result;
 use crate::report::{Report, merge};
@@ -30,9 +32,10 @@ impl Args {
             let report = Journal::report(&bytes).unwrap_or_else(|| Report::parse(&bytes));
             report.map_err(|error| error.about(&name)).map(|report| (name, report))
         };
-        let mut report = merge(self.files.iter().map(read).collect::<Result<_>>()?, self.partial)?;
+        let reports: Vec<_> = self.files.par_iter().map(read).collect();
+        let mut report = merge(reports.into_iter().collect::<Result<_>>()?, self.partial)?;
         let is_whole = !report.filtered && report.unfinished.is_none();
         gates.apply(&mut report, &|_| is_whole);
-        output.show(&report)
+        output.show(report)
     }
 }

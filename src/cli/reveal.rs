@@ -7,8 +7,9 @@ use crate::audit::{self, invariance};
 use crate::error::Result;
 use crate::number::Format;
 use crate::report::Report;
-use crate::scenario::{Assignment, Case, Scenario, Sweep, Variant};
+use crate::scenario::{Assignment, Case, Sweep, Variant};
 
+use super::mistakes;
 use super::output::{Outcome, Output, progress};
 
 /// A backend, and the size of the problem to give it.
@@ -18,14 +19,22 @@ struct Subject {
     #[arg(long, value_name = "B", requires = "shape")]
     backend: Option<String>,
     /// M,K,N with K terms in each result; for dot, K; for sum, K or M,K too
-    #[arg(long, value_name = "M,K,N", value_delimiter = ',', requires = "backend")]
-    shape: Vec<usize>,
+    #[arg(long, value_name = "M,K,N", value_parser = lengths, requires = "backend")]
+    shape: Vec<Lengths>,
     /// The format to compute in
     #[arg(long, value_name = "T", default_value = "f32", requires = "backend")]
     dtype: Format,
     /// A variant key, as in a scenario: threads=1, device=cuda, layout.b=column-major
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Assignment>,
+}
+
+/// An alias, since the parser takes a `Vec` for a flag that is repeated.
+type Lengths = Vec<usize>;
+
+fn lengths(text: &str) -> std::result::Result<Lengths, &'static str> {
+    let lengths = text.split([',', 'x']).map(|length| length.trim().parse().ok());
+    lengths.collect::<Option<_>>().ok_or("write whole numbers with commas, as in 64,500,48")
 }
 
 impl Subject {
@@ -45,7 +54,7 @@ impl Subject {
             }
         }
         Ok((
-            Problem::new(op, &self.shape, self.dtype)?,
+            Problem::new(op, &self.shape.concat(), self.dtype)?,
             Variant::new(backend, keys, Path::new(""))?,
         ))
     }
@@ -56,7 +65,9 @@ impl Subject {
 #[command(
     mut_arg("backend", |arg| arg.required(true)),
     mut_arg("shape", |arg| arg.required(true)),
-    after_help = "Example:\n  fpaudit reveal matmul --backend numpy --shape 700,500,600 --set threads=1"
+    after_help = "Examples:
+  fpaudit reveal sum --backend ndarray --shape 100
+  fpaudit reveal matmul --backend numpy --shape 700,500,600 --set threads=1"
 )]
 pub struct Args {
     /// matmul, sum or dot
@@ -68,13 +79,11 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let (problem, variant) = self.subject.read(&self.op)?;
-        let bar = progress(1).with_message("probing");
-        let (case, seen) = reveal(&problem, variant)?;
-        drop(bar);
-        output.report(&Report::new(
-            audit::environment().into_iter().chain(seen).collect(),
-            vec![case],
-        ))
+        output.report(|| {
+            let _spinner = progress(1).with_message("probing");
+            let (case, seen) = reveal(&problem, variant)?;
+            Ok(Report::new(audit::environment().into_iter().chain(seen).collect(), vec![case]))
+        })
     }
 }
 
@@ -98,13 +107,15 @@ pub struct InvarianceArgs {
 impl InvarianceArgs {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let cases = self.cases()?;
-        let (mut environment, mut checked) = (audit::environment(), Vec::new());
-        for case in progress(cases.len()).wrap_iter(cases.iter()) {
-            let (case, seen) = invariance::check(case)?;
-            environment.extend(seen);
-            checked.push(case);
-        }
-        output.report(&Report::new(environment, checked))
+        output.report(|| {
+            let (mut environment, mut checked) = (audit::environment(), Vec::new());
+            for case in progress(cases.len()).wrap_iter(cases.iter()) {
+                let (case, seen) = invariance::check(case)?;
+                environment.extend(seen);
+                checked.push(case);
+            }
+            Ok(Report::new(environment, checked))
+        })
     }
 
     fn cases(&self) -> Result<Vec<Case>> {
@@ -113,7 +124,7 @@ impl InvarianceArgs {
             return Ok(vec![problem.case("invariance", variant)?]);
         }
         let mut cases = Vec::new();
-        for scenario in Scenario::find(&self.what)? {
+        for scenario in mistakes::scenarios(&self.what)? {
             let sweep = Sweep::new(scenario, &self.subject.set)?;
             for index in 0..sweep.count() {
                 cases.push(sweep.case(index)?);

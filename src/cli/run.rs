@@ -6,10 +6,11 @@ use crate::audit::{Finished, Journal, Request, Run, Settings};
 use crate::error::{Error, Result};
 use crate::report::Part;
 use crate::report::text::{count, printable};
-use crate::scenario::{Assignment, Scenario, builtin};
+use crate::report::wrap::hanging;
+use crate::scenario::{Assignment, builtin};
 
-use super::interrupt;
 use super::output::{Outcome, Output, progress, warn};
+use super::{mistakes, signals};
 
 /// Run scenarios: files, folders of them, or built-in names
 #[derive(clap::Args)]
@@ -57,7 +58,9 @@ impl Args {
         let run = self.plan(output)?;
         let gates = output.gates()?;
         if run.count() == 0 && self.shard.is_none() {
-            warn("note: --filter picks no case");
+            warn(
+                "note: --filter picks no case; a case is named after its file, as in name[seed=1]",
+            );
         }
         let (journal, done) = self.journal(&run)?.unzip();
         let done = done.unwrap_or_default();
@@ -69,7 +72,7 @@ impl Args {
             ));
         }
         if let Some(path) = journal.as_ref().map(|journal| journal.path.display()) {
-            interrupt::announce(printable(&format!(
+            signals::announce_interrupt(hanging(&format!(
                 "\nInterrupted. Add --resume to go on. The finished cases are in {path}, \
                  which `fpaudit report` reads.\n"
             )));
@@ -90,17 +93,15 @@ impl Args {
         {
             case.rerun = self.rerun(run.address(position), &case.name, output);
         }
-        let outcome = output.show(&report)?;
+        let outcome = output.show(report)?;
         journal.filter(|_| self.journal.is_none()).into_iter().for_each(Journal::remove);
-        // The process is about to end, and a long report is slow to free piece by piece.
-        std::mem::forget(report);
         Ok(outcome)
     }
 
     fn plan(&self, output: &Output) -> Result<Run> {
         let mut scenarios = if self.scenarios.is_empty() { builtin::all()? } else { Vec::new() };
         for argument in &self.scenarios {
-            scenarios.extend(Scenario::find(argument)?);
+            scenarios.extend(mistakes::scenarios(argument)?);
         }
         let request = Request {
             assignments: self.set.clone(),
@@ -147,5 +148,5 @@ impl Args {
 
 fn warn_of_journal(error: &Error) {
     let advice = "so --resume could not go on from here; --journal FILE names another place";
-    warn(&printable(&format!("warning: no journal is kept ({}), {advice}", error.message)));
+    warn(&format!("warning: no journal is kept ({}), {advice}", error.message));
 }

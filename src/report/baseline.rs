@@ -57,7 +57,12 @@ struct Difference {
 
 impl Report {
     /// Fails what differs from `old`. A case that only `old` has is gone if `is_due` its name.
-    pub fn hold_to_baseline(&mut self, old: &Self, accept: Accept, is_due: &dyn Fn(&str) -> bool) {
+    pub(crate) fn hold_to_baseline(
+        &mut self,
+        old: &Self,
+        accept: Accept,
+        is_due: &dyn Fn(&str) -> bool,
+    ) {
         let mut before: IndexMap<&str, Option<&Case>> =
             old.cases.iter().map(|case| (case.name.as_str(), Some(case))).collect();
         let mut baseline = Baseline::default();
@@ -102,7 +107,7 @@ impl Report {
 
 impl Baseline {
     /// The changes, then the differences in environment that may explain them.
-    pub fn sentences(&self) -> Vec<String> {
+    pub(super) fn sentences(&self) -> Vec<String> {
         let cases = |count: usize| counted(count as u64, "case");
         let mut sentences = vec![match (self.changed, self.accepted) {
             (0, 0) => {
@@ -110,7 +115,8 @@ impl Baseline {
             }
             (changed, 0) => format!("Baseline: {changed} of {} changed.", cases(self.compared)),
             (changed, accepted) => format!(
-                "Baseline: {} of {} changed, and {accepted} of those are accepted as no less accurate.",
+                "Baseline: {} of {} changed, and {accepted} of those are accepted as no less \
+                 accurate.",
                 changed + accepted,
                 cases(self.compared)
             ),

@@ -283,7 +283,7 @@ impl Report {
     pub const VERSION: u32 = 1;
 
     /// A report of these cases. It passes if something was checked and nothing failed.
-    pub fn new(environment: Environment, mut cases: Vec<Case>) -> Self {
+    pub(crate) fn new(environment: Environment, mut cases: Vec<Case>) -> Self {
         // A map is only ever drawn, and all its digits would be most of the JSON.
         let maps = cases.iter_mut().flat_map(|case| &mut case.variants).flat_map(|v| &mut v.map);
         for cell in maps.flat_map(|map| &mut map.cells) {
@@ -305,7 +305,7 @@ impl Report {
     }
 
     /// Works out `passed` and `sweeps` again, after a change to the rest.
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         self.passed = self.cases.iter().all(|case| case.passed)
             && (self.cases.iter().any(|case| case.checked) || self.is_spare_shard())
             && self.unfinished.is_none()
@@ -314,7 +314,7 @@ impl Report {
     }
 
     /// Whether it is empty only because its run has more shards than cases.
-    pub fn is_spare_shard(&self) -> bool {
+    pub(crate) fn is_spare_shard(&self) -> bool {
         self.cases.is_empty() && self.shard.as_ref().is_some_and(|shard| shard.cases > 0)
     }
 

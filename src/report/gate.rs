@@ -54,7 +54,7 @@ impl fmt::Display for FailOn {
 
 impl Report {
     /// Decides again what passes. A variant that states `expect` is held to that alone.
-    pub fn fail_on(&mut self, conditions: &[FailOn]) {
+    pub(crate) fn fail_on(&mut self, conditions: &[FailOn]) {
         let verdicts = conditions.iter().filter_map(|condition| match condition {
             FailOn::Verdict(verdict) => Some(*verdict),
             _ => None,
@@ -112,7 +112,7 @@ impl Case {
     }
 
     /// Fails the case for each limit of its scenario that it breaks.
-    pub fn hold_to_limits(&mut self, scenario: &scenario::Case) {
+    pub(crate) fn hold_to_limits(&mut self, scenario: &scenario::Case) {
         let mut findings = Vec::new();
         for (variant, asked) in self.variants.iter().zip(&scenario.variants) {
             let diffs = variant.error.iter().chain(&variant.indices_error);

@@ -89,11 +89,6 @@ impl Sweep {
             axes: axes.filter(|axis| axis.values.len() > 1).collect(),
         }
     }
-
-    /// Whether a case is one of its own.
-    pub fn holds(&self, case: &Case) -> bool {
-        case.sweep.as_ref().is_some_and(|point| point.scenario == self.scenario)
-    }
 }
 
 /// A running geometric mean. Its logarithms are correctly rounded, so every machine agrees on it.

@@ -21,7 +21,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 
 impl Report {
     /// The bytes of a saved report or a journal, if there is the memory to parse them.
-    pub fn load(path: &Path) -> Result<Vec<u8>> {
+    pub(crate) fn load(path: &Path) -> Result<Vec<u8>> {
         use io::Read;
         let file = std::fs::File::open(path).about(path.display())?;
         let size = file.metadata().about(path.display())?.len();

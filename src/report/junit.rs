@@ -12,8 +12,7 @@ use super::{Case, Report, Status, Variant};
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut suites = IndexMap::<&str, Vec<TestCase>>::new();
     for case in &report.cases {
-        let scenario = case.sweep.as_ref().map_or(&case.name, |point| &point.scenario);
-        suites.entry(scenario).or_default().extend(tests(case));
+        suites.entry(case.scenario()).or_default().extend(tests(case));
     }
     let mut whole = Vec::new();
     for name in report.baseline.iter().flat_map(|baseline| &baseline.gone) {
@@ -24,7 +23,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     // Otherwise a run that checked nothing, or only some cases, would look like a pass.
     let unexplained = whole.is_empty() && report.cases.iter().all(|case| case.passed);
     if !report.passed && unexplained || report.unfinished.is_some() {
-        let status = unsuccessful(NonSuccessKind::Failure, "run", &report.headline(), "");
+        let status = unsuccessful(NonSuccessKind::Failure, "run", &report.summary(), "");
         whole.push(test("fpaudit", "run", status));
     }
     if !whole.is_empty() {
@@ -47,7 +46,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 fn tests(case: &Case) -> Vec<TestCase> {
     let details = || {
         let rerun = case.rerun.iter().map(|command| format!("Rerun: {command}"));
-        let lines = std::iter::once(case.summary.clone()).chain(case.sentences()).chain(rerun);
+        let lines = std::iter::once(case.summary.clone()).chain(case.sentences(false)).chain(rerun);
         lines.collect::<Vec<_>>().join("\n")
     };
     let skipped = |why: &str| {

@@ -2,7 +2,7 @@
 
 use crate::measure::words::counted;
 
-use super::outline::Rows;
+use super::outline::{Rows, rows};
 use super::text::printable;
 use super::{Case, Report, Sweep};
 
@@ -20,13 +20,14 @@ pub fn render(report: &Report, verbose: bool) -> String {
         let header = if position == 0 { "| passing case | answer |\n|---|---|\n" } else { "" };
         format!("{header}| {} | {} |\n", name(&case.name), escaped(&case.summary))
     };
-    let sections = (report.sweeps.iter().map(|found| sweep(found, report)))
+    let swept = report.swept();
+    let sections = (swept.values().map(|(found, cases)| sweep(found, cases)))
         .chain(detailed.iter().map(|found| case(found)))
         .chain(brief.iter().enumerate().map(line));
 
     let mut out =
-        format!("## fpaudit: {}\n\n{}", escaped(&report.headline()), bullets(&report.remarks()));
-    let mut left = report.sweeps.len() + detailed.len() + brief.len();
+        format!("## fpaudit: {}\n\n{}", escaped(&report.summary()), bullets(&report.remarks()));
+    let mut left = swept.len() + detailed.len() + brief.len();
     for section in sections {
         if !verbose && out.len() + section.len() > ROOM {
             let left = counted(left as u64, "more item");
@@ -37,13 +38,13 @@ pub fn render(report: &Report, verbose: bool) -> String {
         left -= 1;
     }
     let facts = report.environment.iter().map(|(name, value)| vec![name.clone(), value.clone()]);
-    let facts = table(&std::iter::once(vec!["name".into(), "value".into()]).chain(facts).collect());
+    let facts = table(&rows(&["name", "value"], facts));
     format!("{}\n\n<details><summary>Environment</summary>\n\n{facts}</details>\n", out.trim_end())
 }
 
-fn sweep(sweep: &Sweep, report: &Report) -> String {
+fn sweep(sweep: &Sweep, cases: &[&Case]) -> String {
     let mut out = format!("### {}\n\n{}\n\n", name(&sweep.scenario), escaped(&sweep.summary()));
-    out += &table(&sweep.tally(report));
+    out += &table(&Sweep::tally(cases));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         out += &format!("{}:\n\n{}", escaped(&axis.caption()), table(&axis.rows()));
     }
@@ -62,22 +63,31 @@ fn case(case: &Case) -> String {
                 [variant.name.clone(), variant.source(), variant.outcome(), variant.explanation()];
             words.into_iter().chain(variant.figures()).collect()
         });
-        out += &table(&std::iter::once(header.map(String::from).to_vec()).chain(body).collect());
+        out += &table(&rows(&header, body));
+    }
+    if let Some(revealed) = case.revealed() {
+        out += &table(&revealed.facts);
+        for (caption, drawing) in &revealed.orders {
+            out += &format!("{}\n\n{}\n", escaped(caption), block(drawing));
+        }
     }
     out += &table(&case.value_rows());
-    out += &table(&case.pair_rows());
-    out += &bullets(&case.sentences());
+    out += &table(&case.pair_rows(true));
+    out += &bullets(&case.sentences(false));
     let recipes = case
         .ran()
         .filter_map(|v| Some(format!("# {} is reproduced by {}", v.name, v.recipe_text()?)));
-    // An indented block has no fence that a name could close.
     let lines = recipes.map(|line| line.replace('\n', " ")).chain(case.rerun.clone());
-    let code: String =
-        lines.map(|line| format!("    {}\n", printable(&line).replace('\n', "\n    "))).collect();
+    let code: String = lines.map(|line| block(&line)).collect();
     if !code.is_empty() {
         out += &format!("To reproduce:\n\n{code}\n");
     }
     out
+}
+
+/// An indented block has no fence that a name could close.
+fn block(text: &str) -> String {
+    format!("    {}\n", printable(text).replace('\n', "\n    "))
 }
 
 fn table(rows: &Rows) -> String {

@@ -11,9 +11,11 @@ mod junit;
 mod markdown;
 mod merge;
 mod outline;
+mod revealed;
 mod summary;
 pub mod table;
 pub mod text;
+pub mod wrap;
 
 use std::io::{self, Write};
 

@@ -1,6 +1,6 @@
 //! The sentences and tables that several renderers show, apart from any markup.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -8,58 +8,54 @@ use crate::diagnose::Verdict;
 use crate::measure::Diff;
 use crate::measure::words::{counted, grouped};
 use crate::number::Real;
+use crate::tensor::unravel;
 
-use super::text::number;
-use super::{Axis, Case, Curve, Pair, Report, Status, Sweep, Variant};
+use super::text::{compact, list, number};
+use super::{Axis, Case, Curve, Element, Pair, Report, Status, Sweep, Variant};
 
 /// Rows of cells. The first is the header.
 pub type Rows = Vec<Vec<String>>;
 
-fn rows(header: &[&str], body: impl Iterator<Item = Vec<String>>) -> Rows {
+/// Puts a header over a body.
+pub fn rows(header: &[&str], body: impl IntoIterator<Item = Vec<String>>) -> Rows {
     std::iter::once(header.iter().map(ToString::to_string).collect()).chain(body).collect()
 }
 
-impl Report {
-    /// The outcome in a sentence, with whatever fails the run as a whole.
-    pub fn headline(&self) -> String {
-        let cases = |count: usize| counted(count as u64, "case");
-        let failed = self.cases.iter().filter(|case| !case.passed).count();
-        let gone = self.baseline.as_ref().map_or(0, |baseline| baseline.gone.len());
-        let outcome = match self.unfinished {
-            Some(lacking) => {
-                let done = cases(self.cases.len());
-                format!(
-                    "Incomplete: {} not run; of {done} that finished, {failed} failed.",
-                    cases(lacking)
-                )
-            }
-            None if gone > 0 && failed == 0 => {
-                format!("Failed: {} gone since the baseline.", cases(gone))
-            }
-            None if self.is_spare_shard() => "Passed: the other shards hold all the cases.".into(),
-            None => self.summary(),
-        };
-        match &self.shard {
-            Some(shard) => format!("Shard {}/{}. {outcome}", shard.part.index, shard.part.count),
-            None => outcome,
-        }
+/// The decimal digits that agree.
+pub fn digits(diff: &Diff) -> String {
+    match diff.correct_digits.0 {
+        _ if diff.nan_mismatches > 0 || diff.inf_mismatches > 0 => "-".into(),
+        f64::INFINITY => "all".into(),
+        digits => format!("{digits:.1}"),
     }
+}
 
-    /// What there is to say about the run as a whole, in sentences.
-    pub fn remarks(&self) -> Vec<String> {
-        self.baseline.iter().flat_map(|baseline| baseline.sentences()).collect()
+/// Each bin of the histogram of ULPs, with its count.
+pub fn bins(diff: &Diff) -> String {
+    let bins = diff.ulp_histogram.iter().map(|bin| format!("{}:{}", bin.label(), bin.1));
+    bins.collect::<Vec<_>>().join(", ")
+}
+
+impl Report {
+    /// Each sweep with its cases, by the name of its scenario.
+    pub(super) fn swept(&self) -> IndexMap<&str, (&Sweep, Vec<&Case>)> {
+        let mut swept: IndexMap<_, _> =
+            self.sweeps.iter().map(|sweep| (&*sweep.scenario, (sweep, Vec::new()))).collect();
+        for case in &self.cases {
+            swept.get_mut(case.scenario()).into_iter().for_each(|(_, cases)| cases.push(case));
+        }
+        swept
     }
 
     /// The cases to show one by one, those that fail first: all but the passing ones of big sweeps.
     pub(super) fn notable(&self, verbose: bool) -> Vec<&Case> {
-        let is_smallest = |case: &Case| {
-            self.sweeps.iter().any(|sweep| sweep.smallest_failing.as_ref() == Some(&case.name))
-        };
-        let in_crowd =
-            |case: &Case| self.sweeps.iter().any(|sweep| sweep.is_big() && sweep.holds(case));
-        let mut cases: Vec<&Case> =
-            self.cases.iter().filter(|case| verbose || !case.passed || !in_crowd(case)).collect();
-        cases.sort_by_cached_key(|case| (case.passed, !is_smallest(case)));
+        let sweeps = || self.sweeps.iter();
+        let smallest: HashSet<_> = sweeps().flat_map(|sweep| &sweep.smallest_failing).collect();
+        let big: HashSet<&str> =
+            sweeps().filter(|sweep| sweep.is_big()).map(|sweep| &*sweep.scenario).collect();
+        let is_shown = |case: &&Case| verbose || !case.passed || !big.contains(case.scenario());
+        let mut cases: Vec<&Case> = self.cases.iter().filter(is_shown).collect();
+        cases.sort_by_cached_key(|case| (case.passed, !smallest.contains(&case.name)));
         cases
     }
 }
@@ -89,11 +85,10 @@ impl Sweep {
         }
     }
 
-    /// For each variant, how often it got each verdict, and its largest error.
-    pub(super) fn tally(&self, report: &Report) -> Rows {
+    /// For each variant of its cases, how often it got each verdict, and its largest error.
+    pub(super) fn tally(cases: &[&Case]) -> Rows {
         let mut all = IndexMap::<&str, (BTreeMap<_, (&Variant, u64)>, Option<f64>)>::new();
-        let cases = report.cases.iter().filter(|case| self.holds(case));
-        for variant in cases.flat_map(|case| &case.variants) {
+        for variant in cases.iter().flat_map(|case| &case.variants) {
             let (outcomes, largest) = all.entry(&variant.name).or_default();
             let outcome = (variant.status as u8, variant.diagnosis.verdict);
             outcomes.entry(outcome).or_insert((variant, 0)).1 += 1;
@@ -164,8 +159,13 @@ impl Axis {
 }
 
 impl Case {
-    /// Why it fails, what else was seen, and what to do next.
-    pub(super) fn sentences(&self) -> Vec<String> {
+    /// The name of its scenario.
+    pub(super) fn scenario(&self) -> &str {
+        self.sweep.as_ref().map_or(&self.name, |point| &point.scenario)
+    }
+
+    /// Why it fails, what else was seen, and what to do next; if `verbose`, for every variant.
+    pub(super) fn sentences(&self, verbose: bool) -> Vec<String> {
         let compared = self.pairs.iter().flat_map(|pair| &pair.comparison);
         let mut sentences: IndexSet<String> =
             self.findings.iter().chain(&self.notes).cloned().collect();
@@ -176,28 +176,26 @@ impl Case {
                 (!remarks.is_empty()).then(|| format!("{}: {}", variant.name, remarks.join(" "))),
             );
         }
-        let size = |variant: &Variant| variant.error.as_ref().map_or(0.0, |error| error.max_abs.0);
-        let mut advised: Vec<_> =
-            self.ran().filter(|variant| self.passed || !variant.passed).collect();
-        // Where all is rounding, each variant's advice differs only in its tolerance.
-        let is_mild =
-            self.ran().all(|variant| variant.diagnosis.verdict <= Some(Verdict::Rounding));
-        if is_mild {
-            advised.sort_by(|a, b| size(b).total_cmp(&size(a)));
-            advised.truncate(1);
-        }
-        let mut steps = IndexMap::<&str, Vec<&str>>::new();
+        let is_mild = |variant: &&Variant| variant.diagnosis.verdict <= Some(Verdict::Rounding);
+        let all_mild = self.ran().all(|variant| is_mild(&variant));
+        // "Nothing to fix" has no place beside a fault or a broken limit.
+        let advised = self.ran().filter(|v| verbose || !is_mild(v) || all_mild && self.passed);
+        let mut steps = IndexMap::<&str, (Vec<&str>, f64)>::new();
         for variant in advised {
             if let Some(step) = &variant.diagnosis.next_step {
-                steps.entry(step).or_default().push(&variant.name);
+                let (names, largest) = steps.entry(step).or_default();
+                names.push(&variant.name);
+                *largest = variant.error.as_ref().map_or(0.0, |e| e.max_abs.0).max(*largest);
             }
         }
-        sentences.extend(
-            steps
-                .iter()
-                .map(|(step, names)| format!("Next, for {}: {step}", super::text::list(names))),
-        );
-        sentences.into_iter().collect()
+        // Where all is rounding, each variant's advice differs only in its tolerance.
+        if all_mild && !verbose {
+            steps.sort_by(|_, a, _, b| b.1.total_cmp(&a.1));
+            steps.truncate(1);
+        }
+        let advice =
+            |(step, (names, _)): (_, (Vec<_>, _))| format!("Next, for {}: {step}", list(&names));
+        sentences.into_iter().chain(steps.into_iter().map(advice)).collect()
     }
 
     /// Whether it only sets files side by side, so that its variants have nothing to show.
@@ -210,35 +208,57 @@ impl Case {
         })
     }
 
-    /// The values of a small result, from the exact answer and from each variant.
+    /// The elements of a small result, from the exact answer and from each variant, with their bits
+    /// where there are few.
     pub(super) fn value_rows(&self) -> Rows {
         let named = self.ran().map(|variant| (variant.name.as_str(), &variant.values));
         let named = std::iter::once(("exact", &self.exact)).chain(named);
-        let body = named.filter(|(_, outputs)| !outputs.is_empty()).map(|(name, outputs)| {
-            let outputs = outputs.values().map(|elements| {
-                elements.iter().map(|element| element.text.as_str()).collect::<Vec<_>>().join(", ")
-            });
-            vec![name.into(), outputs.collect::<Vec<_>>().join(" at indices ")]
+        let named: Vec<_> = named.filter(|(_, outputs)| !outputs.is_empty()).collect();
+        let outputs = named.iter().flat_map(|(_, outputs)| *outputs);
+        let places: IndexSet<(&str, usize)> = outputs
+            .flat_map(|(output, elements)| (0..elements.len()).map(|at| (output.as_str(), at)))
+            .collect();
+        let label = |&(output, at): &(&str, usize)| {
+            let is_single = !places.contains(&(output, 1));
+            match (output, is_single || self.shape.contains(&0)) {
+                ("indices", true) => "index".into(),
+                (_, true) => "value".into(),
+                ("indices", false) => format!("index {}", compact(&unravel(at, &self.shape))),
+                (_, false) => compact(&unravel(at, &self.shape)),
+            }
+        };
+        let text = |element: &Element| match element.bits.as_ref().filter(|_| places.len() <= 2) {
+            Some(bits) => format!("{} ({bits})", element.text),
+            None => element.text.clone(),
+        };
+        let body = named.iter().map(|(name, outputs)| {
+            let cell = |&(output, at): &(&str, usize)| outputs.get(output)?.get(at).map(text);
+            let cells = places.iter().map(|place| cell(place).unwrap_or("-".into()));
+            std::iter::once(name.to_string()).chain(cells).collect()
         });
-        rows(&["result", "values"], body)
+        let header = std::iter::once("result".into()).chain(places.iter().map(label));
+        std::iter::once(header.collect()).chain(body).collect()
     }
 
-    /// How each two variants differ.
-    pub(super) fn pair_rows(&self) -> Rows {
+    /// How each two variants differ. Unless `all`, of many pairs only the first variant's are given.
+    pub(super) fn pair_rows(&self, all: bool) -> Rows {
+        const FEW: usize = 6;
+        let is_shown =
+            |pair: &&Pair| all || self.pairs.len() <= FEW || pair.left == self.pairs[0].left;
         let row = |pair: &Pair| {
             let Diff { differing, count, sum_abs, max_abs, .. } = pair.diff;
+            let indices =
+                pair.indices_diff.as_ref().map(|it| format!(", indices {}", it.differing));
             vec![
                 format!("{} vs {}", pair.left, pair.right),
-                format!("{} of {}", grouped(differing), grouped(count)),
+                format!("{differing}/{count}{}", indices.unwrap_or_default()),
                 number(sum_abs.0),
                 number(max_abs.0),
                 pair.nearer.clone().unwrap_or("-".into()),
             ]
         };
-        rows(
-            &["pair", "differing", "summed difference", "largest", "nearer"],
-            self.pairs.iter().map(row),
-        )
+        let header = ["pair", "differing", "sum |diff|", "max |diff|", "nearer"];
+        rows(&header, self.pairs.iter().filter(is_shown).map(row))
     }
 }
 
@@ -246,11 +266,7 @@ impl Variant {
     /// Its rms error, its largest error and its correct digits.
     pub(super) fn figures(&self) -> [String; 3] {
         let Some(error) = &self.error else { return ["-"; 3].map(String::from) };
-        let digits = match error.correct_digits.0 {
-            digits if digits.is_finite() => format!("{digits:.1}"),
-            _ => "all".into(),
-        };
-        [number(error.rms.0), number(error.max_abs.0), digits]
+        [number(error.rms.0), number(error.max_abs.0), digits(error)]
     }
 
     /// Its backend, which must never be taken for the hardware that it emulates.

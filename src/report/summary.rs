@@ -1,37 +1,54 @@
 //! The answers in words, which every renderer leads with.
 
-use crate::diagnose::{Basis, Verdict};
+use std::collections::HashSet;
 
-use super::text::{count, list, number, seconds};
-use super::{Case, Report, Status, Variant};
+use crate::diagnose::{Basis, Verdict};
+use crate::measure::words::grouped;
+
+use super::text::{count, list, margin, number, seconds};
+use super::{Case, Pair, Report, Status, Variant};
 
 impl Report {
     /// The outcome of the whole run, in a sentence.
     pub fn summary(&self) -> String {
+        let cases = |cases: usize| count(cases, "case");
+        let total = cases(self.cases.len());
         let failed = self.cases.iter().filter(|case| !case.passed).count();
-        let variants = self.cases.iter().flat_map(|case| &case.variants);
-        let skipped = variants.filter(|variant| variant.status == Status::Skipped).count();
         let checked = self.cases.iter().filter(|case| case.checked).count();
-        let total = count(self.cases.len(), "case");
-        let outcome = match (self.passed, failed) {
-            (true, _) if checked < self.cases.len() => {
+        let gone = self.baseline.as_ref().map_or(0, |baseline| baseline.gone.len());
+        let mut outcome = match self.unfinished {
+            Some(lacking) => format!(
+                "Incomplete: {} not run; of {total} that finished, {failed} failed",
+                cases(lacking)
+            ),
+            None if failed > 0 => format!("Failed: {} of {total}", grouped(failed as u64)),
+            None if gone > 0 => format!("Failed: {} gone since the baseline", cases(gone)),
+            None if self.is_spare_shard() => "Passed: the other shards hold all the cases".into(),
+            None if !self.passed => "Not passed: nothing was checked".into(),
+            None if checked < self.cases.len() => {
                 format!("Passed: {checked} of {total}, with nothing checked in the rest")
             }
-            (true, _) => format!("Passed: {total}"),
-            (false, 0) => "Not passed: nothing was checked".into(),
-            (false, _) => format!("Failed: {failed} of {total}"),
+            None => format!("Passed: {total}"),
         };
-        if skipped == 0 {
-            outcome + "."
-        } else {
-            format!("{outcome}; {} skipped.", count(skipped, "optional variant"))
+        let variants = self.cases.iter().flat_map(|case| &case.variants);
+        if let skipped @ 1.. = variants.filter(|v| v.status == Status::Skipped).count() {
+            outcome += &format!("; {} skipped", count(skipped, "optional variant"));
         }
+        match &self.shard {
+            Some(shard) => format!("Shard {}/{}. {outcome}.", shard.part.index, shard.part.count),
+            None => outcome + ".",
+        }
+    }
+
+    /// What there is to say about the run as a whole, in sentences.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        self.baseline.iter().flat_map(|baseline| baseline.sentences()).collect()
     }
 }
 
 impl Case {
     /// The answer in a sentence or two, from its variants and pairs.
-    pub fn summarise(&self) -> String {
+    pub(crate) fn summarise(&self) -> String {
         let failed: Vec<_> = self
             .variants
             .iter()
@@ -103,38 +120,27 @@ impl Case {
         {
             return Some("The results are equal.".into());
         }
-        let beats = |pair: &&super::Pair, name: &str| {
-            (pair.left == name || pair.right == name)
-                && pair.nearer.as_ref().is_some_and(|nearer| nearer != name)
-        };
-        let best: Vec<_> = self
-            .ran()
-            .map(|v| v.name.as_str())
-            .filter(|name| !self.pairs.iter().any(|pair| beats(&pair, name)))
+        let decided = || self.pairs.iter().filter(|pair| pair.nearer.is_some());
+        let is_nearer = |pair: &Pair, name: &str| pair.nearer.as_deref() == Some(name);
+        let beaten: HashSet<&String> = decided()
+            .map(|pair| if is_nearer(pair, &pair.left) { &pair.right } else { &pair.left })
             .collect();
-        let wins = self.pairs.iter().filter(|pair| {
-            pair.nearer.as_deref() == best.first().copied() && pair.nearer.is_some()
-        });
-        let margin = wins
-            .filter_map(|pair| pair.closeness.as_ref())
-            .map(|closeness| closeness.ratio.0)
-            .reduce(f64::min)?;
+        let best: Vec<_> =
+            self.ran().filter(|v| !beaten.contains(&v.name)).map(|v| v.name.as_str()).collect();
+        let first = best.first()?;
+        let wins = decided().filter(|pair| is_nearer(pair, first));
+        let ratio = wins.filter_map(|pair| Some(pair.closeness?.ratio.0)).reduce(f64::min)?;
         let (verb, rank) = (
             if best.len() == 1 { "is" } else { "are" },
             if self.pairs.len() == 1 { "nearer" } else { "nearest" },
         );
-        let margin = if margin.is_finite() {
-            format!(" ({}x less error)", number(margin))
-        } else {
-            String::new()
-        };
-        Some(format!("{} {verb} {rank} the exact result{margin}.", list(&best)))
+        Some(format!("{} {verb} {rank} the exact result{}.", list(&best), margin(ratio)))
     }
 }
 
 impl Variant {
     /// Its verdict, or else its status, in a word.
-    pub fn outcome(&self) -> String {
+    pub(super) fn outcome(&self) -> String {
         match (self.status, self.diagnosis.verdict) {
             (Status::Skipped, _) => "skipped".into(),
             (Status::Failed, _) => "failed".into(),
@@ -144,7 +150,7 @@ impl Variant {
     }
 
     /// Its cause, or why it did not run.
-    pub fn cause(&self) -> &str {
+    pub(super) fn cause(&self) -> &str {
         match (&self.reason, &self.diagnosis.cause) {
             (Some(reason), _) => reason.lines().next().unwrap_or_default(),
             (None, Some(cause)) => &cause.summary,
@@ -154,7 +160,7 @@ impl Variant {
     }
 
     /// What its cause rests on: the elements that a recipe reproduces, or else the verdict's basis.
-    pub fn evidence(&self) -> Option<String> {
+    pub(super) fn evidence(&self) -> Option<String> {
         let (cause, total) =
             (self.diagnosis.cause.as_ref()?, self.error.as_ref().map_or(0, |error| error.count));
         let matched = (cause.matched * total as f64).round();
@@ -174,7 +180,7 @@ impl Variant {
     }
 
     /// What a reader should know beyond its row in a table, in sentences.
-    pub fn remarks(&self) -> Vec<String> {
+    pub(super) fn remarks(&self) -> Vec<String> {
         let mut remarks = self.diagnosis.notes.clone();
         if let Some(rivals) = self
             .diagnosis
@@ -183,10 +189,13 @@ impl Variant {
             .filter(|cause| cause.witness)
             .and_then(|cause| cause.rivals)
         {
-            let others = count(rivals, "other recipe");
+            let others = match rivals {
+                0 => String::new(),
+                _ => format!("; {} matched too", count(rivals, "other recipe")),
+            };
             remarks.push(format!(
                 "With so few different results, the match shows only that such arithmetic \
-                 suffices; {others} matched too."
+                 suffices{others}."
             ));
         }
         if let (Some(expected), Some(_), false) =

@@ -1,11 +1,7 @@
 //! Small pieces of text that every renderer and command shares.
 
-use comfy_table::{ContentArrangement, Table, presets};
-
 use crate::measure::words;
-
-/// The most columns that a line takes in a terminal.
-pub const WIDTH: usize = 100;
+use crate::tensor::shape_text;
 
 /// Indented JSON with a final newline.
 pub fn json(value: &impl serde::Serialize) -> String {
@@ -18,8 +14,9 @@ pub fn number(x: f64) -> String {
         0.0 => "0".into(),
         size if !size.is_finite() => x.to_string().to_lowercase(),
         size if (0.01..1e5).contains(&size) => {
-            let decimals =
-                if size.fract() == 0.0 { 0 } else { (2 - size.log10().floor() as i32).max(0) };
+            // Rounding may carry into another digit, as from 0.9999 to 1.00.
+            let leading = (size * 1.0005).log10().floor() as i32;
+            let decimals = if size.fract() == 0.0 { 0 } else { (2 - leading).max(0) };
             format!("{x:.*}", decimals as usize)
         }
         _ => format!("{x:.2e}"),
@@ -48,43 +45,28 @@ pub fn list(names: &[&str]) -> String {
     words::listed(&shown)
 }
 
+/// A shape or an index with no spaces, so that a table keeps it on one line.
+pub fn compact(shape: &[usize]) -> String {
+    shape_text(shape).replace(' ', "")
+}
+
+/// By how much one side is nearer, as an aside. Nothing is said where it has no error at all.
+pub fn margin(ratio: f64) -> String {
+    match ratio {
+        ..1.005 => " (by a hair)".into(),
+        _ if ratio.is_finite() => format!(" ({}x less error)", words::significant(ratio, 3)),
+        _ => String::new(),
+    }
+}
+
 /// A user's text with control characters made visible, so that it cannot drive the terminal.
 pub fn printable(text: &str) -> String {
-    let shown = |c: char| {
-        if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() }
-    };
-    if text.contains(char::is_control) { text.chars().map(shown).collect() } else { text.into() }
-}
-
-/// A paragraph wrapped to [`WIDTH`], each line indented, with a final newline.
-pub fn paragraph(text: &str, indent: usize) -> String {
-    let (mut out, mut column) = (String::new(), 0);
-    for word in printable(&text.replace(['\t', '\r'], " ")).split_whitespace() {
-        let length = word.chars().count();
-        if column == 0 || column + 1 + length > WIDTH {
-            out += if column == 0 { "" } else { "\n" };
-            out += &" ".repeat(indent);
-            column = indent;
-        } else {
-            out.push(' ');
-            column += 1;
-        }
-        out += word;
-        column += length;
+    let mut out = String::with_capacity(text.len());
+    let mut shown = 0;
+    for (at, control) in text.match_indices(|c: char| c.is_control() && c != '\n') {
+        out += &text[shown..at];
+        out.extend(control.escape_default());
+        shown = at + control.len();
     }
-    out + "\n"
-}
-
-/// Rows in aligned columns that wrap to [`WIDTH`], each line indented. The first row may be a header.
-pub fn columns(rows: impl IntoIterator<Item = Vec<String>>, indent: usize) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_content_arrangement(ContentArrangement::Dynamic)
-        .set_width((WIDTH - indent) as u16);
-    table.add_rows(
-        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
-    );
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.lines().map(|line| format!("{:indent$}{}\n", "", line.trim_end())).collect()
+    out + &text[shown..]
 }

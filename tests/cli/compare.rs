@@ -6,7 +6,7 @@ use fpaudit::report::Report;
 use fpaudit::tensor::Tensor;
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, variant};
+use crate::support::{Sandbox, assert_fits, unwrapped, variant};
 
 const SHAPE: [usize; 2] = [64, 48];
 
@@ -33,8 +33,8 @@ fn against_signal(left: &[f64]) -> Sandbox {
 fn assert_says(sandbox: &Sandbox, arguments: &str, status: i32, phrases: &[&str]) {
     let done = sandbox.run(&format!("compare {arguments}"));
     assert_eq!(done.status, status, "{done:?}");
-    assert!(done.stdout.lines().all(|line| line.chars().count() <= 100), "{}", done.stdout);
-    let text = done.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_fits(&done.stdout);
+    let text = unwrapped(&done.stdout);
     phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no `{phrase}` in {text}"));
 }
 
@@ -184,6 +184,57 @@ fn archives_are_matched_by_name_and_the_jump_is_pointed_at() {
         found["cases"].as_array().unwrap().iter().map(|case| &case["name"]).collect();
     assert_eq!(names, left.iter().map(|entry| entry.0).collect::<Vec<_>>());
     assert_says(&sandbox, "l.npz:spare r.safetensors:layer1", 0, &["Identical"]);
+}
+
+/// Saves the signal under each of 300 layers' names, with errors of the size that `error` gives.
+fn save_layers(sandbox: &Sandbox, file: &str, prefix: &str, error: impl Fn(usize) -> f64) {
+    let layer = |at| {
+        let values = signal()[..6].iter().map(|x| x + error(at)).collect::<Vec<_>>();
+        let name = format!("{prefix}layers.{at}.weight");
+        (name, Tensor::from_values(&[6], F64, &values).to_format(F32))
+    };
+    files::write_all(sandbox.path(file), &(0..300).map(layer).collect::<Vec<_>>()).unwrap();
+}
+
+#[test]
+fn of_many_tensors_the_first_past_the_tolerance_leads_and_equal_ones_are_counted() {
+    let sandbox = Sandbox::new();
+    save_layers(&sandbox, "r.npz", "", |_| 0.0);
+    save_layers(&sandbox, "l.npz", "", |at| if at < 290 { 0.0 } else { (at - 289) as f64 / 1e3 });
+    let opening =
+        "Values differ by more than --atol 7.5e-3 in 3 of 300 tensors, first in layers.297";
+    assert_says(&sandbox, "l.npz r.npz --atol 0.0075", 1, &[opening, "lists 290 more tensors"]);
+    assert_says(&sandbox, "l.npz r.npz --atol 0.1", 0, &["10 of 300 tensors, but all are within"]);
+    assert_says(&sandbox, "l.npz r.npz -v", 1, &["layers.17.weight [6] 0 0 0"]);
+    let found = report(&sandbox, "l.npz r.npz --threads 3 --export old.json");
+    assert_eq!(found["cases"][299]["name"], "layers.299.weight");
+    assert_eq!(found["cases"], report(&sandbox, "l.npz r.npz --threads 1")["cases"]);
+    let changed = "layers.290.weight: The difference changed";
+    assert_says(&sandbox, "r.npz r.npz --baseline old.json", 1, &[changed]);
+}
+
+#[test]
+fn a_prefix_that_keeps_names_apart_is_named_with_the_address_that_drops_it() {
+    let sandbox = Sandbox::new();
+    save_layers(&sandbox, "plain.npz", "", |_| 0.0);
+    save_layers(&sandbox, "all.npz", "state.module.", |_| 0.0);
+    assert_says(&sandbox, "plain.npz all.npz", 1, &["300 names", "give all.npz:state.module for"]);
+    assert_says(&sandbox, "all.npz:state plain.npz", 1, &["give all.npz:state.module for"]);
+    assert_says(&sandbox, "plain.npz all.npz:state.module", 0, &["No value differs in 300"]);
+}
+
+#[test]
+fn dtype_counts_ulps_in_the_format_that_was_computed_in_and_rounds_no_binary_value() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.txt", "-28.095565795898").write("b.txt", "-28.095567703247");
+    for (name, value) in [("one.npy", 1.0), ("next.npy", 1.0078125), ("near.npy", 1.0001)] {
+        sandbox.save(name, &[1], F32, &[value]);
+    }
+    assert_says(&sandbox, "a.txt b.txt --max-ulp 1", 1, &[]);
+    assert_says(&sandbox, "a.txt b.txt --max-ulp 1 --dtype f32", 0, &["0xc1e0c3b8"]);
+    assert_says(&sandbox, "one.npy next.npy --max-ulp 1", 1, &[]);
+    assert_says(&sandbox, "one.npy next.npy --max-ulp 1 --dtype bf16", 0, &[]);
+    assert_says(&sandbox, "one.npy near.npy --dtype bf16", 1, &["right (f32)"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use fpaudit::number::Format;
 
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, unwrapped};
 use crate::sweeps::swept;
 
 /// In f32, 2^24 + 1 + 1 is 2^24 from the left, which is one ULP of 2 too low, and exact from the right.
@@ -17,7 +17,7 @@ variants.wide.accumulate = "f64"
 
 #[track_caller]
 fn assert_ends(finished: Finished, status: i32, words: &str) {
-    let text = finished.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = unwrapped(&finished.stdout);
     assert!(finished.status == status && text.contains(words), "{finished:?}");
 }
 

@@ -1,7 +1,9 @@
+//! `fpaudit inspect`.
+
 use fpaudit::number::Format;
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
+use crate::support::{Finished, Sandbox, assert_fits};
 
 /// The ten words behind a public report of values that vanish between C++ and CUDA.
 const VANISHING: [u32; 10] = [0, 0x1000_0000, 0, 0x1000_0000, 0x30, 9, 0x53ed_7760, 0x7fce, 0, 9];
@@ -92,10 +94,10 @@ fn tables_fit_a_hundred_columns() {
         "kinds.pt -v",
         "--help",
     ] {
-        let run = crate::support::Finished::of(
+        let run = Finished::of(
             Sandbox::new().command(&format!("inspect {arguments}")).current_dir(fixtures),
         );
         assert!(run.status == 0 && run.stdout.lines().count() > 3, "{run:?}");
-        assert!(run.stdout.lines().all(|line| line.chars().count() <= 100), "{}", run.stdout);
+        assert_fits(&run.stdout);
     }
 }

@@ -23,6 +23,8 @@ mod libraries;
 mod reveal;
 
 mod gates;
+mod mistakes;
+mod output;
 mod renderers;
 mod sweeps;
 

@@ -114,6 +114,15 @@ fn judge_and_compare_export_and_fail_in_every_form() {
 }
 
 #[test]
+fn markdown_and_the_page_draw_the_tree_that_reveal_found() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("reveal sum --backend cpu --shape 8 --set 'order=lanes(2)' {EXPORTS}"));
+    for file in ["r.md", "r.html"] {
+        assert!(read(&sandbox, file).contains("└─ t1 + t3 + t5 + t7"), "{}", read(&sandbox, file));
+    }
+}
+
+#[test]
 fn junit_fails_a_run_that_checked_nothing_and_markdown_fits_a_comment() {
     let sandbox = swept("seed = { from = 1, to = 90 }");
     assert!(

@@ -3,7 +3,7 @@
 use fpaudit::number::Format;
 use serde_json::Value;
 
-use crate::support::{Sandbox, variant};
+use crate::support::{Finished, Sandbox, assert_fits, variant};
 
 fn builtin(name: &str) -> Value {
     Sandbox::new().run(&format!("run {name} --format json")).json()
@@ -24,11 +24,13 @@ b = { shape = [7, 3], random = "normal" }
 
 #[test]
 fn the_built_ins_pass_from_an_empty_folder_within_100_columns() {
-    let finished = crate::support::Finished::of(
-        Sandbox::new().command("run").env("FPAUDIT_PYTHON", "/nonexistent"),
+    let sandbox = Sandbox::new();
+    let finished = Finished::of(
+        sandbox.command("run --export all.json").env("FPAUDIT_PYTHON", "/nonexistent"),
     );
     assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
-    assert_eq!(finished.stdout.lines().find(|line| line.chars().count() > 100), None);
+    assert_fits(&finished.stdout);
+    assert_fits(&sandbox.run("report all.json --verbose").stdout);
     for entry in Sandbox::new().run("list --format json").json().as_array().unwrap() {
         // The conventions of the libraries share one table.
         let name = entry["name"].as_str().unwrap();
@@ -169,9 +171,8 @@ fn threads_and_vector_widths_change_nothing_but_timings_and_environment() {
     );
     let reports = [("1", "baseline"), ("3", "avx512")].map(|(threads, vectors)| {
         let mut command = sandbox.command(&format!("run s.toml --format json --threads {threads}"));
-        let mut cases = crate::support::Finished::of(command.env("FPAUDIT_VECTORS", vectors))
-            .json()["cases"]
-            .take();
+        let mut cases =
+            Finished::of(command.env("FPAUDIT_VECTORS", vectors)).json()["cases"].take();
         cases[0]["variants"][0]["timing"].take();
         cases
     });

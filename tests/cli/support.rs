@@ -1,6 +1,6 @@
 //! A scratch folder to run the binary in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fpaudit::files::{self, ReadOptions};
@@ -57,6 +57,15 @@ impl Sandbox {
         Finished::of(&mut self.command(arguments))
     }
 
+    /// Runs a bash script in this folder, with `fpaudit` on its path.
+    pub fn shell(&self, script: &str) -> Finished {
+        let folder = Path::new(env!("CARGO_BIN_EXE_fpaudit")).parent().unwrap();
+        let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("bash");
+        command.args(["-c", script]).current_dir(self.0.path());
+        Finished::of(command.env("PATH", path).env("XDG_STATE_HOME", self.path(".state")))
+    }
+
     /// Runs `$FPAUDIT_PYTHON` in this folder, and asserts that it succeeds.
     #[track_caller]
     pub fn python(&self, arguments: &[&str]) {
@@ -84,14 +93,27 @@ impl Finished {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("no JSON: {self:?}"))
     }
 
-    /// Asserts exit 2 with a message that holds each of `words`.
+    /// Asserts exit 2 with a message that holds each of `words`, however it is wrapped.
     #[track_caller]
     pub fn assert_refused(&self, words: &[&str]) {
         assert_eq!(self.status, 2, "{self:?}");
-        words
-            .iter()
-            .for_each(|word| assert!(self.stderr.contains(word), "no `{word}` in {}", self.stderr));
+        assert_fits(&self.stderr);
+        let message = unwrapped(&self.stderr);
+        for word in words {
+            assert!(message.contains(&unwrapped(word)), "no `{word}` in {}", self.stderr);
+        }
     }
+}
+
+/// The text with one space between words.
+pub fn unwrapped(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Asserts that no line is over 100 columns.
+#[track_caller]
+pub fn assert_fits(text: &str) {
+    assert_eq!(text.lines().find(|line| line.chars().count() > 100), None, "{text}");
 }
 
 /// A variant of a report's first case.

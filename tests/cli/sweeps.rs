@@ -1,6 +1,6 @@
 //! Sweeps, `--set`, `--filter`, shards and the journal.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use fpaudit::number::Format;
 use serde_json::Value;
@@ -38,14 +38,6 @@ fn names(report: &Value) -> Vec<&str> {
 /// A report's text without the lines that may differ from run to run.
 fn untimed(json: &str) -> String {
     json.lines().filter(|line| !line.trim_start().starts_with("\"timing\"")).collect()
-}
-
-/// The shell, in the sandbox, with `fpaudit` on its path.
-fn shell(sandbox: &Sandbox, script: &str) -> Finished {
-    let folder = std::path::Path::new(env!("CARGO_BIN_EXE_fpaudit")).parent().unwrap();
-    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-    let mut command = Command::new("sh");
-    Finished::of(command.args(["-c", script]).env("PATH", path).current_dir(sandbox.path("")))
 }
 
 #[test]
@@ -146,7 +138,7 @@ fn the_rerun_command_of_a_failing_case_runs_it_alone_in_a_shell() {
     let flags = "--set 'inputs.a.shape=[2, 8]' --fail-on rounding --format json";
     let report = sandbox.run(&format!("run \"it's $here\" {flags}")).json();
     for case in cases(&report) {
-        let alone = shell(&sandbox, &format!("{} --format json", case["rerun"].as_str().unwrap()));
+        let alone = sandbox.shell(&format!("{} --format json", case["rerun"].as_str().unwrap()));
         assert_eq!((alone.status, names(&alone.json())), (1, vec![case["name"].as_str().unwrap()]));
         assert_eq!(
             alone.json()["cases"][0]["variants"][0]["digest"],
@@ -204,7 +196,7 @@ fn gnu_parallel_runs_the_shards_as_the_manual_says() {
     let sandbox = swept("seed = { from = 1, to = 30 }");
     std::fs::rename(sandbox.path("s.toml"), sandbox.path("sweep.toml")).unwrap();
     let finished =
-        shell(&sandbox, &format!("export HOME=$PWD\n{}", commands.split("```").next().unwrap()));
+        sandbox.shell(&format!("export HOME=$PWD\n{}", commands.split("```").next().unwrap()));
     assert_eq!(finished.status, 0, "{finished:?}");
     let merged = std::fs::read_to_string(sandbox.path("all.json")).unwrap();
     assert_eq!(untimed(&merged), untimed(&sandbox.run("run sweep.toml --format json").stdout));
@@ -221,7 +213,7 @@ fn a_killed_run_goes_on_from_its_journal_and_then_removes_it() {
         sweep = { "variants.theirs.file" = ["r.npy", "pipe.npy"] }"#,
     );
     // Reading the pipe holds up the second case until something is written to it.
-    assert_eq!(shell(&sandbox, "mkfifo pipe.npy").status, 0);
+    assert_eq!(sandbox.shell("mkfifo pipe.npy").status, 0);
     let fpaudit = |arguments: &str| {
         let mut command = sandbox.command(&format!("{arguments} --threads 1 --format json"));
         command.env("XDG_STATE_HOME", sandbox.path("state"));

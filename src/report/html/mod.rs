@@ -65,10 +65,10 @@ pub fn write(report: &Report, verbose: bool, out: &mut dyn Write) -> io::Result<
         let rest = counted((report.cases.len() - listed.len()) as u64, "more case");
         format!("Not listed: {rest}. The JSON and CSV forms have them all, and so does --verbose.")
     });
-    let sweeps = report.sweeps.iter().map(|sweep| {
+    let sweeps = report.swept().into_values().map(|(sweep, cases)| {
         let axes = sweep.axes.iter().filter(|axis| !axis.curves.is_empty());
         let axes = axes.map(|axis| (axis.caption(), chart::curves(axis), axis.rows())).collect();
-        SweepView { sweep, tally: sweep.tally(report), axes }
+        SweepView { sweep, tally: Sweep::tally(&cases), axes }
     });
     let (outcomes, sweeps) = (outcomes(report), sweeps.collect());
     let page = Page { report, outcomes, sweeps, listed, cards, omitted };

@@ -2,7 +2,8 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::report::text::{columns, paragraph};
+use crate::report::outline::rows;
+use crate::report::wrap::paragraph;
 use crate::report::{Case, Element, Status};
 
 /// Whether a case is shown as a row. One that fails is shown in full.
@@ -30,11 +31,10 @@ pub fn render(cases: &[&Case]) -> String {
         let question = case.title.clone().unwrap_or_else(|| case.name.clone());
         [question, exact.clone()].into_iter().chain(names.iter().map(cell)).collect()
     };
-    let header = ["question", "reference"].into_iter().chain(names.iter().copied());
-    let table =
-        columns([header.map(String::from).collect()].into_iter().chain(cases.iter().map(row)), 2);
-    let heading = "conventions: what each library answers. `=` is the reference's answer and `.` an \
-                   unstored zero; --verbose explains each row.";
+    let header: Vec<&str> = ["question", "reference"].iter().chain(&names).copied().collect();
+    let table = super::table(rows(&header, cases.iter().map(row)));
+    let heading = "conventions: what each library answers. `=` is the reference's answer and `.` \
+                   an unstored zero; --verbose explains each row.";
     let answers = if variants().any(|variant| variant.status == Status::Ran) {
         paragraph(heading, 0) + &table
     } else {

@@ -3,9 +3,10 @@
 use crate::measure::Element;
 use crate::number::Format;
 use crate::number::print::shortest;
-use crate::report::text::{columns, number, paragraph, seconds};
+use crate::report::outline::{bins, rows};
+use crate::report::text::{compact, number, seconds};
+use crate::report::wrap::{columns, paragraph};
 use crate::report::{Timing, Variant};
-use crate::tensor::shape_text;
 
 /// The speed, in the unit that suits the operation.
 pub fn rate(timing: &Timing) -> String {
@@ -24,13 +25,8 @@ pub fn render(variant: &Variant) -> String {
         &format!("summed error {sum}, largest relative error {relative}, largest in ULPs {ulps}"),
         4,
     );
-    let bins: Vec<_> =
-        error.ulp_histogram.iter().map(|bin| format!("{}:{}", bin.label(), bin.1)).collect();
-    out += &paragraph(&format!("elements by ULPs: {}", bins.join(", ")), 4);
-    if let Some(recipe) = variant.diagnosis.cause.as_ref().and_then(|cause| cause.recipe.as_ref()) {
-        let keys = toml::Value::try_from(recipe).expect("a recipe is a table");
-        out += &paragraph(&format!("recipe: {keys}"), 4);
-    }
+    out += &paragraph(&format!("elements by ULPs: {}", bins(error)), 4);
+    out.extend(variant.recipe_text().map(|keys| paragraph(&format!("recipe: {keys}"), 4)));
     if let Some(timing) = &variant.timing {
         out += &paragraph(
             &format!("{} on {}, {}", seconds(timing.median_seconds.0), timing.place, rate(timing)),
@@ -43,16 +39,15 @@ pub fn render(variant: &Variant) -> String {
         let row = |worst: &Element| {
             let [result, exact] = [(worst.left, worst.left_bits), (worst.right, worst.right_bits)];
             vec![
-                shape_text(&worst.index),
+                compact(&worst.index),
                 value(result.0.0),
                 result.1.to_string(),
                 value(exact.0.0),
                 exact.1.to_string(),
             ]
         };
-        let header =
-            ["worst", "result", "bits", "correctly rounded", "bits"].map(String::from).to_vec();
-        out += &columns(std::iter::once(header).chain(error.worst.iter().map(row)), 4);
+        let header = ["worst", "result", "bits", "correctly rounded", "bits"];
+        out += &columns(rows(&header, error.worst.iter().map(row)), 4);
     }
     out
 }

@@ -4,33 +4,62 @@ mod case;
 mod compare;
 mod conventions;
 mod detail;
+mod inspect;
 mod reveal;
 mod sweep;
+mod tensors;
 
-use super::text::paragraph;
+use std::collections::HashSet;
+
+use super::outline::Rows;
+use super::wrap::{columns, command, paragraph};
 use super::{Case, Report};
+
+pub use inspect::render as inspection;
 
 /// Renders a report. `verbose` adds every pair, the worst elements and the histograms.
 pub fn render(report: &Report, verbose: bool) -> String {
-    let remarks: String = report.remarks().iter().map(|remark| paragraph(remark, 0)).collect();
+    let remarks = paragraphs(&report.remarks(), 0);
     if compare::applies(report) {
         return remarks + &compare::render(report, verbose);
     }
-    let mut out = String::new();
-    let mut shown = vec![false; report.sweeps.len()];
+    let (mut out, swept, mut shown) = (String::new(), report.swept(), HashSet::new());
     let (conventions, others): (Vec<_>, Vec<_>) =
         report.cases.iter().partition(|case| !verbose && conventions::applies(case));
     for case in others {
-        out += &match report.sweeps.iter().position(|sweep| sweep.holds(case)) {
-            Some(at) if std::mem::replace(&mut shown[at], true) => continue,
-            Some(at) => sweep::render(&report.sweeps[at], report, verbose),
+        out += &match swept.get(case.scenario()) {
+            Some(_) if !shown.insert(case.scenario()) => continue,
+            Some((sweep, cases)) => sweep::render(sweep, cases, verbose),
             None => in_full(case, verbose),
         };
         out += "\n";
     }
-    out + &conventions::render(&conventions) + &remarks + &paragraph(&report.headline(), 0)
+    out + &conventions::render(&conventions) + &remarks + &paragraph(&report.summary(), 0)
 }
 
 fn in_full(case: &Case, verbose: bool) -> String {
-    reveal::render(case).unwrap_or_else(|| case::render(case, verbose)) + &sweep::rerun(case)
+    reveal::render(case).unwrap_or_else(|| case::render(case, verbose)) + &rerun(case)
+}
+
+fn rerun(case: &Case) -> String {
+    case.rerun.as_ref().map_or(String::new(), |rerun| command("  Rerun: ", rerun))
+}
+
+/// A case's name and its answer.
+fn heading(case: &Case) -> String {
+    paragraph(&format!("{}: {}", case.name, case.summary), 0)
+}
+
+fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a String>, indent: usize) -> String {
+    texts.into_iter().map(|text| paragraph(text, indent)).collect()
+}
+
+/// An indented table, or nothing if there is only its header.
+fn table(rows: Rows) -> String {
+    if rows.len() > 1 { columns(rows, 2) } else { String::new() }
+}
+
+/// The sections that are not empty, with blank lines between them.
+fn spaced(sections: impl IntoIterator<Item = String>) -> String {
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }

@@ -1,15 +1,15 @@
 //! A sweep in a terminal: its verdicts and trends, then what failed.
 
-use crate::report::text::{columns, count, paragraph, printable};
-use crate::report::{Case, Report, Sweep};
+use crate::report::text::count;
+use crate::report::wrap::{columns, paragraph};
+use crate::report::{Case, Sweep};
 
-use super::in_full;
+use super::{heading, in_full, rerun, spaced};
 
 /// Beyond this many failing cases, the rest are counted.
 const LISTED: usize = 50;
 
-pub fn render(sweep: &Sweep, report: &Report, verbose: bool) -> String {
-    let cases: Vec<&Case> = report.cases.iter().filter(|case| sweep.holds(case)).collect();
+pub fn render(sweep: &Sweep, cases: &[&Case], verbose: bool) -> String {
     let title = cases.first().and_then(|case| case.title.as_ref());
     let mut sections = Vec::new();
     if verbose {
@@ -19,7 +19,7 @@ pub fn render(sweep: &Sweep, report: &Report, verbose: bool) -> String {
         paragraph(&format!("{}: {}", sweep.scenario, sweep.summary()), 0)
             + &title.map_or(String::new(), |title| paragraph(title, 2)),
     );
-    sections.push(columns(sweep.tally(report), 2));
+    sections.push(columns(Sweep::tally(cases), 2));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         sections.push(paragraph(&format!("{}:", axis.caption()), 2) + &columns(axis.rows(), 4));
     }
@@ -28,8 +28,10 @@ pub fn render(sweep: &Sweep, report: &Report, verbose: bool) -> String {
     }
     if !sweep.is_big() {
         let passing = cases.iter().filter(|case| case.passed);
-        sections
-            .push(columns(passing.map(|case| vec![case.name.clone(), case.summary.clone()]), 2));
+        sections.push(columns(
+            passing.map(|case| vec![case.name.clone(), case.summary.clone()]).collect(),
+            2,
+        ));
     }
     let (smallest, others): (Vec<&Case>, Vec<&Case>) = cases
         .iter()
@@ -42,8 +44,7 @@ pub fn render(sweep: &Sweep, report: &Report, verbose: bool) -> String {
         sections
             .push(paragraph(&format!("And {rest}: --verbose and --format json have them all."), 0));
     }
-    sections.retain(|section| !section.trim().is_empty());
-    sections.join("\n")
+    spaced(sections)
 }
 
 fn in_brief(case: &Case) -> String {
@@ -52,12 +53,5 @@ fn in_brief(case: &Case) -> String {
     let reason = case.variants.iter().find_map(|v| v.reason.as_ref().and(Some(v.explanation())));
     let lines = causes.chain(reason.filter(|_| !case.checked)).chain(case.findings.iter().cloned());
     let lines: String = lines.map(|line| paragraph(line.trim_end_matches([':', ' ']), 2)).collect();
-    paragraph(&format!("{}: {}", case.name, case.summary), 0) + &lines + &rerun(case)
-}
-
-/// The command is never wrapped, so that it can be pasted.
-pub fn rerun(case: &Case) -> String {
-    case.rerun
-        .as_ref()
-        .map_or(String::new(), |command| format!("  Rerun: {}\n", printable(command)))
+    heading(case) + &lines + &rerun(case)
 }

@@ -1,0 +1,175 @@
+//! Runs the examples of the manual and of the help.
+//!
+//! A command may name any files: those that it reads are made up for it, and it must then pass. What
+//! a `console` block shows after a command must be what it prints, where `...` stands for anything.
+
+mod files;
+mod pages;
+
+use std::path::Path;
+
+use crate::support::{Sandbox, assert_fits, unwrapped};
+
+use pages::{Example, Needs, blocks, examples_in, manual};
+
+/// The help of the program and of each command, by name.
+fn help() -> Vec<(String, String)> {
+    let sandbox = Sandbox::new();
+    let overview = sandbox.run("--help").stdout;
+    let listed = overview.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")).unwrap();
+    let names = listed.lines().filter_map(|line| line[2..].split(' ').next());
+    let names = names.filter(|name| !["", "help"].contains(name)).chain([""]);
+    names.map(|name| (name.into(), sandbox.run(&format!("{name} --help")).stdout)).collect()
+}
+
+fn examples_that_need(needs: Needs) -> Vec<Example> {
+    let help = help().into_iter().map(|(name, text)| (format!("{name} --help"), text));
+    let all = manual().into_iter().chain(help).flat_map(|(name, page)| examples_in(&name, &page));
+    all.filter(|example| example.needs() == needs).collect()
+}
+
+/// Asserts that the excerpts between the dots of `shown` are in `printed`, in order.
+#[track_caller]
+fn assert_shows(shown: &str, printed: &str) {
+    let printed = unwrapped(printed);
+    shown.split("...").map(unwrapped).fold(&*printed, |rest, excerpt| {
+        rest.split_once(&excerpt).unwrap_or_else(|| panic!("{excerpt}\nis not in\n{printed}")).1
+    });
+}
+
+/// Runs an example on made-up files, and gives what it printed.
+fn run(example: &Example, python: &str) -> String {
+    let sandbox = files::made_for(&example.script);
+    let finished = sandbox.shell(&format!("export FPAUDIT_PYTHON={python}\n{}", example.script));
+    assert_eq!(finished.status, 0, "{example:?}\n{}{}", finished.stdout, finished.stderr);
+    finished.stdout
+}
+
+#[test]
+fn every_command_has_an_example_and_its_help_fits_100_columns() {
+    let (help, sandbox) = (help(), Sandbox::new());
+    assert!(help.len() > 13, "{help:?}");
+    for (name, text) in help {
+        let is_own = |example: &Example| example.script.contains(&format!("fpaudit {name}"));
+        assert!(examples_in("help", &text).iter().any(is_own), "{text}");
+        assert_fits(&text);
+        assert_fits(&sandbox.run(&format!("{name} -h")).stdout);
+    }
+}
+
+#[test]
+fn the_examples_pass_and_print_what_is_shown() {
+    let examples = examples_that_need(Needs::Nothing);
+    assert!(examples.len() > 30 && examples.iter().any(|example| !example.shown.is_empty()));
+    for example in examples {
+        assert_shows(&example.shown, &run(&example, "/nonexistent"));
+    }
+}
+
+#[test]
+fn commands_that_cannot_be_run_here_have_only_flags_that_exist() {
+    let sandbox = Sandbox::new();
+    let examples = [Needs::Python, Needs::Model, Needs::More].map(examples_that_need);
+    for example in examples.iter().inspect(|some| assert!(!some.is_empty())).flatten() {
+        let mut words = example.script.split("fpaudit ").nth(1).unwrap().split_whitespace();
+        let command = words.clone().next().filter(|word| !word.starts_with('-')).unwrap_or("");
+        let help = sandbox.run(&format!("{} --help", command.trim_end_matches('\'')));
+        assert_eq!(help.status, 0, "{example:?}");
+        let lacks = |word: &&str| !help.stdout.contains(word.split(['=', '\'']).next().unwrap());
+        assert_eq!(words.find(|word| word.starts_with("--") && lacks(word)), None, "{example:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn the_examples_that_use_python_pass() {
+    for example in examples_that_need(Needs::Python) {
+        run(&example, "$FPAUDIT_PYTHON");
+    }
+}
+
+#[test]
+fn whole_scenarios_are_valid_and_print_the_text_that_follows_them() {
+    let mut run = 0;
+    for (name, page) in manual() {
+        let blocks = blocks(&page);
+        for (position, (language, text)) in blocks.iter().enumerate() {
+            let has = |start: &str| text.lines().any(|line| line.starts_with(start));
+            if *language != "toml" || !has("op = ") || !has("[variants") || text.contains("file = ")
+            {
+                continue;
+            }
+            let scenario = fpaudit::scenario::Scenario::parse("s", &name, Path::new(""), text);
+            scenario.and_then(|it| it.cases()).unwrap_or_else(|error| panic!("{error}"));
+            if let Some(("text", shown)) = blocks.get(position + 1) {
+                assert_shows(shown, &Sandbox::new().write("s.toml", text).run("run s.toml").stdout);
+                run += 1;
+            }
+        }
+    }
+    assert!(run > 0);
+}
+
+/// Stands in for `transformers`, so that nothing is downloaded: a random model with the layers,
+/// shapes and epsilon of the real one.
+const TRANSFORMERS: &str = r#"
+from torch import arange, manual_seed, nn
+import torch.nn.functional as F
+
+def parts(**named):
+    return nn.ModuleDict(named)
+
+def output(width):
+    return parts(dense=nn.Linear(width, 384), LayerNorm=nn.LayerNorm(384, eps=1e-12))
+
+def layer():
+    projections = parts(**{name: nn.Linear(384, 384) for name in ("query", "key", "value")})
+    attention = nn.ModuleDict({"self": projections, "output": output(384)})
+    wide = parts(dense=nn.Linear(384, 1536))
+    return parts(attention=attention, intermediate=wide, output=output(1536))
+
+class AutoModel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embeddings = parts(words=nn.Embedding(10, 384), LayerNorm=nn.LayerNorm(384, eps=1e-12))
+        self.encoder = parts(layer=nn.ModuleList(layer() for _ in range(6)))
+        self.pooler = parts(dense=nn.Linear(384, 384))
+
+    def forward(self, ids):
+        add = lambda x, output, y: output.LayerNorm(x + output.dense(y))
+        x = self.embeddings.LayerNorm(self.embeddings.words(ids) / 16)
+        for it in self.encoder.layer:
+            heads = [f(x).view(1, 10, 12, 32).transpose(1, 2) for f in it.attention["self"].values()]
+            attended = F.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(x.shape)
+            x = add(x, it.attention.output, attended)
+            x = add(x, it.output, F.gelu(it.intermediate.dense(x)))
+        return self.pooler.dense(x[:, 0])
+
+    @classmethod
+    def from_pretrained(cls, name, dtype):
+        manual_seed(0)
+        return cls().to(dtype)
+
+class AutoTokenizer:
+    from_pretrained = lambda name: lambda texts, return_tensors: {"ids": arange(10)[None]}
+"#;
+
+#[test]
+#[ignore = "needs Python"]
+fn the_walkthrough_runs_and_prints_what_is_shown_but_for_its_figures() {
+    let page = include_str!("../../../docs/walkthrough.md");
+    let (_, script) = blocks(page).into_iter().find(|block| block.0 == "python").unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.write("transformers.py", TRANSFORMERS).python(&["-c", script]);
+    let words = |text: &str| {
+        let is_figure = |word: &&str| word.replace(',', "").parse::<f64>().is_ok();
+        let text = text.replace("correctly rounded in every element", "rounding only");
+        text.split_whitespace().filter(|word| !is_figure(word)).collect::<Vec<_>>().join(" ")
+    };
+    for example in examples_that_need(Needs::Model) {
+        let finished = sandbox.shell(&example.script);
+        let finds = ["Values differ", "is wrong"].iter().any(|it| example.shown.contains(it));
+        assert_eq!(finished.status, i32::from(finds), "{example:?}\n{finished:?}");
+        assert_shows(&words(&example.shown), &words(&finished.stdout));
+    }
+}
