@@ -2,8 +2,9 @@
 //! answer, and what mechanism caused it.
 //!
 //! [`run`] audits a scenario, [`judge`] a result of your own, and [`exact()`] gives the correctly
-//! rounded answer. The items on this page are the library's interface. The hidden modules serve
-//! the binary and its tests, and change freely.
+//! rounded answer. [`read`] loads a tensor, and [`diff`] measures how two differ. The items on this
+//! page are the library's interface. The hidden modules serve the binary and its tests, and change
+//! freely.
 
 mod api;
 
@@ -16,11 +17,9 @@ pub use report::{Case, Pair, Report, Status, Style, Variant};
 pub use tensor::{Dtype, Tensor};
 
 // Each module uses only those listed before it.
-#[doc(hidden)]
-pub mod error;
+mod error;
 
-#[doc(hidden)]
-pub mod keys;
+mod keys;
 
 #[doc(hidden)]
 pub mod number;
@@ -46,8 +45,7 @@ pub mod inspect;
 #[doc(hidden)]
 pub mod op;
 
-#[doc(hidden)]
-pub mod backend;
+mod backend;
 
 #[doc(hidden)]
 pub mod diagnose;

@@ -38,8 +38,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Where a run keeps its journal unless told otherwise: in the user's state folder, under a name
-    /// that depends on all that it was asked. To `resume`, it must not have only journals that differ.
+    /// Where a run keeps its journal unless told otherwise: in the user's state folder, under a
+    /// name that depends on all that it was asked. To `resume` where there are only journals of the
+    /// same command with other files or flags, it is one of those.
     pub fn default_path(run: &Run, resume: bool) -> Result<PathBuf> {
         const KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
         let state =

@@ -198,7 +198,7 @@ impl Run {
             let positions = || std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             let work =
                 || positions().take_while(|&at| at < slots.len()).for_each(|at| attempt(at, &fits));
-            // In one shared pool, a thread that waits inside a case would start another on top of it.
+            // In one shared pool, a thread that waits in a case would start another on top of it.
             let pool = |_| {
                 rayon::ThreadPoolBuilder::new()
                     .num_threads(threads / workers)

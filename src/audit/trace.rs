@@ -38,7 +38,7 @@ pub fn index(coordinates: &[usize], shape: &[usize]) -> Result<usize> {
     Ok(coordinates.iter().zip(row_major_strides(shape)).map(|(at, stride)| at * stride).sum())
 }
 
-/// Sentences on the element's terms, each variant's value, and where each recipe parts from the first.
+/// Sentences on the element's terms, each variant's value, and where recipes part from the first.
 pub fn follow(coordinates: &[usize], index: usize, routes: &[Route]) -> Result<Vec<String>> {
     let Some(first) = routes.first() else { return Ok(Vec::new()) };
     let product = |route: &Route| match route.prepared.case.op.form(&route.prepared.inputs) {

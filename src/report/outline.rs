@@ -240,7 +240,7 @@ impl Case {
         std::iter::once(header.collect()).chain(body).collect()
     }
 
-    /// How each two variants differ. Unless `all`, of many pairs only the first variant's are given.
+    /// How each two variants differ. Of many pairs only the first variant's, unless `all`.
     pub(super) fn pair_rows(&self, all: bool) -> Rows {
         const FEW: usize = 6;
         let is_shown =

@@ -186,7 +186,7 @@ pub fn toml_table(header: &str, keys: &toml::Table, indent: usize) -> String {
                     .extend(tables.map(|it| toml_table(&format!("[[{path}.{key}]]"), it, indent)));
             }
             toml::Value::String(text) if !text.contains(['"', '\\']) => {
-                // A backslash drops the line's end and the spaces after it, so those stay before it.
+                // A backslash drops the spaces after it, so one that matters goes before it.
                 let lines = lines(&printable(text), WIDTH - indent - 4);
                 let mut rest = text.as_str();
                 out += &format!("{margin}{key} = \"\"\"\\\n");

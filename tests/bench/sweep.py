@@ -39,7 +39,8 @@ def main() -> None:
             timing = time_command([program, "run", path, "--threads=2", f"--format={form}"], runs=1)
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
             each = timing.cpu / cases * 1e6
-            print(f"{cases:6}  {form:6} {timing.wall:7.2f} {timing.cpu:7.2f} {each:14.0f} {peak:15.0f}")
+            times = f"{timing.wall:7.2f} {timing.cpu:7.2f} {each:14.0f}"
+            print(f"{cases:6}  {form:6} {times} {peak:15.0f}")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ fn the_report_has_the_common_shape_and_no_verdict() {
     let pair = &found["cases"][0]["pairs"][0];
     assert_eq!((&found["passed"], &pair["nearer"]), (&json!(false), &Value::Null));
     assert_eq!(variant(&found, "left").get("verdict"), Some(&Value::Null));
-    let expected = json!({ "count": 4, "differing": 2, "max_abs": 0.5, "sum_abs": 0.5, "max_rel": 0.25,
-        "max_ulp": 2097152.0, "nan_mismatches": 1, "zero_sign_mismatches": 1 });
+    let expected = json!({ "count": 4, "differing": 2, "max_abs": 0.5, "sum_abs": 0.5,
+        "max_rel": 0.25, "max_ulp": 2097152.0, "nan_mismatches": 1, "zero_sign_mismatches": 1 });
     expected.as_object().unwrap().iter().for_each(|(key, x)| assert_eq!(&pair["diff"][key], x));
     let read_back: Report = serde_json::from_value(found.clone()).unwrap();
     assert_eq!(serde_json::to_value(read_back).unwrap(), found);

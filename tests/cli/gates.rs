@@ -5,7 +5,7 @@ use fpaudit::number::Format;
 use crate::support::{Finished, Sandbox, unwrapped};
 use crate::sweeps::swept;
 
-/// In f32, 2^24 + 1 + 1 is 2^24 from the left, which is one ULP of 2 too low, and exact from the right.
+/// In f32, 2^24 + 1 + 1 is 2^24 from the left, one ULP of 2 too low, and exact from the right.
 const SUM: &str = r#"
 op = "sum"
 dtype = "f32"

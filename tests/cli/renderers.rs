@@ -210,7 +210,9 @@ fn real_reports_and_scenarios_fit_their_schemas_and_faulty_ones_do_not() {
     {
         sandbox.run(&format!("{command} --export made-{position}.json"));
     }
-    sandbox.python(&["-c", r#"
+    sandbox.python(&[
+        "-c",
+        r#"
 import glob, json, tomllib
 from jsonschema import Draft202012Validator as Validator
 report, scenario = (Validator(json.load(open(f"{name}.schema"))) for name in ("report", "scenario"))
@@ -223,8 +225,10 @@ for path in glob.glob("*.toml"):
     scenario.validate(tomllib.load(open(path, "rb")))
 for old, new in [('"rounding"', '"fine"'), ('"max_abs"', '"largest"')]:
     assert not report.is_valid(json.loads(open("r.json").read().replace(old, new))), new
-for old, new in [("dtype", "axis = 0\ndtype"), ("order", "ordr"), ("order", "backend = 'ndarray'\norder"),
+for old, new in [("dtype", "axis = 0\ndtype"), ("order", "ordr"),
+                 ("order", "backend = 'ndarray'\norder"),
                  ("random", "randm"), ("matmul", "matmull"), ("[16, 64]", "16")]:
     assert not scenario.is_valid(tomllib.loads(open("s.toml").read().replace(old, new))), new
-"#]);
+"#,
+    ]);
 }

@@ -144,7 +144,10 @@ fn every_backend_and_layout_multiplies_broadcast_batches_of_integers_exactly() {
 
 #[test]
 fn the_error_of_rounding_the_inputs_is_apart_from_that_of_the_arithmetic() {
-    let report = Sandbox::new().scenario("op = 'add'\ninputs = { a.values = [0.1], b.values = [0] }\nvariants = { single.dtype = 'f32', double.dtype = 'f64' }");
+    let report = Sandbox::new().scenario(
+        "op = 'add'\ninputs = { a.values = [0.1], b.values = [0] }
+        variants = { single.dtype = 'f32', double.dtype = 'f64' }",
+    );
     assert_eq!(variant(&report, "single")["error"]["max_abs"], 0.0);
     assert_eq!(variant(&report, "single")["input_error"]["max_abs"], f64::from(0.1f32) - 0.1);
     assert_eq!(variant(&report, "double")["input_error"], Value::Null);
@@ -154,7 +157,9 @@ fn the_error_of_rounding_the_inputs_is_apart_from_that_of_the_arithmetic() {
 #[test]
 fn exceptions_name_the_first_element_that_raised_each() {
     let report = Sandbox::new().scenario(
-        "op = 'div'\ndtype = 'f32'\nexceptions = true\ninputs = { a.values = [1, 0, 1, 1e38, 1e-38], b.values = [2, 0, 0, 1e-5, 1e5] }\n[variants.plain]",
+        "op = 'div'\ndtype = 'f32'\nexceptions = true
+        inputs = { a.values = [1, 0, 1, 1e38, 1e-38], b.values = [2, 0, 0, 1e-5, 1e5] }
+        [variants.plain]",
     );
     let first = ["invalid", "divide_by_zero", "overflow", "underflow"]
         .map(|kind| variant(&report, "plain")["exceptions"][kind]["first"].clone());
@@ -182,7 +187,10 @@ fn threads_and_vector_widths_change_nothing_but_timings_and_environment() {
 #[test]
 fn literals_take_special_values_hex_floats_and_bit_patterns() {
     let sandbox = Sandbox::new();
-    sandbox.scenario("op = 'cast'\ndtype = 'f16'\ninputs.x.values = [-0.0, -inf, '0x1.8p3', '0x3c01', 65520]\n[variants.plain]");
+    sandbox.scenario(
+        "op = 'cast'\ndtype = 'f16'
+        inputs.x.values = [-0.0, -inf, '0x1.8p3', '0x3c01', 65520]\n[variants.plain]",
+    );
     let saved = sandbox.load("out/s/x.npy");
     assert_eq!(saved.format(), Some(Format::F16));
     assert_eq!(

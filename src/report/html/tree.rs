@@ -141,7 +141,7 @@ impl Tree {
             let Some(row) = open.max_by_key(|&row| self.nodes[rows[row]].positions.len()) else {
                 break;
             };
-            // Sums of one size are opened all together or not at all, to keep a regular tree regular.
+            // Sums of one size are opened together or not at all, to keep a regular tree regular.
             let size = |node: usize| self.nodes[node].positions.len();
             let alike = rows
                 .iter()

@@ -1,12 +1,14 @@
 //! Runs the examples of the manual and of the help.
 //!
-//! A command may name any files: those that it reads are made up for it, and it must then pass. What
-//! a `console` block shows after a command must be what it prints, where `...` stands for anything.
+//! A command may name any files: those that it reads are made up for it, and it must then pass.
+//! It must print what a `console` block shows after it, where `...` stands for anything.
 
 mod files;
 mod pages;
 
 use std::path::Path;
+
+use fpaudit::scenario::{Scenario, Sweep};
 
 use crate::support::{Sandbox, assert_fits, unwrapped};
 
@@ -41,7 +43,10 @@ fn assert_shows(shown: &str, printed: &str) {
 fn run(example: &Example, python: &str) -> String {
     let sandbox = files::made_for(&example.script);
     let finished = sandbox.shell(&format!("export FPAUDIT_PYTHON={python}\n{}", example.script));
-    assert_eq!(finished.status, 0, "{example:?}\n{}{}", finished.stdout, finished.stderr);
+    // A real library may well change with the batch size.
+    let varies = example.needs() == Needs::Python && finished.stdout.contains(" changes with ");
+    let expected = i32::from(varies);
+    assert_eq!(finished.status, expected, "{example:?}\n{}{}", finished.stdout, finished.stderr);
     finished.stdout
 }
 
@@ -99,8 +104,9 @@ fn whole_scenarios_are_valid_and_print_the_text_that_follows_them() {
             {
                 continue;
             }
-            let scenario = fpaudit::scenario::Scenario::parse("s", &name, Path::new(""), text);
-            scenario.and_then(|it| it.cases()).unwrap_or_else(|error| panic!("{error}"));
+            let scenario = Scenario::parse("s", &name, Path::new(""), text);
+            let sweep = scenario.and_then(|scenario| Sweep::new(scenario, &[])).unwrap();
+            (0..sweep.count()).for_each(|index| _ = sweep.case(index).unwrap());
             if let Some(("text", shown)) = blocks.get(position + 1) {
                 assert_shows(shown, &Sandbox::new().write("s.toml", text).run("run s.toml").stdout);
                 run += 1;
@@ -139,7 +145,8 @@ class AutoModel(nn.Module):
         add = lambda x, output, y: output.LayerNorm(x + output.dense(y))
         x = self.embeddings.LayerNorm(self.embeddings.words(ids) / 16)
         for it in self.encoder.layer:
-            heads = [f(x).view(1, 10, 12, 32).transpose(1, 2) for f in it.attention["self"].values()]
+            projections = it.attention["self"].values()
+            heads = [f(x).view(1, 10, 12, 32).transpose(1, 2) for f in projections]
             attended = F.scaled_dot_product_attention(*heads).transpose(1, 2).reshape(x.shape)
             x = add(x, it.attention.output, attended)
             x = add(x, it.output, F.gelu(it.intermediate.dense(x)))
