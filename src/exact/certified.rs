@@ -84,7 +84,8 @@ pub trait Estimator: Sync {
     fn estimate<T: Wide>(&self, rows: &[usize], out: Estimates<T>, statistics: &mut [f64]);
 }
 
-/// Each run of consecutive `rows`, with where its elements lie when all of them are packed together.
+/// Each run of consecutive `rows`, with where its elements lie when all of them are packed
+/// together.
 pub fn runs(rows: &[usize], width: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     rows.chunk_by(|a, b| a + 1 == *b).scan(0, move |done, run| {
         *done += run.len() * width;
@@ -102,7 +103,7 @@ pub fn fill_reference<R: Send>(
 ) -> Result<(Reference, Vec<R>)> {
     let len = Tensor::checked_len(shape)?;
     memory::require(len as f64 * (8 + format.bytes()) as f64, "the exact result")?;
-    let (mut bytes, mut remainder) = (vec![0u8; len * format.bytes()], zeroed(len));
+    let (mut bytes, mut remainder) = (zeroed::<u8>(len * format.bytes()), zeroed(len));
     let out =
         Output { format, first: 0, pending: 0, rounded: &mut bytes, remainder: &mut remainder };
     let each = |values: &mut Vec<f64>, (index, out): (usize, Output)| {
@@ -186,34 +187,50 @@ fn settle<T: Wide>(
     rounded: &mut [f64],
     remainder: &mut [f64],
 ) -> bool {
+    match format {
+        Format::F64 if T::PAIRED => {
+            vectorized!(settle_each(values, errors, Format::F64, rounded, remainder, |x| x.high))
+        }
+        _ => {
+            let rounder = Rounder::new(format, Rounding::NearestEven);
+            let round = move |Double { high, low }| {
+                let odd = if T::PAIRED { round_to_odd(high, low) } else { high };
+                rounder.narrow(odd, Rounding::NearestEven)
+            };
+            vectorized!(settle_each(values, errors, format, rounded, remainder, round))
+        }
+    }
+}
+
+/// [`settle`], with arguments that the compiler knows do not overlap.
+#[inline(always)]
+fn settle_each<T: Wide>(
+    values: &[T],
+    errors: &mut [f64],
+    format: Format,
+    rounded: &mut [f64],
+    remainder: &mut [f64],
+    round: impl Fn(Double) -> f64,
+) -> bool {
     /// Covers the roundings in working out a bound.
     const MARGIN: f64 = 1.01;
-    let rounder = Rounder::new(format, Rounding::NearestEven);
     let overflow = format.max_finite() + format.ulp(format.max_finite()) / 2.0;
     let (least_normal, epsilon) = (format.min_normal(), format.epsilon());
-    vectorized!({
-        let mut all = true;
-        let outputs = rounded.iter_mut().zip(remainder.iter_mut());
-        for ((value, error), (rounded, remainder)) in
-            values.iter().zip(errors.iter_mut()).zip(outputs)
-        {
-            let (Double { high, low }, reach) = (value.pair(), *error * MARGIN);
-            let nearest = match T::PAIRED {
-                true if format == Format::F64 => high,
-                true => rounder.round(round_to_odd(high, low)),
-                false => rounder.round(high),
-            };
-            let rest = (high - nearest) + low;
-            // Just under a power of two the spacing is that of the binade below.
-            let inward = binade(high * (1.0 - f64::EPSILON / 2.0));
-            let ulp = (if inward > least_normal { inward } else { least_normal }) * epsilon;
-            let inside = 2.0 * (rest.abs() + reach) * (1.0 + 4.0 * f64::EPSILON) < ulp;
-            let proven = (reach == 0.0) | inside | (high.abs() - 2.0 * reach > overflow);
-            *rounded = if nearest.is_nan() { f64::NAN } else { nearest };
-            *remainder = if nearest.is_finite() { rest + 0.0 } else { 0.0 };
-            *error = if proven { 0.0 } else { *error };
-            all &= proven;
-        }
-        all
-    })
+    let mut open = 0u64;
+    let outputs = rounded.iter_mut().zip(remainder.iter_mut());
+    for ((value, error), (rounded, remainder)) in values.iter().zip(errors).zip(outputs) {
+        let (Double { high, low }, reach) = (value.pair(), *error * MARGIN);
+        let nearest = round(value.pair());
+        let rest = if T::PAIRED { (high - nearest) + low } else { high - nearest };
+        // Just under a power of two the spacing is that of the binade below.
+        let inward = binade(high * (1.0 - f64::EPSILON / 2.0));
+        let ulp = (if inward > least_normal { inward } else { least_normal }) * epsilon;
+        let inside = 2.0 * (rest.abs() + reach) * (1.0 + 4.0 * f64::EPSILON) < ulp;
+        let proven = (reach == 0.0) | inside | (high.abs() - 2.0 * reach > overflow);
+        *rounded = if nearest.is_nan() { f64::NAN } else { nearest };
+        *remainder = if nearest.abs() < f64::INFINITY { rest + 0.0 } else { 0.0 };
+        *error = if proven { 0.0 } else { *error };
+        open |= u64::from(!proven);
+    }
+    open == 0
 }

@@ -95,8 +95,12 @@ pub fn exp<T: Wide>(x: T, lift: f64, least: f64) -> T {
 
 /// Replaces each value by [`exp`] of it.
 pub fn exp_all<T: Wide>(values: &mut [T], lift: f64, least: f64) {
-    vectorized!(for x in values.iter_mut() {
-        *x = exp(*x, lift, least);
+    vectorized!({
+        // Copies, which no store to `values` can change.
+        let (lift, least) = (lift, least);
+        for x in values.iter_mut() {
+            *x = exp(*x, lift, least);
+        }
     });
 }
 

@@ -47,7 +47,7 @@ impl Estimate {
     }
 
     #[inline(always)]
-    fn plus(self, x: f64) -> Self {
+    pub fn plus(self, x: f64) -> Self {
         let (high, error) = two_sum(self.high, x);
         Self { high, ..self }.plus_low(error)
     }
@@ -218,11 +218,17 @@ impl Estimates {
             ($($method:ident)*) => {
                 match (method, b) {
                     $((Method::$method, None) => vectorized!(for a in a.chunks(self.len) {
-                        self.update(0, a.len(), #[inline(always)] move |lane, sum| Method::$method.add(sum, a[lane]));
+                        self.update(0, a.len(), #[inline(always)] move |lane, sum| {
+                            Method::$method.add(sum, a[lane])
+                        });
                     }),
-                    (Method::$method, Some(b)) => vectorized!(for (a, b) in a.chunks(self.len).zip(b.chunks(self.len)) {
-                        let b = &b[..a.len()];
-                        self.update(0, a.len(), #[inline(always)] move |lane, sum| Method::$method.add_product(sum, a[lane], b[lane]));
+                    (Method::$method, Some(b)) => vectorized!({
+                        for (a, b) in a.chunks(self.len).zip(b.chunks(self.len)) {
+                            let b = &b[..a.len()];
+                            self.update(0, a.len(), #[inline(always)] move |lane, sum| {
+                                Method::$method.add_product(sum, a[lane], b[lane])
+                            });
+                        }
                     }),)*
                 }
             };

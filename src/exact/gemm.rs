@@ -4,26 +4,19 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::number::vector::fearless_simd::prelude::*;
+use crate::number::{binade, power_of_two};
 use crate::vectorized;
 
+use super::kernels::{DEPTH, KERNEL_ROWS, LEFT_STRIDE, Levels, PANEL, Packed};
 use super::lines::scaled;
 use super::matrix::{Matrix, pieces};
 use super::scratch::Scratch;
 
-/// Terms that are summed in a register before they join the rest.
-const DEPTH: usize = 256;
 /// Longer sums are halved, which bounds their error and gives threads work.
 const LONGEST: usize = 32 * DEPTH;
-/// Rows that the plain kernel keeps in registers, with two vectors of sums for each.
-const KERNEL_ROWS: usize = 6;
-/// Columns of one packed panel of the right factor.
-const PANEL: usize = 8;
 /// Rows of the left factor, and columns of the right, that are converted at a time.
 const BLOCK_ROWS: usize = 12 * KERNEL_ROWS;
 const BLOCK_COLUMNS: usize = 32 * PANEL;
-/// Not a power of two, so that rows fall in different cache sets.
-const LEFT_STRIDE: usize = DEPTH + 8;
 const TILE: usize = 512;
 
 /// Writes `a @ b` to `out` in row-major order, in f64 arithmetic with FMA.
@@ -82,22 +75,32 @@ pub(super) fn padded_shape(a: Matrix, b: Matrix) -> (usize, usize) {
 pub(super) enum Part {
     Whole,
     Magnitude,
-    /// What survives being added to this much larger number.
+    /// The nearest multiple of this power of two, of which the number is under 2^51 times.
     Head(f64),
-    /// What does not.
+    /// What that leaves.
     Tail(f64),
 }
 
 impl Part {
     #[inline(always)]
     fn take(self, values: &mut [f64]) {
+        let head = |x: f64, step: f64| {
+            let large = 1.5 * power_of_two(52) * step;
+            (x + large) - large
+        };
         match self {
             Self::Whole => {}
             Self::Magnitude => values.iter_mut().for_each(|x| *x = x.abs()),
-            Self::Head(large) => values.iter_mut().for_each(|x| *x = (*x + large) - large),
-            Self::Tail(large) => values.iter_mut().for_each(|x| *x -= (*x + large) - large),
+            Self::Head(step) => values.iter_mut().for_each(|x| *x = head(*x, step)),
+            Self::Tail(step) => values.iter_mut().for_each(|x| *x -= head(*x, step)),
         }
     }
+}
+
+/// Where a compensated sum starts, if its terms' magnitudes add up to `size`.
+#[inline(always)]
+pub(super) fn offset(size: f64) -> f64 {
+    if size.is_finite() { 6.0 * binade(size * 1.001) } else { 0.0 }
 }
 
 /// The product of one tile, of at least one term.
@@ -115,18 +118,21 @@ pub(super) struct Multiplication<'a> {
     /// A sum that starts there stays in one binade, so what a term adds to it is known exactly,
     /// and a second FMA recovers the rest of the term: at most 2^-51 β, which goes to `low`.
     pub offsets: Option<&'a [f64]>,
+    /// Carries that on through more sums than two.
+    pub levels: Option<Levels>,
 }
 
 /// A tile's sums, in the layout of [`padded_shape`].
 pub(super) struct Sums {
     pub high: Scratch,
-    /// Empty unless the sums are compensated, and then `high` has no rounding error.
+    /// Empty unless the sums are compensated, and then `high` has no rounding error. With levels,
+    /// each row is followed by that of the next level.
     pub low: Scratch,
 }
 
 impl<'a> Multiplication<'a> {
     pub fn new(a: Matrix<'a>, b: Matrix<'a>) -> Self {
-        Self { a, b, scales: [&[], &[]], parts: [Part::Whole; 2], offsets: None }
+        Self { a, b, scales: [&[], &[]], parts: [Part::Whole; 2], offsets: None, levels: None }
     }
 
     pub fn run(self) -> Sums {
@@ -150,7 +156,8 @@ impl<'a> Multiplication<'a> {
     fn run_blocks(self) -> Sums {
         let (rows, stride) = padded_shape(self.a, self.b);
         let mut high = Scratch::new(rows * stride);
-        let mut low = Scratch::new(self.offsets.map_or(0, <[f64]>::len));
+        let lows = self.levels.map_or(usize::from(self.offsets.is_some()), |all| all.count - 1);
+        let mut low = Scratch::new(lows * rows * stride);
         let mut panels = Scratch::new(self.a.columns.min(DEPTH) * stride);
         for terms in pieces(self.a.columns, DEPTH) {
             let (part, depth) = (self.terms(terms.clone()), terms.len());
@@ -166,17 +173,20 @@ impl<'a> Multiplication<'a> {
                 let left = part.pack_left(index * BLOCK_ROWS, high.len() / stride);
                 let factors =
                     Packed { left: &left, panels, depth, stride, columns: self.b.columns };
-                match self.offsets {
-                    Some(offsets) => {
-                        let offsets = &offsets[index * BLOCK_ROWS * stride..];
-                        vectorized!(simd => factors.add_compensated(simd, offsets, high, low));
+                let offsets = self.offsets.map(|offsets| &offsets[index * BLOCK_ROWS * stride..]);
+                match (offsets, self.levels) {
+                    (Some(offsets), Some(levels)) => {
+                        vectorized!(simd => factors.add_in_levels(simd, offsets, levels, high, low))
                     }
-                    None => vectorized!(simd => factors.add_plain(simd, high)),
+                    (Some(offsets), None) => {
+                        vectorized!(simd => factors.add_compensated(simd, offsets, high, low))
+                    }
+                    (None, _) => vectorized!(simd => factors.add_plain(simd, high)),
                 }
             };
             let blocks = high.par_chunks_mut(BLOCK_ROWS * stride).enumerate();
             match self.offsets {
-                Some(_) => (blocks.zip(low.par_chunks_mut(BLOCK_ROWS * stride)))
+                Some(_) => (blocks.zip(low.par_chunks_mut(lows * BLOCK_ROWS * stride)))
                     .for_each(|((index, high), low)| block(index, high, low)),
                 None => blocks.for_each(|(index, high)| block(index, high, &mut [])),
             }
@@ -239,95 +249,4 @@ impl<'a> Multiplication<'a> {
         }
         vectorized!(self.parts[1].take(panels));
     }
-}
-
-/// A block of each factor, laid out for the kernels.
-#[derive(Clone, Copy)]
-struct Packed<'a> {
-    left: &'a [f64],
-    panels: &'a [f64],
-    depth: usize,
-    stride: usize,
-    columns: usize,
-}
-
-impl Packed<'_> {
-    #[inline(always)]
-    fn panel(&self, column: usize) -> &[[f64; PANEL]] {
-        &self.panels.as_chunks().0[column / PANEL * self.depth..][..self.depth.min(DEPTH)]
-    }
-
-    #[inline(always)]
-    fn add_plain<S: Simd>(self, simd: S, sums: &mut [f64]) {
-        let lanes = S::f64s::LEN;
-        for column in (0..self.columns).step_by(2 * lanes) {
-            let (first, second) = (self.panel(column), self.panel(column + lanes));
-            let rows = self.left.as_chunks::<{ KERNEL_ROWS * LEFT_STRIDE }>().0;
-            for (left, sums) in rows.iter().zip(sums.chunks_exact_mut(KERNEL_ROWS * self.stride)) {
-                let mut block = [[S::f64s::splat(simd, 0.0); 2]; KERNEL_ROWS];
-                for term in 0..first.len() {
-                    let right = [
-                        load(simd, &first[term], column % PANEL),
-                        load(simd, &second[term], (column + lanes) % PANEL),
-                    ];
-                    for (row, block) in block.iter_mut().enumerate() {
-                        let a = S::f64s::splat(simd, left[row * LEFT_STRIDE + term]);
-                        block[0] = a.mul_add_precise(right[0], block[0]);
-                        block[1] = a.mul_add_precise(right[1], block[1]);
-                    }
-                }
-                for (row, block) in block.into_iter().enumerate() {
-                    add_to(simd, sums, row * self.stride + column, block[0]);
-                    add_to(simd, sums, row * self.stride + column + lanes, block[1]);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn add_compensated<S: Simd>(self, simd: S, offsets: &[f64], high: &mut [f64], low: &mut [f64]) {
-        // A third row would spill registers on AVX2, at twice the cost.
-        const ROWS: usize = 2;
-        let lanes = S::f64s::LEN;
-        for column in (0..self.columns).step_by(2 * lanes) {
-            let (first, second) = (self.panel(column), self.panel(column + lanes));
-            let rows = self.left.as_chunks::<{ ROWS * LEFT_STRIDE }>().0;
-            for (group, left) in rows.iter().enumerate() {
-                let corner = group * ROWS * self.stride + column;
-                let places = [0, lanes, self.stride, self.stride + lanes];
-                let mut rests = [S::f64s::splat(simd, 0.0); 2 * ROWS];
-                let mut sums = rests;
-                for (sum, place) in sums.iter_mut().zip(places) {
-                    *sum = load(simd, offsets, corner + place);
-                }
-                for term in 0..first.len() {
-                    let right = [
-                        load(simd, &first[term], column % PANEL),
-                        load(simd, &second[term], (column + lanes) % PANEL),
-                    ];
-                    for index in 0..2 * ROWS {
-                        let a = S::f64s::splat(simd, left[index / 2 * LEFT_STRIDE + term]);
-                        let sum = a.mul_add_precise(right[index % 2], sums[index]);
-                        rests[index] += a.mul_add_precise(right[index % 2], sums[index] - sum);
-                        sums[index] = sum;
-                    }
-                }
-                for index in 0..2 * ROWS {
-                    let at = corner + places[index];
-                    add_to(simd, high, at, sums[index] - load(simd, offsets, at));
-                    add_to(simd, low, at, rests[index]);
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn load<S: Simd>(simd: S, values: &[f64], at: usize) -> S::f64s {
-    S::f64s::from_slice(simd, &values[at..at + S::f64s::LEN])
-}
-
-#[inline(always)]
-fn add_to<S: Simd>(simd: S, sums: &mut [f64], at: usize, terms: S::f64s) {
-    (load(simd, sums, at) + terms).store_slice(&mut sums[at..at + S::f64s::LEN]);
 }

@@ -105,7 +105,7 @@ fn choose_scales(matrix: Matrix, scales: &mut [f64]) {
             let mut largest = f64x8::load_array_ref(simd, group);
             for values in block[index..].iter().step_by(count) {
                 let size = f64x8::load_array_ref(simd, values).abs();
-                largest = largest.max(size.simd_lt(f64::INFINITY).select(size, f64x8::splat(simd, 0.0)));
+                largest = largest.max(size.simd_lt(f64::INFINITY).select(size, largest));
             }
             largest.store_array(group);
         })
@@ -131,13 +131,14 @@ fn measure(matrix: Matrix, scales: &[f64], [norms, grains, negatives]: [&mut [f6
             let mut squares = f64x8::load_array(simd, state[places[0]]);
             let mut grain = f64x8::load_array(simd, state[places[1]]);
             let mut signs = u64x8::splat(simd, 0);
-            let scales = (matrix.format == Format::F64).then_some(f64x8::load_array_ref(simd, scales));
+            let scales = f64x8::load_array_ref(simd, scales);
             for values in block[index..].iter().step_by(count) {
                 let x = f64x8::load_array_ref(simd, values);
                 let (is_zero, mut size) = (x.simd_eq(0.0), x.abs());
-                if let Some(scales) = scales {
+                if matrix.format == Format::F64 {
                     let product = size * scales;
-                    size = (product.simd_lt(FLOOR) & !is_zero).select(f64x8::splat(simd, FLOOR), product);
+                    let is_tiny = product.simd_lt(FLOOR) & !is_zero;
+                    size = is_tiny.select(f64x8::splat(simd, FLOOR), product);
                 }
                 squares += size * size;
                 signs += x.bitcast::<u64x8<_>>() >> 63;

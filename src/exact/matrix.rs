@@ -3,15 +3,18 @@
 use std::ops::Range;
 
 use crate::number::Format;
+use crate::number::vector::prefetch;
 use crate::tensor::Tensor;
 use crate::vectorized;
 
 /// Compiles `body` for each format, with `decode` turning an array of bytes into its value.
 macro_rules! with_decoder {
     ($format:expr, $decode:ident => $body:expr) => {
-        with_decoder!($format, $decode => $body; F64: u64, F32 | Tf32: u32, F16: u16, Bf16: u16, E4m3: u8, E5m2: u8)
+        with_decoder!($format, $decode => $body;
+            F64: u64, F32 | Tf32: u32, F16: u16, Bf16: u16, E4m3: u8, E5m2: u8)
     };
-    ($format:expr, $decode:ident => $body:expr; $($name:ident $(| $alike:ident)?: $word:ty),*) => {
+    ($format:expr, $decode:ident => $body:expr;
+        $($name:ident $(| $alike:ident)?: $word:ty),*) => {
         match $format {
             $(Format::$name $(| Format::$alike)? => {
                 #[inline(always)]
@@ -142,6 +145,16 @@ impl<'a> Matrix<'a> {
         });
     }
 
+    /// Writes the rows to `out`, taking the columns that start at these `offsets` in the storage.
+    pub(super) fn gather(self, offsets: &[usize], out: &mut [f64]) {
+        with_decoder!(self.format, decode => {
+            for (row, out) in out.chunks_mut(offsets.len()).take(self.rows).enumerate() {
+                let words = &self.bytes.as_chunks().0[row * self.strides[0]..];
+                out.iter_mut().zip(offsets).for_each(|(x, &offset)| *x = decode(words[offset]));
+            }
+        });
+    }
+
     #[inline(always)]
     fn decode<const SIZE: usize>(
         self,
@@ -166,12 +179,13 @@ impl<'a> Matrix<'a> {
             match across {
                 0 => out.fill(decode(words[0])),
                 1 => {
-                    // Later calls go on where this one ends, and their data arrives in the meantime.
+                    // Later calls go on where this one ends, and their data arrives in the
+                    // meantime.
                     let ahead = if self.rows > 1 { 4 * down } else { self.columns };
                     for (piece, out) in out.chunks_mut(PIECE).enumerate() {
                         let words = &words[piece * PIECE..][..out.len()];
                         for line in (0..words.len()).step_by(64 / SIZE) {
-                            prefetch(words.as_ptr().wrapping_add(ahead + line).cast());
+                            prefetch(words, ahead + line);
                         }
                         for (x, &word) in out.iter_mut().zip(words) {
                             *x = decode(word);
@@ -185,15 +199,6 @@ impl<'a> Matrix<'a> {
                 }
             }
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch(_address: *const i8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it faults on no address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::Zeroable;
+
 const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
 const MOST_SPARES: usize = 24;
@@ -10,8 +12,8 @@ const MOST_SPARES: usize = 24;
 thread_local!(static SPARES: RefCell<Vec<Vec<f64>>> = const { RefCell::new(Vec::new()) });
 
 /// Zeros, in huge pages where the system grants them.
-pub(super) fn zeroed(len: usize) -> Vec<f64> {
-    let values = vec![0.0; len];
+pub fn zeroed<T: Zeroable>(len: usize) -> Vec<T> {
+    let values = bytemuck::zeroed_vec::<T>(len);
     #[cfg(target_os = "linux")]
     {
         let bytes = values.as_ptr_range();

@@ -54,6 +54,18 @@ impl<'a> Output<'a> {
         })
     }
 
+    /// The first `len` elements.
+    pub fn prefix(&mut self, len: usize) -> Output<'_> {
+        let rounded = &mut self.rounded[..len * self.format.bytes()];
+        Output { rounded, remainder: &mut self.remainder[..len], ..*self }
+    }
+
+    /// Marks every element as not settled.
+    pub fn reopen(&mut self) {
+        self.remainder.fill(f64::NAN);
+        self.pending = self.len();
+    }
+
     pub fn is_pending(&self, index: usize) -> bool {
         self.remainder[index].is_nan()
     }
@@ -112,7 +124,7 @@ impl<'a> Finish<'a> {
         if ordinary {
             pending = self.settle_in_f64(sums, scales, out);
         } else {
-            out.remainder.fill(f64::NAN);
+            out.reopen();
         }
         if pending > 0 {
             let mut sum = None;

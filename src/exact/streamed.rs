@@ -17,6 +17,8 @@ use super::settle::{Finish, Output};
 const WIDTH: usize = 512;
 /// Partial sums of a result that is summed alone.
 const LANES: usize = 32;
+/// Fewer evenly spaced results than this are not worth reading as a matrix.
+const SHORT_RUN: usize = 16;
 /// Terms read at a time.
 const BLOCK: usize = 2048;
 
@@ -68,6 +70,22 @@ struct Axis {
     strides: [usize; 2],
 }
 
+impl Axis {
+    fn moved(&self, offsets: [usize; 2], steps: usize) -> [usize; 2] {
+        [0, 1].map(|side| offsets[side] + steps * self.strides[side])
+    }
+}
+
+/// The offsets in each factor of the place with this index along `axes`.
+fn locate(axes: &[Axis], index: usize) -> [usize; 2] {
+    let Some((outermost, inner)) = axes.split_last() else { return [0, 0] };
+    let step = |(offsets, rest): ([usize; 2], usize), axis: &Axis| {
+        (axis.moved(offsets, rest % axis.len), rest / axis.len)
+    };
+    let (offsets, rest) = inner.iter().fold(([0, 0], index), step);
+    outermost.moved(offsets, rest)
+}
+
 /// The factors, each as a matrix with a row for each term, and where each result's terms start.
 struct Streams<'a> {
     a: Matrix<'a>,
@@ -108,17 +126,35 @@ impl<'a> Streams<'a> {
 
     /// The factors of as many of `results` as lie evenly spaced, with a column for each.
     fn run(&self, results: Range<usize>, terms: Range<usize>) -> (Matrix<'a>, Option<Matrix<'a>>) {
-        let (mut offsets, mut rest, inner) = ([0, 0], results.start, self.axes[0]);
-        for axis in &self.axes {
-            offsets = [0, 1].map(|side| offsets[side] + rest % axis.len * axis.strides[side]);
-            rest /= axis.len;
-        }
+        let (offsets, inner) = (locate(&self.axes, results.start), self.axes[0]);
         let shape = [terms.len(), results.len().min(inner.len - results.start % inner.len)];
         let part = |matrix: Matrix<'a>, side: usize| {
             let down = matrix.strides[0];
             matrix.restrided(offsets[side] + terms.start * down, shape, [down, inner.strides[side]])
         };
         (part(self.a, 0), self.b.map(|b| part(b, 1)))
+    }
+
+    /// Where the terms of each of `results` start, in each factor.
+    fn offsets(&self, results: Range<usize>) -> [Vec<usize>; 2] {
+        // The inner axes are laid out whole, and then repeated for each step of the outer ones.
+        let (mut pattern, mut outer) = (vec![[0, 0]], &self.axes[..]);
+        while let [axis, others @ ..] = outer
+            && pattern.len() * axis.len <= WIDTH / 4
+        {
+            let moved = |step: usize| pattern.iter().map(move |&offsets| axis.moved(offsets, step));
+            (pattern, outer) = ((0..axis.len).flat_map(moved).collect(), others);
+        }
+        let mut all = [(); 2].map(|()| Vec::with_capacity(results.len() + 2 * pattern.len()));
+        for repeat in results.start / pattern.len()..results.end.div_ceil(pattern.len()) {
+            let start = locate(outer, repeat);
+            let first = repeat * pattern.len();
+            let own = results.start.saturating_sub(first)..pattern.len().min(results.end - first);
+            for (side, all) in all.iter_mut().enumerate() {
+                all.extend(pattern[own.clone()].iter().map(|offsets| start[side] + offsets[side]));
+            }
+        }
+        all
     }
 
     fn estimate(&self, results: Range<usize>, terms: Range<usize>, method: Method) -> Estimates {
@@ -150,8 +186,15 @@ impl<'a> Streams<'a> {
             return sums;
         }
         let width = results.len();
+        let is_scattered = self.axes[0].len < SHORT_RUN && self.axes.len() > 1;
+        let offsets = is_scattered.then(|| self.offsets(results.clone()));
         for part in pieces(terms.len(), BLOCK / width) {
             let (part, mut done) = (terms.start + part.start..terms.start + part.end, 0);
+            if let Some([left, right]) = &offsets {
+                self.a.rows(part.clone()).gather(left, for_a);
+                self.b.inspect(|b| b.rows(part.clone()).gather(right, for_b));
+                done = width;
+            }
             while done < width {
                 let (a, b) = self.run(results.start + done..results.end, part.clone());
                 a.read(&mut for_a[done..], width);

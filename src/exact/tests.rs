@@ -8,7 +8,9 @@ use crate::number::Format::{self, Bf16, E4m3, F16, F32, F64};
 use crate::number::vector::at_each_width;
 use crate::tensor::{Csr, Product, Tensor};
 
-use super::{Accumulator, Matrix, Reference, dot, gemm, gemm_roundings, product};
+use super::{
+    Accumulator, Matrix, Reference, dot, gemm, gemm_roundings, product, running_sums, total,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Data {
@@ -25,13 +27,15 @@ enum Data {
     /// The second half of each sum undoes the first.
     Cancelling,
     WideCancelling,
+    /// The same, but for the last few bits.
+    NearlyCancelling,
     /// Sums that miss a tie or a value of the format by very little, or not at all.
     NearTies,
 }
 
 use Data::*;
 
-const DATA: [Data; 13] = [
+const DATA: [Data; 14] = [
     Ordinary,
     Integers,
     Constant,
@@ -44,6 +48,7 @@ const DATA: [Data; 13] = [
     Specials,
     Cancelling,
     WideCancelling,
+    NearlyCancelling,
     NearTies,
 ];
 
@@ -57,7 +62,7 @@ fn draw(random: &mut ChaCha8Rng, data: Data, format: Format) -> f64 {
     let (place, is_rare) = (random.random::<f64>(), random.random_ratio(1, 40));
     let within = |low: i32, high: i32| x * (f64::from(low) + place * f64::from(high - low)).exp2();
     format.round(match data {
-        Ordinary | Cancelling => x,
+        Ordinary | Cancelling | NearlyCancelling => x,
         Integers => (4.0 * x).round(),
         Constant => 0.1,
         Wide | WideCancelling => within(least / 5, most / 5),
@@ -90,6 +95,10 @@ fn runs(
             Cancelling | WideCancelling => {
                 (0..terms / 2).for_each(|term| run[terms / 2 + term] = mirror * run[term]);
             }
+            NearlyCancelling => (0..terms / 2).for_each(|term| {
+                let noise = random.random_range(-4.0..4.0) * format.epsilon();
+                run[terms / 2 + term] = format.round(mirror * run[term] * (1.0 + noise));
+            }),
             Zeros | MostlyZero => {
                 let (style, sign) = (random.random_range(0..4), pick(random, &[1.0, -1.0]));
                 for (term, x) in run.iter_mut().enumerate() {
@@ -308,6 +317,49 @@ fn products_of_several_blocks_and_tiles_equal_the_accumulator() {
     let cases = shapes.into_iter().flat_map(|shape| kinds.map(|kind| (kind, shape)));
     let cases = cases.chain([((Cancelling, F64), [1, 4, 33_000, 4])]);
     check(&cases.map(|(kind, shape)| random_task(random, kind, shape)).collect::<Vec<_>>());
+}
+
+#[test]
+fn tiles_that_are_first_tried_on_a_corner_equal_the_accumulator() {
+    let random = &mut ChaCha8Rng::seed_from_u64(10);
+    let mut factors = |kind, corner| {
+        let [a, b] = [1.0, -1.0].map(|mirror| {
+            let first = runs(random, corner, [16, 6], mirror);
+            let values = [first, runs(random, kind, [112, 6], mirror)].concat();
+            Tensor::from_values(&[128, 6], kind.1, &values)
+        });
+        (Product::new(a, b.transposed()), kind.1, format!("{kind:?} after {corner:?}"))
+    };
+    let kinds = [
+        (F32, Cancelling, Cancelling),
+        (F32, Specials, WideCancelling),
+        (F64, NearlyCancelling, NearlyCancelling),
+        (F64, Specials, Cancelling),
+        (F64, WholeRange, Cancelling),
+        (F64, WideCancelling, WideCancelling),
+    ];
+    check(&kinds.map(|(format, most, corner)| factors((most, format), (corner, format))));
+}
+
+#[test]
+fn running_sums_equal_the_accumulator() {
+    const LENGTH: usize = 9;
+    at_each_width(|| {
+        let random = &mut ChaCha8Rng::seed_from_u64(11);
+        for (data, format) in DATA.into_iter().flat_map(|data| [F64, F32, F16].map(|f| (data, f))) {
+            let terms = runs(random, (data, format), [6, LENGTH], -1.0);
+            let [mut rounded, mut remainder] = [(); 2].map(|()| vec![0.0; terms.len()]);
+            running_sums(&terms, LENGTH, format, &mut rounded, &mut remainder);
+            for at in 0..terms.len() {
+                let (terms, mut sum) = (&terms[at - at % LENGTH..=at], Accumulator::new());
+                terms.iter().for_each(|&term| sum.add(term));
+                let wanted = sum.round(format);
+                for found in [(rounded[at], remainder[at]), total(terms, format)] {
+                    assert_eq!((found.0.to_bits(), found.1), (wanted.0.to_bits(), wanted.1));
+                }
+            }
+        }
+    });
 }
 
 #[test]

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::number::{Format, binade, power_of_two};
+use crate::number::{Format, power_of_two};
 use crate::vectorized;
 
 use super::Accumulator;
 use super::estimate::{Estimate, Estimates};
-use super::gemm::{Multiplication, Part, gemm_roundings, padded_shape, tile_shape, tiles};
+use super::gemm::{
+    Multiplication, Part, Sums, gemm_roundings, offset, padded_shape, tile_shape, tiles,
+};
+use super::kernels::{KERNEL_ROWS, Levels, PANEL};
 use super::lines::{FLOOR, Lines};
 use super::matrix::Matrix;
 use super::scratch::Scratch;
@@ -17,6 +20,8 @@ use super::settle::{Finish, Output, Scales};
 
 /// Another GEMM pays if more than one element in this many is open.
 const RETRY_SHARE: usize = 8;
+/// A tile with this many elements is first tried on one corner.
+const PROBED: usize = 1 << 14;
 /// How many values of the right factor are kept at hand for exact sums.
 const CACHED: usize = 1 << 15;
 
@@ -50,20 +55,26 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn new(lines: &'a Lines, range: &Range<usize>) -> Self {
-        let part = |facts: &'a [f64]| facts.get(range.clone()).unwrap_or(&[]);
-        Self {
-            scales: part(&lines.scales),
-            norms: part(&lines.norms),
-            grains: part(&lines.grains),
-            negatives: part(&lines.negatives),
-        }
+        let Lines { scales, norms, grains, negatives } = lines;
+        Self { scales, norms, grains, negatives }.part(range.clone())
     }
-}
 
-/// Where a compensated sum starts, if its terms' magnitudes add up to `size`.
-#[inline(always)]
-fn offset(size: f64) -> f64 {
-    if size.is_finite() { 6.0 * binade(size * 1.001) } else { 0.0 }
+    fn part(self, range: Range<usize>) -> Self {
+        let [scales, norms, grains, negatives] =
+            [self.scales, self.norms, self.grains, self.negatives]
+                .map(|facts| facts.get(range.clone()).unwrap_or(&[]));
+        Self { scales, norms, grains, negatives }
+    }
+
+    /// The most that `measure` makes of a finite line's norm and grain, a few lines aside.
+    fn usual_most(self, measure: impl Fn(f64, f64) -> f64) -> f64 {
+        let lines = self.norms.iter().zip(self.grains);
+        let mut all: Vec<f64> = lines
+            .map(|(&norm, &grain)| if norm.is_finite() { measure(norm, grain) } else { 0.0 })
+            .collect();
+        let rank = all.len() - 1 - all.len() / (2 * RETRY_SHARE);
+        *all.select_nth_unstable_by(rank, f64::total_cmp).1
+    }
 }
 
 /// Gives a zero sum its sign: negative if every term is, which the counts of negative factors in
@@ -77,36 +88,60 @@ fn with_zero_sign(sum: Estimate, [row, column]: [f64; 2], terms: f64) -> Estimat
     )
 }
 
-/// A cut of scaled f64 factors into heads and tails so short that their compensated products
-/// have no error at all.
+/// A way to estimate a tile's sums.
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    /// One GEMM, bounded by the norms of the rows and columns.
+    Plain,
+    /// One compensated GEMM, bounded likewise.
+    Compensated,
+    /// The same, bounded by a GEMM of the magnitudes. Norms overstate the terms of wide-range and
+    /// mostly zero factors by far.
+    ByMagnitudes,
+    /// Three compensated GEMMs of the heads and tails of f64 factors, good to about 120 bits.
+    ThreeSlices,
+    /// Four, which have no error unless the factors have a wide range.
+    FourSlices,
+    /// One GEMM in as many levels as leave no error.
+    Levels,
+}
+
+impl Attempt {
+    /// The cheapest first.
+    const ALL: [Self; 6] = [
+        Self::Plain,
+        Self::Compensated,
+        Self::ByMagnitudes,
+        Self::ThreeSlices,
+        Self::FourSlices,
+        Self::Levels,
+    ];
+}
+
+/// The sums of one GEMM, and what bounds their errors.
+struct Pass {
+    sums: Sums,
+    /// Where they started, if they are compensated.
+    offsets: Option<Scratch>,
+    /// Times an offset, this bounds the summed magnitudes of what was added with rounding.
+    share: f64,
+    /// What all the left and all the right factors are multiples of, or 0.
+    steps: [f64; 2],
+}
+
+/// Runs a compensated GEMM, given a bound on the summed magnitudes of each element's terms.
+fn compensated(product: Multiplication, mut sizes: Scratch) -> Pass {
+    vectorized!(sizes.iter_mut().for_each(|size| *size = offset(*size)));
+    let usual = product.a.columns as f64 * power_of_two(-53);
+    Pass {
+        sums: Multiplication { offsets: Some(&sizes), ..product }.run(),
+        offsets: Some(sizes),
+        share: product.levels.map_or(usual, Levels::last_share),
+        steps: product.parts.map(|part| if let Part::Head(step) = part { step } else { 0.0 }),
+    }
+}
+
 #[derive(Clone, Copy)]
-struct Slicing {
-    /// Heads are multiples of this.
-    step: f64,
-}
-
-impl Slicing {
-    /// No scaled value is larger.
-    const LARGEST: f64 = 4.0;
-
-    /// What goes to `low` adds up to 2^-47 `terms`² at most, which 53 bits must count in `step`².
-    fn new(terms: usize) -> Self {
-        Self { step: terms.next_power_of_two() as f64 * power_of_two(-49) }
-    }
-
-    /// The head and the tail, each with its largest size.
-    fn parts(self) -> [(Part, f64); 2] {
-        let large = 1.5 * power_of_two(52) * self.step;
-        [(Part::Head(large), Self::LARGEST), (Part::Tail(large), self.step / 2.0)]
-    }
-
-    /// Whether a line is finite, and its tails have no more bits than heads do.
-    fn suits(self, side: Side, line: usize) -> bool {
-        let finest = self.step * self.step / (2.0 * Self::LARGEST);
-        !side.scales.is_empty() && side.norms[line].is_finite() && side.grains[line] >= finest
-    }
-}
-
 struct Tile<'a> {
     product: Multiplication<'a>,
     rows: Side<'a>,
@@ -116,170 +151,202 @@ struct Tile<'a> {
 
 impl Tile<'_> {
     fn fill(&self, out: &mut [Output]) {
-        let many = out.len() * out[0].len() / RETRY_SHARE;
-        let compensated = self.finish.format == Format::F64;
-        let mut pending = self.attempt(compensated.then(|| self.norm_products()), out);
-        if pending > many {
-            // Norms overstate the terms of wide-range and mostly zero factors by far.
-            let sizes = Multiplication { parts: [Part::Magnitude; 2], ..self.product }.run().high;
-            if !compensated || self.count_overstated(&sizes, out) > many {
-                pending = self.attempt(Some(sizes), out);
-            }
+        let mut pending = out.len() * out[0].len();
+        let (many, is_wide) = (pending / RETRY_SHARE, self.finish.format == Format::F64);
+        let mut attempts = &Attempt::ALL[usize::from(is_wide)..];
+        if pending >= PROBED
+            && let Some(failures @ 1..) = self.probe(attempts, out)
+        {
+            attempts = &attempts[failures..];
+            out.iter_mut().for_each(Output::reopen);
         }
-        let slicing = Slicing::new(self.product.a.columns);
-        if pending > many && self.count_sliceable(slicing, out) > out.len() * out[0].len() / 2 {
-            pending = self.attempt_in_slices(slicing, out);
+        // After a failure, these two are too little better than the one before to try blindly.
+        let later = (attempts[1..].iter())
+            .filter(|attempt| !matches!(attempt, Attempt::Compensated | Attempt::ThreeSlices));
+        for &attempt in attempts[..1].iter().chain(later) {
+            pending = self.attempt(attempt, out).unwrap_or(pending);
+            if pending <= many {
+                break;
+            }
         }
         if pending > 0 {
             self.sum_exactly(out);
         }
     }
 
+    /// The position of the first attempt that settles half of the tile's corner.
+    fn probe(&self, attempts: &[Attempt], out: &mut [Output]) -> Option<usize> {
+        let (height, width) = (out.len().min(KERNEL_ROWS), out[0].len().min(2 * PANEL));
+        let (rows, columns) = (self.rows.part(0..height), self.columns.part(0..width));
+        let (a, b) = (self.product.a.rows(0..height), self.product.b.columns(0..width));
+        let scales = [rows.scales, columns.scales];
+        let corner = Tile {
+            product: Multiplication { a, b, scales, ..self.product },
+            rows,
+            columns,
+            ..*self
+        };
+        let mut out: Vec<Output> = out[..height].iter_mut().map(|row| row.prefix(width)).collect();
+        attempts.iter().position(|&attempt| {
+            corner.attempt(attempt, &mut out).is_some_and(|pending| 2 * pending <= height * width)
+        })
+    }
+
     fn stride(&self) -> usize {
         padded_shape(self.product.a, self.product.b).1
     }
 
+    /// Settles what it can and counts the rest, unless the attempt does not suit the factors.
+    fn attempt(&self, attempt: Attempt, out: &mut [Output]) -> Option<usize> {
+        let Multiplication { a, b, .. } = self.product;
+        let whole = || self.norm_products([Part::Whole; 2]);
+        let passes = match attempt {
+            Attempt::Plain => {
+                vec![Pass { sums: self.product.run(), offsets: None, share: 0.0, steps: [0.0; 2] }]
+            }
+            Attempt::Compensated => vec![compensated(self.product, whole())],
+            Attempt::ByMagnitudes => {
+                let sizes = Multiplication { parts: [Part::Magnitude; 2], ..self.product }.run();
+                vec![compensated(self.product, sizes.high)]
+            }
+            Attempt::ThreeSlices | Attempt::FourSlices => {
+                self.in_slices(attempt == Attempt::FourSlices)?
+            }
+            Attempt::Levels => {
+                let spread = |side: Side| side.usual_most(|norm, grain| norm / grain);
+                // An offset, in units of what every term of its sum is a multiple of.
+                let grains = 6.01 * spread(self.rows) * spread(self.columns);
+                let is_exact = |levels: &Levels| grains * levels.last_share() <= power_of_two(53);
+                let levels =
+                    (3..=Levels::MOST).map(|count| Levels::new(a, b, count)).find(is_exact);
+                let levels = Some(levels?);
+                vec![compensated(Multiplication { levels, ..self.product }, whole())]
+            }
+        };
+        Some(self.settle(&passes, out))
+    }
+
+    /// Cuts scaled factors, which are below 4, into tails and heads so short that their compensated
+    /// products have no error.
+    fn in_slices(&self, exactly: bool) -> Option<Vec<Pass>> {
+        // What goes to `low` adds up to 2^-46 `terms`² at most, which 53 bits must count in
+        // `step`².
+        let step = self.product.a.columns.next_power_of_two() as f64 * power_of_two(-49);
+        let has_short_tails = |side: Side| side.usual_most(|_, grain| step * step / grain) <= 8.0;
+        let suits = |side: Side| !side.scales.is_empty() && (!exactly || has_short_tails(side));
+        let (head, tail) = (Part::Head(step), Part::Tail(step));
+        let pairs: &[[Part; 2]] = match exactly {
+            true => &[[head, head], [head, tail], [tail, head], [tail, tail]],
+            false => &[[head, head], [head, tail], [tail, Part::Whole]],
+        };
+        let pass = |&parts: &[Part; 2]| {
+            compensated(Multiplication { parts, ..self.product }, self.norm_products(parts))
+        };
+        (suits(self.rows) && suits(self.columns)).then(|| pairs.iter().map(pass).collect())
+    }
+
     /// For each element, a bound on the sum of its terms' magnitudes (Cauchy-Schwarz).
-    fn norm_products(&self) -> Scratch {
+    fn norm_products(&self, [left, right]: [Part; 2]) -> Scratch {
         let (rows, stride) = padded_shape(self.product.a, self.product.b);
+        let root = (self.product.a.columns as f64).sqrt();
+        let of_part = |part: Part, norm: f64| match part {
+            Part::Head(step) => norm + root * step / 2.0,
+            Part::Tail(step) => root * step / 2.0,
+            Part::Whole | Part::Magnitude => norm,
+        };
         let mut sizes = Scratch::filled(rows * stride, 0.0);
-        for (sizes, row) in sizes.chunks_mut(stride).zip(self.rows.norms) {
-            sizes.iter_mut().zip(self.columns.norms).for_each(|(size, norm)| *size = row * norm);
+        for (sizes, &row) in sizes.chunks_mut(stride).zip(self.rows.norms) {
+            for (size, &column) in sizes.iter_mut().zip(self.columns.norms) {
+                *size = of_part(left, row) * of_part(right, column);
+            }
         }
         sizes
     }
 
-    fn count_overstated(&self, sizes: &[f64], out: &[Output]) -> usize {
-        let rows = out.iter().zip(sizes.chunks(self.stride())).zip(self.rows.norms);
-        let in_row = |((out, sizes), norm): ((&Output, &[f64]), &f64)| {
-            let overstated = |&j: &usize| 16.0 * sizes[j] < norm * self.columns.norms[j];
-            (0..out.len()).filter(|&j| out.is_pending(j)).filter(overstated).count()
-        };
-        rows.map(in_row).sum()
-    }
-
-    /// Runs one GEMM, compensated if the summed magnitudes of the terms are given. Settles what it
-    /// can and counts the rest.
-    fn attempt(&self, mut sizes: Option<Scratch>, out: &mut [Output]) -> usize {
-        if let Some(sizes) = &mut sizes {
-            vectorized!(for size in sizes.iter_mut() {
-                *size = offset(*size);
-            });
-        }
-        let offsets = sizes.as_deref();
-        let sums = Multiplication { offsets, ..self.product }.run();
-        let (width, stride) = (out[0].len(), self.stride());
-        let (zeros, terms) = (Scratch::filled(width, 0.0), self.product.a.columns as f64);
-        self.settle(out, &|row, estimates| {
-            let part = row * stride..row * stride + width;
-            let (low, sizes) = match offsets {
-                Some(offsets) => {
-                    (&sums.low[part.clone()], (&offsets[part.clone()], terms * power_of_two(-53)))
-                }
-                None => (&zeros[..], (self.columns.norms, self.rows.norms[row])),
-            };
-            self.estimate(row, &sums.high[part], low, sizes, estimates);
-        })
-    }
-
-    fn count_sliceable(&self, slicing: Slicing, out: &[Output]) -> usize {
-        let rows = out.iter().enumerate().filter(|(i, _)| slicing.suits(self.rows, *i));
-        let in_row = |(_, out): (usize, &Output)| {
-            (0..out.len()).filter(|&j| out.is_pending(j) && slicing.suits(self.columns, j)).count()
-        };
-        rows.map(in_row).sum()
-    }
-
-    /// Runs four GEMMs that have no error, however much their terms cancel.
-    fn attempt_in_slices(&self, slicing: Slicing, out: &mut [Output]) -> usize {
-        let (rows, stride) = padded_shape(self.product.a, self.product.b);
-        let (len, terms) = (rows * stride, self.product.a.columns as f64);
-        let mut totals = Estimates::started(len);
-        for (left, left_size) in slicing.parts() {
-            for (right, right_size) in slicing.parts() {
-                let offsets = Scratch::filled(len, offset(terms * left_size * right_size));
-                let offsets = Some(&offsets[..]);
-                let sums = Multiplication { parts: [left, right], offsets, ..self.product }.run();
-                vectorized!({
-                    let (high, low) = (&sums.high[..len], &sums.low[..len]);
-                    totals.update(
-                        0,
-                        high.len(),
-                        #[inline(always)]
-                        move |at, total| {
-                            total
-                                .merged(Estimate::exactly(high[at]))
-                                .merged(Estimate::exactly(low[at]))
-                                .normalized()
-                        },
-                    );
-                });
-            }
-        }
-        self.settle(out, &|i, estimates| {
-            let row_suits = slicing.suits(self.rows, i);
-            estimates.update(0, estimates.len(), |j, _| {
-                let negatives = [self.rows.negatives[i], self.columns.negatives[j]];
-                let sum = with_zero_sign(totals.get(i * stride + j), negatives, terms);
-                Estimate::UNKNOWN.or_if(row_suits && slicing.suits(self.columns, j), sum)
-            });
-        })
-    }
-
-    /// Settles each row from the estimates of its scaled sums, and counts what stays open.
-    fn settle(
-        &self,
-        out: &mut [Output],
-        estimate: &(dyn Fn(usize, &mut Estimates) + Sync),
-    ) -> usize {
+    /// Settles each row from the passes that add up to its scaled sums, and counts what stays open.
+    fn settle(&self, passes: &[Pass], out: &mut [Output]) -> usize {
         let width = out[0].len();
         let ones = Scratch::filled(width, 1.0);
         let columns = if self.columns.scales.is_empty() { &ones } else { self.columns.scales };
         let is_scaled = !self.rows.scales.is_empty() || !self.columns.scales.is_empty();
-        let settle_row = |estimates: &mut Estimates, (row, out): (usize, &mut Output)| {
-            estimate(row, estimates);
+        let settle_row = |totals: &mut Estimates, (row, out): (usize, &mut Output)| {
+            for (index, pass) in passes.iter().enumerate() {
+                self.add_pass(row, pass, index == 0, totals);
+            }
+            self.mend_zeros_and_specials(row, passes, totals);
             let scales = Scales(self.rows.scales.get(row).copied().unwrap_or(1.0), columns);
-            self.finish.settle(estimates, is_scaled.then_some(scales), out)
+            self.finish.settle(totals, is_scaled.then_some(scales), out)
         };
         let rows = out.par_iter_mut().enumerate().with_min_len((1 << 13) / width);
         rows.map_init(|| Estimates::new(width), settle_row).sum()
     }
 
-    /// Bounds the errors of a row of sums. `sizes`, times its factor, bounds the summed magnitudes
-    /// of the terms that were added with rounding.
-    fn estimate(
-        &self,
-        row: usize,
-        high: &[f64],
-        low: &[f64],
-        (sizes, factor): (&[f64], f64),
-        estimates: &mut Estimates,
-    ) {
-        let (width, terms) = (high.len(), self.product.a.columns as f64);
-        let growth = gemm_roundings(self.product.a.columns) * power_of_two(-53);
-        let (norm, grain, negatives) =
-            (self.rows.norms[row], self.rows.grains[row], self.rows.negatives[row]);
+    /// Adds a row of a pass's sums, with the bounds on their errors, to `totals`, or `starts` them.
+    fn add_pass(&self, row: usize, pass: &Pass, starts: bool, totals: &mut Estimates) {
+        let (width, stride, terms) = (totals.len(), self.stride(), self.product.a.columns);
+        let high = &pass.sums.high[row * stride..];
+        let lows = pass.sums.low.len() / pass.sums.high.len() * stride;
+        let (sizes, factor) = match &pass.offsets {
+            Some(offsets) => (&offsets[row * stride..], pass.share),
+            None => (self.columns.norms, self.rows.norms[row]),
+        };
+        let growth = gemm_roundings(terms) * power_of_two(-53);
+        let (norm, grain, columns) = (self.rows.norms[row], self.rows.grains[row], self.columns);
         // Bounds the norm of what scaling may have added to a line's smallest values.
-        let floor = FLOOR * terms.sqrt();
+        let floor = FLOOR * (terms as f64).sqrt();
         let raised = move |grain: f64| if grain <= FLOOR { floor } else { 0.0 };
-        let columns = self.columns;
+        let (reach, step) = (grain.max(pass.steps[0]) * power_of_two(53), pass.steps[1]);
         vectorized!({
-            let high = &high[..width];
-            let (low, sizes, norms) = (&low[..width], &sizes[..width], &columns.norms[..width]);
-            let (grains, others) = (&columns.grains[..width], &columns.negatives[..width]);
-            estimates.update(
+            let (high, sizes) = (&high[..width], &sizes[..width]);
+            let (norms, grains) = (&columns.norms[..width], &columns.grains[..width]);
+            totals.update(
                 0,
                 width,
                 #[inline(always)]
-                move |j, _| {
-                    let (high, low, size) = (high[j], low[j], sizes[j] * factor);
+                move |j, total| {
+                    let size = sizes[j] * factor;
                     // No sum rounds if every term is a multiple of a step that 53 bits can count.
-                    let exact = size <= grain * grains[j] * power_of_two(53);
+                    let exact = size <= reach * if step > grains[j] { step } else { grains[j] };
                     let bound = (if exact { 0.0 } else { size * growth })
                         + (raised(grain) * norms[j] + raised(grains[j]) * norm);
-                    let sum = Estimate { high, low, bound: if size == 0.0 { 0.0 } else { bound } };
-                    with_zero_sign(sum, [negatives, others[j]], terms)
-                        .or_if(!high.is_finite(), Estimate::exactly(high))
+                    let bound = if size == 0.0 { 0.0 } else { bound };
+                    match starts {
+                        true => Estimate { high: high[j], low: 0.0, bound },
+                        false => Estimate { bound: total.bound + bound, ..total },
+                    }
+                },
+            )
+        });
+        let lows = pass.sums.low[row * lows..][..lows].chunks(stride);
+        for sums in (!starts).then_some(high).into_iter().chain(lows) {
+            vectorized!({
+                let sums = &sums[..width];
+                totals.update(
+                    0,
+                    width,
+                    #[inline(always)]
+                    move |j, total| total.plus(sums[j]).normalized(),
+                )
+            });
+        }
+    }
+
+    fn mend_zeros_and_specials(&self, row: usize, passes: &[Pass], totals: &mut Estimates) {
+        let (width, terms) = (totals.len(), self.product.a.columns as f64);
+        let (leading, negatives) =
+            (&passes[0].sums.high[row * self.stride()..], self.rows.negatives[row]);
+        // A slice of a finite factor may be zero, which would turn an infinity into NaN.
+        let is_sliced = passes.len() > 1;
+        vectorized!({
+            let (leading, others) = (&leading[..width], &self.columns.negatives[..width]);
+            totals.update(
+                0,
+                width,
+                #[inline(always)]
+                move |j, total| {
+                    let special = Estimate::exactly(leading[j]).or_if(is_sliced, Estimate::UNKNOWN);
+                    with_zero_sign(total, [negatives, others[j]], terms)
+                        .or_if(!leading[j].is_finite(), special)
                 },
             )
         });

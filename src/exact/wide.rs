@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use crate::number::{binade, power_of_two, two_sum};
 use crate::vectorized;
 
-use super::gemm::{Multiplication, Part, gemm, gemm_roundings, padded_shape};
+use super::gemm::{Multiplication, Part, gemm, gemm_roundings, offset, padded_shape};
 use super::matrix::{Matrix, pieces};
 
 /// Arithmetic with a known bound on each operation's error, barring underflow.
@@ -231,7 +231,7 @@ impl Wide for Double {
                 sizes.iter_mut().zip(own).for_each(|(size, own)| *size += own);
             });
             vectorized!(for size in offsets.iter_mut() {
-                *size = if size.is_finite() { 6.0 * binade(*size * 1.001) } else { 0.0 };
+                *size = offset(*size);
             });
             let mut sums = Multiplication { offsets: Some(&offsets), ..product }.run();
             if has_lows {

@@ -69,9 +69,10 @@ impl Elementwise {
         }
     }
 
-    /// The nearest f64 to the exact result, and the rest. Valid where [`Self::is_in_range`].
+    /// The nearest f64 to the exact result, and the rest. Valid unless a step overflows or
+    /// underflows.
     #[inline(always)]
-    fn unrounded(self, [a, b, c]: [f64; 3]) -> (f64, f64) {
+    pub fn unrounded(self, [a, b, c]: [f64; 3]) -> (f64, f64) {
         // Quotients and roots are never ties, so their estimated rest must not look like one.
         const NO_TIE: f64 = 1.0 - power_of_two(-45);
         match self {
@@ -194,6 +195,24 @@ impl Unit {
     /// The correctly rounded result. Operands beyond the operation's arity are ignored.
     #[inline(always)]
     pub fn apply(&self, operation: Elementwise, [a, b, c]: [f64; 3]) -> f64 {
+        let is_usual = self.rounder.direction() == Rounding::NearestEven
+            && !self.rounder.flushes()
+            && !self.flushes_inputs();
+        let (high, rest) = operation.unrounded([a, b, c]);
+        // Rounding twice is harmless unless the first time makes a tie, which takes an inexact sum.
+        let may_tie = || match operation {
+            Elementwise::Add | Elementwise::Sub => rest != 0.0,
+            _ => high.to_bits() << 36 == 0,
+        };
+        match self.format() {
+            Format::F64 if is_usual => high,
+            Format::F32 if is_usual && !may_tie() => f64::from(high as f32),
+            _ => self.apply_generally(operation, [a, b, c]),
+        }
+    }
+
+    #[inline(always)]
+    fn apply_generally(&self, operation: Elementwise, [a, b, c]: [f64; 3]) -> f64 {
         let operands = [self.read(a), self.read(b), self.read(c)];
         if !operation.is_in_range(operands) {
             return self.apply_scaled(operation, operands);
@@ -252,7 +271,7 @@ impl Unit {
         self.apply(Elementwise::Fma, [a, b, c])
     }
 
-    /// [`Self::apply`] to each element, vectorised. Every operand, used or not, is as long as `out`.
+    /// [`Self::apply`] to each element, vectorised. Even an unused operand is as long as `out`.
     pub fn apply_all(&self, operation: Elementwise, operands: [&[f64]; 3], out: &mut [f64]) {
         let (this, count) = (*self, out.len());
         let [a, b, c] = operands.map(|x| &x[..count]);
@@ -295,19 +314,24 @@ impl Unit {
     }
 }
 
-/// [`Rounder::round_pair`] to f64 in any direction but nearest even, without branches.
+/// [`Rounder::round_pair`] to f64, without branches.
 #[inline(always)]
-fn directed(direction: Rounding) -> impl Fn(f64, f64) -> f64 {
+pub fn directed(direction: Rounding) -> impl Fn(f64, f64) -> f64 {
     let ties_only = direction == Rounding::NearestAway;
     // Whether the magnitudes of positive and of negative values are rounded up.
     let [positive, negative] =
         [Rounding::Up, Rounding::Down].map(|way| u64::from(ties_only || direction == way));
+    let is_directed = direction != Rounding::NearestEven;
     #[inline(always)]
     move |high: f64, rest: f64| {
         let (sign, inward) = (high.to_bits() >> 63, (high.to_bits() ^ rest.to_bits()) >> 63);
         let neighbour = f64::from_bits(high.to_bits().wrapping_add(1).wrapping_sub(2 * inward));
         let grows = negative & sign | positive & !sign;
         let reaches = !ties_only | (neighbour - high == 2.0 * rest);
-        if (rest.abs() > 0.0) & (grows != inward) & reaches { neighbour } else { high }
+        if is_directed & (rest.abs() > 0.0) & (grows != inward) & reaches {
+            neighbour
+        } else {
+            high
+        }
     }
 }

@@ -141,7 +141,9 @@ impl Rounder {
         macro_rules! in_direction {
             ($($direction:ident)*) => {
                 match this.direction {
-                    _ if this.format == Format::F64 => values.iter_mut().for_each(|x| *x = this.flush(*x)),
+                    _ if this.format == Format::F64 => {
+                        values.iter_mut().for_each(|x| *x = this.flush(*x))
+                    }
                     $(Rounding::$direction => vectorized!(for x in values.iter_mut() {
                         *x = this.flush(this.narrow(*x, Rounding::$direction));
                     }),)*
@@ -151,14 +153,16 @@ impl Rounder {
         in_direction!(NearestEven NearestAway TowardZero Up Down);
     }
 
+    /// `x`, or a zero if it is tiny and this rounder flushes.
     #[inline(always)]
-    fn flush(&self, x: f64) -> f64 {
+    pub fn flush(&self, x: f64) -> f64 {
         if x.abs() < self.flush_below { 0f64.copysign(x) } else { x }
     }
 
-    /// Rounds `x` to a whole number of the format's steps. Both scalings are exact.
+    /// [`Self::round`] without its branches, for a format narrower than f64, in this `direction`
+    /// and with no flushing. It counts whole steps of the format, and both scalings are exact.
     #[inline(always)]
-    fn narrow(&self, x: f64, direction: Rounding) -> f64 {
+    pub fn narrow(&self, x: f64, direction: Rounding) -> f64 {
         const BEYOND_EVERY_NARROW_FORMAT: f64 = 1.157_920_892_373_162e77; // 2^256
         let binade = binade(x);
         let binade = if binade > self.lowest_binade { binade } else { self.lowest_binade };

@@ -49,7 +49,8 @@ fn same(a: f64, b: f64) -> bool {
     a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()
 }
 
-/// Every pattern of a format of up to 16 bits; of a wider one, the edges of each binade and a sample.
+/// Every pattern of a format of up to 16 bits; of a wider one, the edges of each binade and a
+/// sample.
 fn patterns<F: Float>() -> Vec<u128> {
     if F::BITS <= 16 {
         return (0..1 << F::BITS).collect();

@@ -54,6 +54,31 @@ pub fn at_each_width<R: Send>(job: impl Fn() -> R + Sync) -> Vec<R> {
     usable.map(run).collect()
 }
 
+/// Asks for the memory at this index of `values`, which may be past their end, to be cached.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index).cast::<i8>();
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it faults on no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address)
+    }
+}
+
+/// Replaces each of `values` by `change` of it and its partner, vectorised.
+///
+/// In the body of [`vectorized!`](crate::vectorized), any store might change what was captured,
+/// which can keep a loop scalar. Here `change` and its captures are copied first.
+pub fn update<T: Copy, U: Copy>(values: &mut [T], others: &[U], change: impl Fn(T, U) -> T + Copy) {
+    #[inline(always)]
+    fn each<T: Copy, U: Copy>(values: &mut [T], others: &[U], change: impl Fn(T, U) -> T) {
+        for (value, &other) in values.iter_mut().zip(others) {
+            *value = change(*value, other);
+        }
+    }
+    crate::vectorized!(each(values, others, change))
+}
+
 /// Compiles an expression once for each [`Width`] and runs the widest.
 ///
 /// `vectorized!(body)` leaves the work to the auto-vectoriser; `vectorized!(simd => body)` also

@@ -11,6 +11,16 @@ use crate::vectorized;
 
 use super::{Recipe, Unstored};
 
+impl Recipe {
+    /// The arithmetic of an elementwise operation whose first operand is in the format `operand`.
+    pub fn elementwise_unit(&self, operand: Format, output: Format) -> Unit {
+        let unit = self.unit(self.accumulate.unwrap_or(output));
+        // With no conversion before the operation, operands are subnormal in their own format.
+        let reads_own = unit.flushes_inputs() && self.accumulate.is_none();
+        if reads_own { unit.flushing_inputs(operand) } else { unit }
+    }
+}
+
 /// A recipe checked against one elementwise operation.
 struct Steps<'a> {
     operation: Elementwise,
@@ -37,11 +47,7 @@ impl<'a> Steps<'a> {
             );
         }
         let output = recipe.output.unwrap_or(declared);
-        let mut unit = recipe.unit(recipe.accumulate.unwrap_or(output));
-        if unit.flushes_inputs() && recipe.accumulate.is_none() {
-            // With no conversion before the operation, operands are subnormal in their own format.
-            unit = unit.flushing_inputs(operands[0].format().unwrap_or(Format::F64));
-        }
+        let unit = recipe.elementwise_unit(operands[0].format().unwrap_or(Format::F64), output);
         let masking = match (recipe.unstored, operation) {
             (Some(Unstored::Skip), Elementwise::Mul) => 2,
             (Some(Unstored::Skip), Elementwise::Div) => 1,

@@ -7,6 +7,7 @@ use crate::number::arithmetic::Exceptions;
 use crate::number::{Format, Rounding};
 use crate::tensor::{Product, stored_row};
 
+use super::execute::product_bits;
 use super::range::Magnitudes;
 use super::scalar::{Machine, Terms, read_column};
 use super::{Recipe, Settled};
@@ -78,10 +79,5 @@ fn is_quiet(
     let sticky = settled.unit.rounder().direction() == Rounding::NearestEven && result.is_finite();
     let finished_well = settled.finishing.0.is_empty()
         || result.abs() > settled.output.min_normal().max(accumulator.min_normal());
-    let bits = [&product.a]
-        .into_iter()
-        .chain(&product.b)
-        .map(|x| x.format().unwrap_or(Format::F64).precision())
-        .sum();
-    plain && sticky && finished_well && left.never_tiny(right, bits, accumulator)
+    plain && sticky && finished_well && left.never_tiny(right, product_bits(product), accumulator)
 }

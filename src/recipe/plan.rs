@@ -27,15 +27,15 @@ pub enum Step {
     KahanAdd,
     /// Pops a compensation that is no longer needed.
     Drop,
-    /// The top is a finished outermost part: see [`Settled::storing`](super::Settled::storing). Only
-    /// in plans that mark their parts.
+    /// The top is a finished outermost part: see [`Settled::storing`](super::Settled::storing).
+    /// Only in plans that mark their parts.
     Store,
     /// `Add` among outermost parts: see [`Settled::combining`](super::Settled::combining). Only in
     /// plans that mark their parts.
     Combine,
 }
 
-/// The additions of one sum. The steps take the terms in turn, and leave the sum alone on the stack.
+/// The additions of one sum. The steps take the terms in turn, and leave only the sum on the stack.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Plan {
     /// The index of each term, in the order taken. `None` is index order.
@@ -141,17 +141,24 @@ impl Builder {
         }
     }
 
-    fn take(&mut self, index: usize) {
-        if index != self.taken || self.plan.permutation.is_some() {
-            let taken = self.taken as u32;
-            self.plan.permutation.get_or_insert_with(|| (0..taken).collect()).push(index as u32);
+    /// Takes the terms with these indices, and counts them.
+    fn take(&mut self, indices: impl Iterator<Item = usize>) -> usize {
+        let (before, mut indices) = (self.taken, indices.peekable());
+        while self.plan.permutation.is_none() && indices.next_if_eq(&self.taken).is_some() {
+            self.taken += 1;
         }
-        self.taken += 1;
+        if indices.peek().is_some() {
+            let in_turn = 0..self.taken as u32;
+            let permutation = self.plan.permutation.get_or_insert_with(|| in_turn.collect());
+            permutation.extend(indices.map(|index| index as u32));
+            self.taken = permutation.len();
+        }
+        self.taken - before
     }
 
     fn sum(&mut self, order: &Order, items: Items, start: Start, marks_parts: bool) {
         if items.count == 0 {
-            return self.run(Running::Plain, items, &mut (0..0), start);
+            return self.run(Running::Plain, items, 0..0, start);
         }
         let store = |builder: &mut Self| {
             if marks_parts {
@@ -159,10 +166,10 @@ impl Builder {
             }
         };
         match order.layout(items.count) {
-            Layout::Running(running) => self.run(running, items, &mut (0..items.count), start),
-            Layout::Backward => self.run(Running::Plain, items, &mut (0..items.count).rev(), start),
+            Layout::Running(running) => self.run(running, items, 0..items.count, start),
+            Layout::Backward => self.run(Running::Plain, items, (0..items.count).rev(), start),
             Layout::Picked(picks) => {
-                self.run(Running::Plain, items, &mut picks.iter().map(|&at| at as usize), start);
+                self.run(Running::Plain, items, picks.iter().map(|&at| at as usize), start);
             }
             Layout::Blocks { cuts, inner, combine } => {
                 let block = |builder: &mut Self, block| {
@@ -179,7 +186,7 @@ impl Builder {
             }
             Layout::Lanes { count, body, inner, combine, tail } => {
                 let leftover = |builder: &mut Self, start: Start| {
-                    builder.run(Running::Plain, items, &mut (body..items.count), start);
+                    builder.run(Running::Plain, items, body..items.count, start);
                 };
                 let has = |kind| tail == kind && body < items.count;
                 // Marked parts are all alike: what they continue enters their combination.
@@ -194,7 +201,7 @@ impl Builder {
                         builder.run(
                             Running::Plain,
                             items,
-                            &mut (body + lane..items.count).step_by(count),
+                            (body + lane..items.count).step_by(count),
                             Some(&|_| {}),
                         );
                     }
@@ -229,7 +236,7 @@ impl Builder {
                     self.sum(inner, items.select(group * size, 1, size), start, false);
                     start = Some(&|_| {});
                 }
-                self.run(Running::Plain, items, &mut (groups * size..items.count), start);
+                self.run(Running::Plain, items, groups * size..items.count, start);
             }
             Layout::Tree(tree) => {
                 if tree.terms() != items.count {
@@ -245,7 +252,7 @@ impl Builder {
         &mut self,
         running: Running,
         items: Items,
-        picks: &mut dyn Iterator<Item = usize>,
+        picks: impl Iterator<Item = usize>,
         start: Start,
     ) {
         let mut indices = picks.map(|at| items.first + at * items.stride);
@@ -267,7 +274,7 @@ impl Builder {
                 part(self, index);
                 self.push(if compensated { Step::KahanAdd } else { items.add });
             }
-        } else if let count @ 1.. = indices.map(|index| self.take(index)).count() as u32 {
+        } else if let count @ 1.. = self.take(indices) as u32 {
             self.push(Step::Terms { count, running });
         }
         if compensated {
@@ -279,7 +286,7 @@ impl Builder {
         let mut started = start.inspect(|start| start(self)).is_some();
         for operand in tree.operands() {
             if let Tree::Term(index) = *operand {
-                self.run(Running::Plain, items, &mut (index..=index), started.then_some(&|_| {}));
+                self.run(Running::Plain, items, index..index + 1, started.then_some(&|_| {}));
             } else {
                 self.tree(operand, items, None);
                 if started {

@@ -196,13 +196,21 @@ impl Gemm {
     }
 
     /// # Safety
-    /// The addresses must hold `first`, `second` and a whole result, in `formats`.
+    /// The addresses must hold `first`, `second` and a whole result, in these formats.
     #[rustfmt::skip]
-    unsafe fn call(&self, handle: sys::cublasHandle_t, addresses: [Address; 3], scales: [u64; 2], formats: Formats, compute: Compute) -> Result<()> {
-        let ([m, n, k, batches], [lda, ldb], [op_a, op_b]) = (self.sizes, self.leading, self.operations());
+    unsafe fn call(
+        &self,
+        handle: sys::cublasHandle_t,
+        addresses: [Address; 3],
+        scales: [u64; 2],
+        Formats { stored, output, .. }: Formats,
+        compute: Compute,
+    ) -> Result<()> {
+        let ([m, n, k, batches], [lda, ldb]) = (self.sizes, self.leading);
+        let [op_a, op_b] = self.operations();
         let [a, b, c] = addresses.map(|address| address as *mut c_void);
         let [alpha, beta] = scales.each_ref().map(|scale| std::ptr::from_ref(scale).cast());
-        let [factors, output] = [formats.stored, formats.output].map(|format| data_type!(sys, format));
+        let [factors, output] = [stored, output].map(|format| data_type!(sys, format));
         let algorithm = sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
         // SAFETY: the caller's promise; the scales outlive the call, which reads them at once.
         unsafe {

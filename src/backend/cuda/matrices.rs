@@ -17,7 +17,8 @@ pub struct Matrices {
 }
 
 impl Matrices {
-    /// `tensor` widened to `format`. A transposed layout is kept, as it can change a library's bits.
+    /// `tensor` widened to `format`. A transposed layout is kept, as it can change a library's
+    /// bits.
     pub fn new(tensor: &Tensor, format: Format) -> Result<Self> {
         let (shape, batch_axes) = (tensor.shape(), tensor.shape().len() - 2);
         let repeats =

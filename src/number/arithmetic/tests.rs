@@ -74,7 +74,8 @@ fn agrees_with_apfloat<F: Float>(format: Format) {
                 .apply_flagged(operation, operands, &mut flags);
             let case = || {
                 format!(
-                    "{format} {operation:?} {direction:?} {operands:?}: {found:e}, {wanted:e}, {flags:?}"
+                    "{format} {operation:?} {direction:?} {operands:?}: \
+                     {found:e}, {wanted:e}, {flags:?}"
                 )
             };
             // With no infinity to go to, apfloat's directed overflow does not follow 7.4.
@@ -157,7 +158,8 @@ fn vectorised_operations_equal_scalar_ones() {
             for (operation, (direction, _)) in
                 Elementwise::ALL.into_iter().flat_map(|op| DIRECTIONS.map(|d| (op, d)))
             {
-                // A stretch with an operand out of range is redone in scalar code, so test both kinds.
+                // A stretch with an operand out of range is redone in scalar code, so test both
+                // kinds.
                 let tame: Vec<_> =
                     all.iter().copied().filter(|x| operation.is_in_range(*x)).collect();
                 let rounder = Rounder::new(format, direction);

@@ -7,7 +7,7 @@ use crate::error;
 use crate::error::Result;
 use crate::exact::certified::fill_reference;
 use crate::exact::wide::unit_near;
-use crate::exact::{Reference, RunningSum};
+use crate::exact::{Reference, running_sums};
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise::Add;
 use crate::op::{Anatomy, Departure, Inputs, Kind, Lookalike};
@@ -118,31 +118,27 @@ impl RowFunction for Cumsum {
     fn truth(&self, rows: &Rows, format: Format) -> Result<Reference> {
         let (block, length) = (rows.block(), rows.length);
         let fill = |index: usize, rounded: &mut [f64], remainder: &mut [f64]| {
-            let values = rows.read(index * block, rounded.len() / length);
-            for ((x, rounded), remainder) in values
-                .chunks(length)
-                .zip(rounded.chunks_mut(length))
-                .zip(remainder.chunks_mut(length))
-            {
-                let mut sum = RunningSum::new(x);
-                for at in 0..length {
-                    (rounded[at], remainder[at]) =
-                        sum.first(at + usize::from(!self.exclusive), format);
-                }
+            let mut terms = rows.read(index * block, rounded.len() / length);
+            for row in terms.chunks_mut(length).filter(|_| self.exclusive) {
+                row.rotate_right(1);
+                row[0] = -0.0;
             }
+            running_sums(&terms, length, format, rounded, remainder);
         };
         Ok(fill_reference(&[rows.count, length], block * length, format, fill)?.0)
     }
 
     /// A running sum rounds every partial sum. A tree rounds sums of blocks, at most twice each
-    /// level, and libraries keep those in the declared format, with a running sum from tile to tile.
+    /// level, and libraries keep those in the declared format, with a running sum from tile to
+    /// tile.
     fn allow(&self, Row { x, .. }: Row, _truth: &[f64], precision: Precision, out: &mut [f64]) {
         const SHORTEST_TILE: f64 = 32.0;
         let unit =
             unit_near(x.iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most)));
+        let scale = 1.0 / unit;
         let [mut sum, mut energy, mut squares, mut peak, mut total, mut count] = [0f64; 6];
         for (at, (out, x)) in out.iter_mut().zip(x).enumerate() {
-            let x = x / unit;
+            let x = x * scale;
             sum += x;
             if x != 0.0 {
                 (energy, squares, count) = (energy + sum * sum, squares + x * x, count + 1.0);
@@ -153,7 +149,8 @@ impl RowFunction for Cumsum {
             let variance =
                 (precision.summed.powi(2) * energy + precision.stored.powi(2) * tree) / 3.0;
             let worst = precision.stored * total * count;
-            // Squares of values far below the largest underflow, and then only the worst case is known.
+            // Squares of values far below the largest underflow, and then only the worst case is
+            // known.
             let error = if peak > 1e-100 { (SIGMAS * variance.sqrt()).min(worst) } else { worst };
             let error =
                 precision.near_overflow(sum * unit, error * unit + count * precision.flushed);

@@ -1,13 +1,15 @@
 //! exp, log and tanh of each element.
 
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::exact::Reference;
 use crate::exact::certified::{self, Estimates, Estimator, runs};
 use crate::exact::wide::Wide;
-use crate::number::Format;
+use crate::exact::{Reference, zeroed};
+use crate::number::vector::update;
+use crate::number::{Format, binade};
 use crate::op::{
     Arithmetic, Evidence, Explanation, Inputs, Kind, Operation, Output, Part, lookalikes,
 };
@@ -84,12 +86,21 @@ impl<const WHICH: usize> Operation for Each<WHICH> {
         // GPUs take 2 to the rounded power x * log2(e), and have 16-bit versions good to an ULP.
         let per_unit = if function == Function::Exp { 2.0 * precision.summed } else { 0.0 };
         let stored = if precision.is_mixed() { 0.5 } else { 0.0 } + f64::from(precision.last > 0.0);
-        let (mut allowance, x) = (reference.rounded.to_f64().into_owned(), inputs["x"].to_f64());
-        vectorized!(for (out, &x) in allowance.iter_mut().zip(x.iter()) {
-            let truth = out.abs().min(arithmetic.output.max_finite());
-            let error =
-                ulps * arithmetic.accumulator.ulp(truth) + stored * precision.format.ulp(truth);
-            *out = if x.is_finite() { error + per_unit * x.abs().min(800.0) * truth } else { 0.0 };
+        let spacing = |format: Format| [format.min_normal(), format.epsilon()];
+        let [own, narrow] = [arithmetic.accumulator, precision.format].map(spacing);
+        let largest = arithmetic.output.max_finite();
+        let allow = move |truth: f64, x: f64| {
+            let truth = truth.abs().min(largest);
+            let ulp = |[least, epsilon]: [f64; 2]| binade(truth).max(least) * epsilon;
+            let error = ulps * ulp(own) + stored * ulp(narrow);
+            if x.is_finite() { error + per_unit * x.abs().min(800.0) * truth } else { 0.0 }
+        };
+        let mut allowance = zeroed(reference.rounded.len());
+        allowance.par_chunks_mut(BLOCK).enumerate().for_each(|(index, out)| {
+            let mut x = vec![0.0; out.len()];
+            inputs["x"].read_f64(index * BLOCK, &mut x);
+            reference.rounded.read_f64(index * BLOCK, out);
+            update(out, &x, allow);
         });
         Ok(allowance)
     }

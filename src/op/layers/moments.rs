@@ -3,7 +3,8 @@
 use crate::error::Result;
 use crate::exact::wide::{Double, Wide, fold, largest, sum, unit_near};
 use crate::number::Format;
-use crate::number::arithmetic::Elementwise::{Add, Div, Fma, Mul, Sub};
+use crate::number::arithmetic::Elementwise::Div;
+use crate::number::vector::update;
 use crate::tensor::Tensor;
 use crate::vectorized;
 
@@ -21,7 +22,8 @@ pub const OVERFLOW: &str = "the squares overflow";
 pub const OVERFLOW_NEXT_STEP: &str =
     "square in a format with more range, or scale the inputs down.";
 
-/// A power of two near a row's largest value, and roughly its mean in that unit; 0 unless `centred`.
+/// A power of two near a row's largest value, and roughly its mean in that unit; 0 unless
+/// `centred`.
 fn unit_and_mean(x: &[f64], centred: bool) -> (f64, f64) {
     let unit = unit_near(largest(x));
     let Some(first) = x.first().filter(|_| centred).map(|x| x / unit) else { return (unit, 0.0) };
@@ -44,18 +46,36 @@ pub struct Moments {
 
 impl Moments {
     /// The moments about the mean if `centred`, or else about zero, of a row that is not empty.
-    /// `deviations` gets the deviations, and `scratch` is as long.
-    pub fn of<T: Wide>(x: &[f64], centred: bool, deviations: &mut [T], scratch: &mut [T]) -> Self {
+    /// `kept` gets the deviations, and `scratch` is as long as the row.
+    pub fn of<T: Wide>(
+        x: &[f64],
+        centred: bool,
+        kept: Option<&mut [T]>,
+        scratch: &mut [T],
+    ) -> Self {
         let (unit, rough) = unit_and_mean(x, centred);
         let (scale, count) = (1.0 / unit, x.len() as f64);
-        vectorized!(for (deviation, &x) in deviations.iter_mut().zip(x) {
-            *deviation = T::of(x * scale) - T::of(rough);
-        });
-        let rest = if centred { sum(deviations) / T::of(count) } else { T::of(0.0) };
-        vectorized!(for (deviation, square) in deviations.iter_mut().zip(scratch.iter_mut()) {
-            *deviation = *deviation - rest;
-            *square = *deviation * *deviation;
-        });
+        update(
+            scratch,
+            x,
+            #[inline(always)]
+            move |_, x| T::of(x * scale) - T::of(rough),
+        );
+        let rest = if centred { sum(scratch) / T::of(count) } else { T::of(0.0) };
+        if let Some(kept) = kept {
+            update(
+                kept,
+                scratch,
+                #[inline(always)]
+                move |_, deviation| deviation - rest,
+            );
+        }
+        update(
+            scratch,
+            x,
+            #[inline(always)]
+            move |deviation, _| (deviation - rest) * (deviation - rest),
+        );
         let (squares, rest) = (sum(scratch).pair(), rest.high());
         let spread = (squares.high / count).sqrt();
         let absolute = if centred { (T::SUM + 4.0 * T::UNIT) * (spread + rest.abs()) } else { 0.0 };
@@ -142,7 +162,8 @@ impl Spread {
             let partial =
                 x.iter().scan(0.0, |sum, x| Some(std::mem::replace(sum, *sum + x - self.mean)));
             let trend = 8.0 * partial.fold(0.0, |most: f64, sum| most.max(sum.abs())) / self.count;
-            // The mean's error enters squared, so it counts in proportion to what a running sum makes of it.
+            // The mean's error enters squared, so it counts in proportion to what a running sum
+            // makes of it.
             let running = x.iter().fold(0.0, |sum, x| precision.accumulator.round(sum + x));
             let shift = (running / self.count - self.mean).abs().min(self.deviation);
             sums.push(((per_mean + per_variance * (trend + shift)) / self.count, x.to_vec()));
@@ -175,14 +196,14 @@ pub fn compute(steps: &Steps, x: &Tensor, divisor: f64) -> Result<[Tensor; 2]> {
 
 fn welford(steps: &Steps, x: &[f64], divisor: f64) -> (f64, f64) {
     let (mut mean, mut squares) = (0.0, 0.0);
-    let step = |kind, a, b| steps.unit.apply(kind, [a, b, 0.0]);
+    let unit = steps.unit;
     for (taken, &x) in (1u64..).zip(x) {
-        let before = step(Sub, x, mean);
-        mean = step(Add, mean, step(Div, before, taken as f64));
-        let after = step(Sub, x, mean);
+        let before = unit.sub(x, mean);
+        mean = unit.add(mean, unit.div(before, taken as f64));
+        let after = unit.sub(x, mean);
         squares = match steps.recipe.fma {
-            Some(true) => steps.unit.apply(Fma, [before, after, squares]),
-            _ => step(Add, squares, step(Mul, before, after)),
+            Some(true) => unit.fma(before, after, squares),
+            _ => unit.add(squares, unit.mul(before, after)),
         };
     }
     (steps.store.rounder().round(mean), steps.scalar(Div, [squares, divisor, 0.0]))

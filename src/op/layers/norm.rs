@@ -31,7 +31,7 @@ pub const KINDS: &[Kind] = &[
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Norm<const CENTRED: bool> {
-    /// Added to the variance: by default 1e-5, and for rms_norm the spacing at 1 of f32 (f64 for f64)
+    /// Added to the variance: by default 1e-5, or for rms_norm the epsilon of f32 (f64 for f64)
     #[serde(alias = "epsilon")]
     eps: Option<Real>,
     /// The first of the last axes that are normalised; by default those of the weight, or the last
@@ -71,7 +71,8 @@ impl<const CENTRED: bool> Norm<CENTRED> {
         }
     }
 
-    /// Writes the allowances for a row's results if they were divided by `divisor`, off by `relative`.
+    /// Writes the allowances for a row's results if they were divided by `divisor`, off by
+    /// `relative`.
     fn allow_for(
         row: Row,
         spread: Spread,
@@ -115,7 +116,8 @@ impl<const CENTRED: bool> Norm<CENTRED> {
             values.get(column).copied().unwrap_or(absent)
         };
         let deviation = |column: usize| (row.x[column] - spread.mean) * at(row.weight, column, 1.0);
-        // Fits the result as a multiple of the deviations, plus one of the weights for the mean's error.
+        // Fits the result as a multiple of the deviations, plus one of the weights for the mean's
+        // error.
         let [mut dd, mut dw, mut ww, mut dy, mut wy] = [0.0; 5];
         for (column, y) in result.iter().enumerate() {
             let (d, w) = (deviation(column) / square.sqrt(), at(row.weight, column, 1.0));
@@ -155,7 +157,8 @@ impl<const CENTRED: bool> Norm<CENTRED> {
 impl<const CENTRED: bool> RowEstimate for Norm<CENTRED> {
     fn estimate<T: Wide>(&self, row: Row, scratch: &mut [T], out: Estimates<T>) {
         let Estimates { values, errors } = out;
-        let (moments, eps) = (Moments::of(row.x, CENTRED, values, scratch), self.eps(row.format));
+        let (moments, eps) =
+            (Moments::of(row.x, CENTRED, Some(values), scratch), self.eps(row.format));
         // The divisor has a unit of its own, as epsilon may be far above the variance.
         let eps_size = if self.slip == Some(Slip::EpsOutside) { eps } else { eps.sqrt() };
         let unit = if eps == 0.0 { moments.unit } else { moments.unit.max(unit_near(eps_size)) };

@@ -6,11 +6,10 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error;
 use crate::error::Result;
 use crate::exact::certified::fill_reference;
 use crate::exact::wide::{largest, unit_near};
-use crate::exact::{Reference, RunningSum};
+use crate::exact::{Reference, total};
 use crate::number::Format;
 use crate::op::axes::resolve;
 use crate::op::{
@@ -19,6 +18,7 @@ use crate::op::{
 };
 use crate::recipe::{Epilogue, Recipe};
 use crate::tensor::{CHUNK, Product, Tensor, memory, row_major_strides, shape_text, unravel};
+use crate::{error, vectorized};
 
 use super::precision::Precision;
 use super::steps::Steps;
@@ -104,7 +104,7 @@ impl Scatter {
         for (place, (target, &position)) in
             targets.iter_mut().zip(index.to_f64().iter()).enumerate()
         {
-            if position.fract() != 0.0 || !(0.0..shape[axis] as f64).contains(&position) {
+            if position as usize as f64 != position || position as usize >= shape[axis] {
                 let place = shape_text(&unravel(place, index.shape()));
                 let error = error!(
                     "the index {position}, at {place}, is not a position along axis {axis} of x"
@@ -156,10 +156,9 @@ impl Operation for Scatter {
         const BLOCK: usize = 1 << 10;
         let terms = self.terms(inputs)?;
         let fill = |block: usize, rounded: &mut [f64], remainder: &mut [f64]| {
-            for at in 0..rounded.len() {
-                let terms = terms.of(block * BLOCK + at);
-                (rounded[at], remainder[at]) = RunningSum::new(terms).first(terms.len(), format);
-            }
+            vectorized!(for at in 0..rounded.len() {
+                (rounded[at], remainder[at]) = total(terms.of(block * BLOCK + at), format);
+            })
         };
         Ok(vec![fill_reference(inputs["x"].shape(), BLOCK, format, fill)?.0])
     }
@@ -172,9 +171,10 @@ impl Operation for Scatter {
         let inputs = inputs.map_operands(|operand| steps.operand(operand));
         let (terms, mut results) = (self.terms(&inputs)?, inputs["x"].to_f64().into_owned());
         let mut by_count: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        (0..results.len())
-            .for_each(|element| by_count.entry(terms.of(element).len()).or_default().push(element));
-        for (&count, elements) in by_count.range(2..) {
+        for element in (0..results.len()).filter(|&element| terms.of(element).len() > 1) {
+            by_count.entry(terms.of(element).len()).or_default().push(element);
+        }
+        for (&count, elements) in &by_count {
             let rows: Vec<f64> =
                 elements.iter().flat_map(|&element| terms.of(element)).copied().collect();
             let rows = Tensor::from_values(&[elements.len(), count], inputs.widest_format(), &rows);

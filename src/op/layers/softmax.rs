@@ -8,6 +8,7 @@ use crate::exact::Reference;
 use crate::exact::certified::{Estimates, LEAST, NEAR_UNDERFLOW};
 use crate::exact::elementary::{exp_all, log, log_1p};
 use crate::exact::wide::{Double, Wide, greatest, sum};
+use crate::number::vector::update;
 use crate::number::{Format, power_of_two};
 use crate::op::{Anatomy, Departure, Inputs, Kind, Knob, Lookalike};
 use crate::recipe::Recipe;
@@ -58,15 +59,19 @@ impl<const LOG: bool> RowEstimate for Softmax<LOG> {
         // Only a result in f64 can tell tiny weights from zero.
         let (lift, least) = if T::PAIRED { (LIFT, VANISHING) } else { (0, -600.0) };
         exp_all(weights, f64::from(lift), least);
-        // The greatest weight is exactly 1. Kept apart, it does not swallow a small sum of the rest.
+        // The greatest weight is exactly 1. Kept apart, it does not swallow a small sum of the
+        // rest.
         let first = x.iter().position(|&x| x == top).expect("the greatest is among them");
         let (one, counted) =
             (std::mem::replace(&mut weights[first], T::of(0.0)), x.len() - usize::from(self.short));
         let others = sum(&weights[..counted]).pair().scaled(power_of_two(-lift));
         weights[first] = one;
-        // A gap's rounding moves its weight by UNIT times the gap.
-        let shared = T::FUNCTION + T::SUM + (4.0 - VANISHING) * T::UNIT;
         let is_missing_top = first == counted;
+        // A gap's rounding moves its weight by UNIT times the gap. Their entropy keeps the mean gap
+        // of weights that add up to 1 or more under the logarithm of their number.
+        let is_full = others.high >= 1.0 || !LOG && !is_missing_top;
+        let mean_gap = if is_full { f64::from(x.len().ilog2() + 1) } else { -VANISHING };
+        let shared = T::FUNCTION + T::SUM + (4.0 + mean_gap) * T::UNIT;
         if LOG {
             let logarithm = T::near(if is_missing_top { log(others) } else { log_1p(others) });
             let underflows = others.high < NEAR_UNDERFLOW && others.high > 0.0;
@@ -84,11 +89,14 @@ impl<const LOG: bool> RowEstimate for Softmax<LOG> {
             });
         }
         let total = T::near(others + Double::of(f64::from(!is_missing_top)));
-        vectorized!(for ((value, error), &weight) in
-            out.values.iter_mut().zip(out.errors.iter_mut()).zip(&*weights)
-        {
-            *value = weight / total;
-            *error = value.high() * (shared + T::FUNCTION - VANISHING * T::UNIT);
+        vectorized!({
+            let (inverse, shared) = (T::of(1.0) / total, shared + T::FUNCTION + T::UNIT);
+            let estimates = out.values.iter_mut().zip(out.errors.iter_mut());
+            for ((value, error), &weight) in estimates.zip(&*weights) {
+                let gap = if value.high() > VANISHING { -value.high() } else { -VANISHING };
+                *value = if T::PAIRED { weight / total } else { weight * inverse };
+                *error = value.high() * (shared + gap * T::UNIT);
+            }
         });
         if T::PAIRED {
             (0..x.len()).for_each(|at| out.rescale(at, [power_of_two(-lift), 1.0]));
@@ -118,13 +126,15 @@ impl<const LOG: bool> Softmax<LOG> {
             + extra;
         // A weight is stored too, and some take the exponential of the whole logarithm.
         let shared = of_sum + 1.5 * stored + (8.0 + count.ln()) * summed + last;
-        vectorized!(for ((out, &x), &truth) in out.iter_mut().zip(x).zip(truth) {
+        let allow = move |truth: f64, x: f64| {
             let relative = shared + per_gap * (top - x).min(-VANISHING);
-            *out = match LOG {
+            match LOG {
                 true => of_sum + (stored + last + 4.0 * summed) * truth.abs().min(f64::MAX),
                 false => (truth + least) * relative * (1.0 + relative) + 2.0 * least,
-            };
-        });
+            }
+        };
+        out.copy_from_slice(truth);
+        update(out, x, allow);
     }
 
     /// Raises the allowances for a row in which each probability may be off by `lost`.
@@ -159,8 +169,8 @@ impl<const LOG: bool> Softmax<LOG> {
 pub struct Running(pub Option<[Tensor; 2]>);
 
 impl Running {
-    /// Takes in a tile of each row, in the accumulator's format. Gives its weights, and unless it is
-    /// the first, the factor that brings earlier sums to their scale.
+    /// Takes in a tile of each row, in the accumulator's format. Gives its weights, and unless it
+    /// is the first, the factor that brings earlier sums to their scale.
     pub fn take(&mut self, steps: &Steps, tile: &Tensor) -> Result<(Tensor, Option<Tensor>)> {
         let steps = steps.unstored();
         let top = maxima(tile, self.0.as_ref().map(|[top, _]| top));

@@ -21,8 +21,8 @@ pub enum Function {
 pub const LIFT: i32 = 200;
 
 impl Function {
-    /// Writes the function of each `x` to `out`; an exponential of less than 0 times 2^[`LIFT`], and
-    /// one of more than 0 divided by that.
+    /// Writes the function of each `x` to `out`; an exponential of less than 0 times 2^[`LIFT`],
+    /// and one of more than 0 divided by that.
     pub fn apply<T: Wide>(self, x: &[f64], out: &mut [T]) {
         match self {
             Self::Exp => vectorized!(for (out, &x) in out.iter_mut().zip(x) {
@@ -138,9 +138,11 @@ impl Steps {
     }
 
     /// One step on single numbers.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&self, kind: Elementwise, operands: [f64; 3]) -> f64 {
-        self.store.rounder().round(self.unit.apply(kind, operands))
+        let result = self.unit.apply(kind, operands);
+        let is_held = self.store.format() == self.unit.format();
+        if is_held { result } else { self.store.rounder().round(result) }
     }
 
     /// The keys that hold for every step.
@@ -236,19 +238,20 @@ impl Steps {
     }
 }
 
-/// The greatest of each row of a matrix and of the column `before`, as a column.
+/// The greatest of each row of a matrix and of the column `before`, which has its type.
 pub fn maxima(x: &Tensor, before: Option<&Tensor>) -> Tensor {
     let values = x.to_f64();
     let of_row = |(row, values): (usize, &[f64])| {
         greatest(&[greatest(values), before.map_or(f64::NEG_INFINITY, |before| before.get(row))])
     };
     let maxima: Vec<f64> = values.chunks(x.shape()[1]).enumerate().map(of_row).collect();
-    Tensor::from_stored(&[maxima.len(), 1], Format::F64, maxima)
+    Tensor::from_values(&[maxima.len(), 1], x.dtype(), &maxima)
 }
 
-/// `x` with each `old` replaced by `new`.
+/// `x` with each `old` replaced by `new`, which its format holds.
 pub fn replacing(x: &Tensor, old: f64, new: f64) -> Tensor {
-    x.mapped(Format::F64, &|x| x.iter_mut().filter(|x| **x == old).for_each(|x| *x = new))
+    let format = x.format().unwrap_or(Format::F64);
+    x.mapped(format, &|x| x.iter_mut().filter(|x| **x == old).for_each(|x| *x = new))
 }
 
 /// The tensors' elements one after another, in this shape.

@@ -60,7 +60,7 @@ impl<const ROOT: bool> RowEstimate for Variance<ROOT> {
         if x.is_empty() {
             return out.fill(f64::NAN);
         }
-        let moments = Moments::of(x, true, &mut scratch.to_vec(), scratch);
+        let moments = Moments::of(x, true, None, scratch);
         let divisor =
             Double::of(x.len() as f64) - Double::of(self.correction.0.min(x.len() as f64));
         let variance = moments.squares / divisor;

@@ -145,7 +145,7 @@ macro_rules! in_registers {
     ($rows:ident, $sums:ident, [$($width:literal)*], $take:expr) => {{
         let mut done = 0;
         $(while $sums.len() - done >= $width {
-            let sums = (&mut $sums[done..done + $width]).try_into().expect("the length is the width");
+            let sums = $sums[done..].first_chunk_mut().expect("enough are left");
             run_fixed::<V, $width>($rows, done, sums, $take);
             done += $width;
         })*
@@ -154,9 +154,13 @@ macro_rules! in_registers {
 
 fn run_plainly<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
     vectorized!(if fused {
-        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum = a.fma(b, *sum));
+        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| {
+            *sum = a.fma(b, *sum)
+        });
     } else {
-        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| *sum += a * b);
+        in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| {
+            *sum += a * b
+        });
     });
 }
 

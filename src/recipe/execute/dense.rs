@@ -61,26 +61,27 @@ impl<V: Value> Sums<'_, V> {
             .par_chunks_mut(matrices * m * n)
             .enumerate()
             .with_min_len(THREAD_TERMS / (matrices * m * k * n));
+        // Where the line of each element of one matrix starts, in each factor.
+        let pattern = |batch: &Batch<V>, line: fn(usize, usize) -> usize| -> Vec<usize> {
+            (0..m * n).map(|element| batch.matrix(0).across * line(element, n)).collect()
+        };
+        let of_rows = pattern(self.a, |element, n| element / n);
+        let of_columns = self.b.map_or(Vec::new(), |b| pattern(b, |element, n| element % n));
         chunks.for_each_init(<(Vec<V>, Vec<usize>)>::default, |(room, offsets), (chunk, out)| {
             let width = out.len();
             room.resize(2 * k * width, V::default());
+            offsets.resize(width, 0);
             let (values, factors) = room.split_at_mut(k * width);
-            let mut gather = |batch: &Batch<V>, of_rows: bool, out: &mut [V]| {
-                let lines = batch.matrix(0);
-                offsets.clear();
-                for start in
-                    (0..width / (m * n)).map(|matrix| batch.offset(chunk * matrices + matrix))
-                {
-                    for row in 0..m {
-                        offsets.extend((0..n).map(|column| {
-                            start + lines.across * if of_rows { row } else { column }
-                        }));
-                    }
+            let mut gather = |batch: &Batch<V>, pattern: &[usize], out: &mut [V]| {
+                for (matrix, offsets) in (chunk * matrices..).zip(offsets.chunks_mut(m * n)) {
+                    let start = batch.offset(matrix);
+                    offsets.iter_mut().zip(pattern).for_each(|(at, line)| *at = start + line);
                 }
+                let lines = batch.matrix(0);
                 side_by_side(lines.values, offsets, lines.along, width, out);
             };
-            gather(self.a, true, values);
-            self.b.inspect(|b| gather(b, false, factors));
+            gather(self.a, &of_rows, values);
+            self.b.inspect(|b| gather(b, &of_columns, factors));
             let factors = if self.b.is_some() { Factors::Each(factors) } else { Factors::One };
             self.strands.sum(self.order, Rows::packed(values, factors, width), out, self.started);
         });
@@ -129,8 +130,11 @@ impl<V: Value> Sums<'_, V> {
         let (_, k, n) = self.sizes;
         let width = out.len() / n;
         let packs = !in_place && width > 1;
-        room.resize(width + if packs { k * width } else { 0 }, V::default());
-        let (sums, packed) = room.split_at_mut(width);
+        let gathers = width > 1 && b.is_some_and(|b| b.along > 1);
+        let [for_b, for_a] = [gathers, packs].map(|needed| k * usize::from(needed));
+        room.resize(width + for_b + for_a * width, V::default());
+        let (sums, room) = room.split_at_mut(width);
+        let (gathered, packed) = room.split_at_mut(for_b);
         let mut rows = Rows {
             values: a.line(first),
             factors: Factors::One,
@@ -143,7 +147,11 @@ impl<V: Value> Sums<'_, V> {
             rows = Rows::packed(packed, Factors::One, width);
         }
         for column in 0..n {
-            rows.factors = match b {
+            let factors = match b {
+                Some(b) if gathers => {
+                    b.pack(column..column + 1, None, 1, gathered);
+                    Factors::Shared(gathered, 1)
+                }
                 Some(b) if width == 1 && b.along == rows.stride => Factors::Each(b.line(column)),
                 Some(b) => Factors::Shared(b.line(column), b.along),
                 None => Factors::One,
@@ -151,7 +159,7 @@ impl<V: Value> Sums<'_, V> {
             if self.started {
                 sums.iter_mut().zip(out.chunks(n)).for_each(|(sum, row)| *sum = row[column]);
             }
-            self.strands.sum(self.order, rows, sums, self.started);
+            self.strands.sum(self.order, Rows { factors, ..rows }, sums, self.started);
             sums.iter().zip(out.chunks_mut(n)).for_each(|(sum, row)| row[column] = *sum);
         }
     }

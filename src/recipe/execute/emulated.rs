@@ -1,12 +1,12 @@
 //! Running sums in any arithmetic, carried in f64.
 
 use crate::number::arithmetic::Elementwise::{self, Add, Fma, Mul, Sub};
-use crate::number::arithmetic::Unit;
-use crate::number::{Format, Rounder, Rounding, round_to_odd, two_sum};
+use crate::number::arithmetic::{Unit, directed};
+use crate::number::{Format, Rounder, Rounding, power_of_two, two_sum};
 use crate::recipe::order::Running;
 use crate::vectorized;
 
-use super::adder::{Adder, Factors, Native, Rows};
+use super::adder::{Adder, Factors, Rows};
 
 /// Sums taken at a time.
 const WIDTH: usize = 64;
@@ -24,66 +24,75 @@ pub struct Emulated {
 impl Adder<f64> for Emulated {
     fn run(&self, running: Running, rows: Rows<f64>, sums: &mut [f64]) {
         let multiplies = matches!(rows.factors, Factors::Each(_) | Factors::Shared(..));
-        let running = match running {
-            Running::Unfused if !multiplies => Running::Plain,
-            Running::Wide(group) if !multiplies => Running::Fused(group),
-            Running::Plain if multiplies && !self.fma => Running::Unfused,
-            other => other,
+        let fused = match running {
+            Running::Plain | Running::Kahan => self.fma || !multiplies,
+            Running::Unfused | Running::Wide(_) => !multiplies,
+            Running::Fused(_) => true,
         };
-        // The products of f32 values are exact in f64, and far from the ends of its range.
-        let short = self.product_bits <= 48 && self.unit.format() != Format::F64;
-        match running {
-            Running::Plain | Running::Unfused if short => {
-                self.run_short(running == Running::Plain, rows, sums)
+        for (chunk, sums) in sums.chunks_mut(WIDTH).enumerate() {
+            let terms = Terms { rows, column: chunk * WIDTH, running, fused };
+            if self.product_bits <= 48 && self.unit.format() != Format::F64 {
+                self.run_short(terms, sums);
+            } else if !self.run_directed(terms, sums) {
+                self.run_generally(terms, sums);
             }
-            Running::Fused(1) if sums.len() < 4 => self.run_generally(running, rows, 0, sums),
-            Running::Fused(group) if !self.unit.flushes_inputs() => {
-                for first in (0..rows.count).step_by(group.into()) {
-                    let count = usize::from(group).min(rows.count - first);
-                    Native { fma: true }.run(Running::Plain, rows.select(first, 1, count), sums);
-                    self.unit.rounder().round_all(sums);
-                }
-            }
-            _ => sums.chunks_mut(WIDTH).enumerate().for_each(|(chunk, sums)| {
-                self.run_generally(running, rows, chunk * WIDTH, sums);
-            }),
         }
     }
 }
 
-/// The factors of `out.len()` terms of a row, from `column` on.
-#[inline(always)]
-fn row_factors<'a>(
-    rows: &Rows<'a, f64>,
-    row: usize,
+/// The terms of up to [`WIDTH`] sums, and how they enter.
+#[derive(Clone, Copy)]
+struct Terms<'a> {
+    rows: Rows<'a, f64>,
     column: usize,
-    out: &'a mut [f64],
-) -> &'a [f64] {
-    match rows.factors {
-        Factors::Each(factors) => return &factors[rows.offset(row) + column..][..out.len()],
-        Factors::Shared(factors, stride) => out.fill(factors[row * stride]),
-        Factors::Partial | Factors::One => out.fill(1.0),
+    running: Running,
+    /// Whether products enter unrounded.
+    fused: bool,
+}
+
+impl<'a> Terms<'a> {
+    /// The two factors of as many terms of a row as `spare` has room for.
+    #[inline(always)]
+    fn factors<'b>(&self, row: usize, spare: &'b mut [f64]) -> [&'b [f64]; 2]
+    where
+        'a: 'b,
+    {
+        let start = self.rows.offset(row) + self.column;
+        let values = &self.rows.values[start..][..spare.len()];
+        match self.rows.factors {
+            Factors::Each(factors) => return [values, &factors[start..][..values.len()]],
+            Factors::Shared(factors, stride) => spare.fill(factors[row * stride]),
+            Factors::Partial | Factors::One => spare.fill(1.0),
+        }
+        [values, spare]
     }
-    out
+
+    /// The size of the groups in which a sum is carried in f64, if it is.
+    #[inline(always)]
+    fn group(&self) -> Option<usize> {
+        match self.running {
+            Running::Fused(group) | Running::Wide(group) => Some(group.into()),
+            _ => None,
+        }
+    }
 }
 
 impl Emulated {
-    /// Plain running sums of exact products in a narrow format, each term in one vectorised pass.
-    fn run_short(&self, fused: bool, rows: Rows<f64>, sums: &mut [f64]) {
-        let (unit, given) = (self.unit, self.unit.rounder());
+    /// Sums in a narrow format of factors that f32 holds, whose products are exact in f64 and far
+    /// from the ends of its range.
+    fn run_short(&self, terms: Terms, sums: &mut [f64]) {
+        let (unit, rounder) = (self.unit, self.unit.rounder());
         // Rounding first to f64 cannot make or break a tie between two values of the format, nor
         // between one with a short range and a short product.
-        let harmless = given.direction() == Rounding::NearestEven
-            && (!fused
-                || matches!(rows.factors, Factors::Partial)
-                || self.product_bits <= 22 && given.format().exponent_bits() <= 5);
+        let takes_any_term = !terms.fused
+            || matches!(terms.rows.factors, Factors::Partial)
+            || self.product_bits <= 22 && unit.format().exponent_bits() <= 5;
         macro_rules! in_direction {
             ($($direction:ident)*) => {
-                match given.direction() {
+                match rounder.direction() {
                     $(Rounding::$direction => vectorized!({
-                        let rounder = Rounder::new(given.format(), Rounding::$direction);
-                        let rounder = if given.flushes() { rounder.flushing() } else { rounder };
-                        add_short(unit, rounder, [fused, harmless], rows, sums)
+                        let direction = Rounding::$direction;
+                        Short { unit, direction }.run(terms, takes_any_term, sums)
                     }),)*
                 }
             };
@@ -91,8 +100,24 @@ impl Emulated {
         in_direction!(NearestEven NearestAway TowardZero Up Down);
     }
 
+    /// Plain sums in f64 with a directed rounding. Leaves them be and gives false if they are not,
+    /// or if a value comes near the ends of the range.
+    fn run_directed(&self, terms: Terms, sums: &mut [f64]) -> bool {
+        let rounder = Rounder::new(Format::F64, self.unit.rounder().direction());
+        if self.unit != Unit::new(rounder) || terms.running == Running::Kahan {
+            return false;
+        }
+        let totals = &mut [0.0; WIDTH][..sums.len()];
+        totals.copy_from_slice(sums);
+        let in_range = vectorized!(add_directed(terms, rounder.direction(), totals));
+        if in_range {
+            sums.copy_from_slice(totals);
+        }
+        in_range
+    }
+
     /// Any running sum, an operation at a time.
-    fn run_generally(&self, running: Running, rows: Rows<f64>, column: usize, sums: &mut [f64]) {
+    fn run_generally(&self, terms: Terms, sums: &mut [f64]) {
         let (unit, width) = (self.unit, sums.len());
         let apply =
             |operation: Elementwise, a: &[f64], b: &[f64], c: &[f64], out: &mut [f64]| match out {
@@ -102,90 +127,178 @@ impl Emulated {
         let mut buffers = [[0.0; WIDTH]; 5];
         let [spare, term, corrected, next, error] =
             buffers.each_mut().map(|buffer| &mut buffer[..width]);
-        let fused = self.fma || matches!(rows.factors, Factors::Partial | Factors::One);
-        for row in 0..rows.count {
-            let a = &rows.values[rows.offset(row) + column..][..width];
-            let b = row_factors(&rows, row, column, spare);
-            match running {
-                Running::Plain => apply(Fma, a, b, sums, next),
-                Running::Unfused => {
-                    apply(Mul, a, b, b, term);
-                    apply(Add, sums, term, term, next);
+        for row in 0..terms.rows.count {
+            let [a, b] = terms.factors(row, spare);
+            if !terms.fused {
+                apply(Mul, a, b, b, term);
+            }
+            match terms.group() {
+                Some(group) => {
+                    vectorized!(for at in 0..width {
+                        next[at] = match terms.fused {
+                            true => unit.read(a[at]).mul_add(unit.read(b[at]), sums[at]),
+                            false => sums[at] + term[at],
+                        };
+                    });
+                    if (row + 1) % group == 0 || row + 1 == terms.rows.count {
+                        unit.rounder().round_all(next);
+                    }
                 }
-                Running::Kahan => {
-                    if fused {
+                None if terms.running == Running::Kahan => {
+                    if terms.fused {
                         error.iter_mut().for_each(|error| *error = -*error);
                         apply(Fma, a, b, error, corrected);
                     } else {
-                        apply(Mul, a, b, b, term);
                         apply(Sub, term, error, error, corrected);
                     }
                     apply(Add, sums, corrected, corrected, next);
                     apply(Sub, next, sums, sums, term);
                     apply(Sub, term, corrected, corrected, error);
                 }
-                Running::Fused(group) | Running::Wide(group) => {
-                    if running == Running::Wide(group) {
-                        apply(Mul, a, b, b, term);
-                        (0..width).for_each(|at| next[at] = sums[at] + term[at]);
-                    } else {
-                        (0..width).for_each(|at| {
-                            next[at] = unit.read(a[at]).mul_add(unit.read(b[at]), sums[at])
-                        });
-                    }
-                    if (row + 1) % usize::from(group) == 0 || row + 1 == rows.count {
-                        next.iter_mut().for_each(|x| *x = unit.rounder().round(*x));
-                    }
-                }
+                None if terms.fused => apply(Fma, a, b, sums, next),
+                None => apply(Add, sums, term, term, next),
             }
             sums.copy_from_slice(next);
         }
     }
 }
 
-/// Short passes keep the processor busier than one long chain of operations would. If rounding
-/// twice is `harmless`, the sum's error is not needed.
-#[inline(always)]
-fn add_short(
+/// A narrow arithmetic on moderate operands, whose direction the compiler knows. It works in short
+/// passes, which keep the processor busier than one long chain of operations would.
+#[derive(Clone, Copy)]
+struct Short {
     unit: Unit,
-    rounder: Rounder,
-    [fused, harmless]: [bool; 2],
-    rows: Rows<f64>,
-    sums: &mut [f64],
-) {
-    assert!(rounder.format() != Format::F64);
-    let (mut spare, mut terms) = ([0.0; WIDTH], [0.0; WIDTH]);
-    for (chunk, sums) in sums.chunks_mut(WIDTH).enumerate() {
-        let (column, width) = (chunk * WIDTH, sums.len());
-        let terms = &mut terms[..width];
-        for row in 0..rows.count {
-            let a = &rows.values[rows.offset(row) + column..][..width];
-            let b = row_factors(&rows, row, column, &mut spare[..width]);
-            if unit.flushes_inputs() {
-                terms
-                    .iter_mut()
-                    .zip(a)
-                    .zip(b)
-                    .for_each(|((term, &a), &b)| *term = unit.read(a) * unit.read(b));
-                sums.iter_mut().for_each(|sum| *sum = unit.read(*sum));
-            } else {
-                terms.iter_mut().zip(a).zip(b).for_each(|((term, a), b)| *term = a * b);
-            }
-            if !fused {
-                terms.iter_mut().for_each(|term| *term = unit.read(rounder.round(*term)));
-            }
-            if harmless {
-                terms.iter_mut().zip(&*sums).for_each(|(term, sum)| *term += sum);
-            } else {
-                for (term, &sum) in terms.iter_mut().zip(&*sums) {
-                    let (high, rest) = two_sum(sum, *term);
-                    let downward = rounder.direction() == Rounding::Down && high == 0.0;
-                    let sign =
-                        if downward { (sum.to_bits() | term.to_bits()) & 1 << 63 } else { 0 };
-                    *term = round_to_odd(f64::from_bits(high.to_bits() | sign), rest);
-                }
-            }
-            sums.iter_mut().zip(&*terms).for_each(|(sum, &term)| *sum = rounder.round(term));
+    direction: Rounding,
+}
+
+impl Short {
+    /// Reads values that were rounded, unless that has flushed them already.
+    #[inline(always)]
+    fn read(self, values: &mut [f64]) {
+        if self.unit.flushes_inputs() && !self.unit.rounder().flushes() {
+            values.iter_mut().for_each(|x| *x = self.unit.read(*x));
         }
     }
+
+    /// Replaces each value by `change` of it and its partner, rounded.
+    #[inline(always)]
+    fn round(self, values: &mut [f64], others: &[f64], change: impl Fn(f64, f64) -> f64) {
+        let rounder = self.unit.rounder();
+        for (x, &other) in values.iter_mut().zip(others) {
+            *x = rounder.narrow(change(*x, other), self.direction);
+        }
+        if rounder.flushes() {
+            values.iter_mut().for_each(|x| *x = rounder.flush(*x));
+        }
+    }
+
+    /// Adds `terms` times `sign`, which are not read again. If the sum `has_no_false_ties` in f64,
+    /// then to nearest its error is not needed.
+    #[inline(always)]
+    fn add(self, sums: &mut [f64], terms: &[f64], sign: f64, has_no_false_ties: bool) {
+        self.read(sums);
+        if has_no_false_ties && self.direction == Rounding::NearestEven {
+            return self.round(sums, terms, |sum, term| sum + sign * term);
+        }
+        for (sum, &term) in sums.iter_mut().zip(terms) {
+            // As `round_to_odd`, less the cases that such sums cannot meet.
+            let (high, rest) = two_sum(*sum, sign * term);
+            let inward = (high.to_bits() ^ rest.to_bits()) >> 63;
+            let odd = f64::from_bits(high.to_bits().wrapping_sub(inward) | 1);
+            let exact = signed(high, [*sum, sign * term], self.direction);
+            *sum = if rest.abs() > 0.0 { odd } else { exact };
+        }
+        self.round(sums, terms, |sum, _| sum);
+    }
+
+    #[inline(always)]
+    fn run(self, terms: Terms, takes_any_term: bool, sums: &mut [f64]) {
+        let mut buffers = [[0.0; WIDTH]; 4];
+        let [spare, products, errors, old] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
+        let (unit, group, mut taken) = (self.unit, terms.group(), 0);
+        for row in 0..terms.rows.count {
+            let [a, b] = terms.factors(row, spare);
+            let each = products.iter_mut().zip(a).zip(b);
+            if unit.flushes_inputs() {
+                each.for_each(|((out, &a), &b)| *out = unit.read(a) * unit.read(b));
+            } else {
+                each.for_each(|((out, a), b)| *out = a * b);
+            }
+            if !terms.fused {
+                self.round(products, a, |product, _| product);
+            }
+            if let Some(group) = group {
+                sums.iter_mut().zip(&*products).for_each(|(sum, product)| *sum += product);
+                taken += 1;
+                if taken == group || row + 1 == terms.rows.count {
+                    self.round(sums, a, |sum, _| sum);
+                    taken = 0;
+                }
+                continue;
+            }
+            if row == 0 {
+                sums.iter_mut().for_each(|sum| *sum = unit.read(*sum));
+            }
+            if !terms.fused {
+                self.read(products);
+            }
+            if terms.running != Running::Kahan {
+                self.add(sums, products, 1.0, takes_any_term);
+                continue;
+            }
+            // `errors` becomes the corrected term, and `products` the next error.
+            errors.iter_mut().for_each(|error| *error = -*error);
+            self.add(errors, products, 1.0, takes_any_term);
+            self.read(errors);
+            self.read(sums);
+            old.copy_from_slice(sums);
+            self.add(sums, errors, 1.0, true);
+            products.copy_from_slice(sums);
+            for part in [&*old, &*errors] {
+                self.add(products, part, -1.0, true);
+            }
+            errors.copy_from_slice(products);
+        }
+    }
+}
+
+/// A sum in f64, with the sign that an exact zero has in this direction.
+#[inline(always)]
+fn signed(sum: f64, [left, right]: [f64; 2], direction: Rounding) -> f64 {
+    let matters = (direction == Rounding::Down) & (sum == 0.0);
+    let sign = if matters { (left.to_bits() | right.to_bits()) & 1 << 63 } else { 0 };
+    f64::from_bits(sum.to_bits() | sign)
+}
+
+/// Continues plain sums in f64, and says whether every value stayed far from the ends of its range.
+#[inline(always)]
+fn add_directed(terms: Terms, direction: Rounding, sums: &mut [f64]) -> bool {
+    let mut buffers = [[0.0; WIDTH]; 3];
+    let [spare, products, rests] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
+    let (round, mut strays) = (directed(direction), 0u64);
+    // Fewer than 2^32 terms below this cannot overflow.
+    let is_huge = |x: f64| x.abs() > power_of_two(960);
+    sums.iter().for_each(|&sum| strays |= u64::from(is_huge(sum)));
+    for row in 0..terms.rows.count {
+        let [a, b] = terms.factors(row, spare);
+        for (((product, rest), &a), &b) in products.iter_mut().zip(rests.iter_mut()).zip(a).zip(b) {
+            (*product, *rest) = Mul.unrounded([a, b, b]);
+            let is_tiny = (product.abs() < power_of_two(-800)) & (a != 0.0) & (b != 0.0);
+            strays |= u64::from(is_tiny | is_huge(*product));
+        }
+        if terms.fused {
+            for (((sum, rest), &a), &b) in sums.iter_mut().zip(rests.iter_mut()).zip(a).zip(b) {
+                let (high, own) = Fma.unrounded([a, b, *sum]);
+                (*sum, *rest) = (signed(high, [*sum, a * b], direction), own);
+            }
+        } else {
+            products.iter_mut().zip(&*rests).for_each(|(x, &rest)| *x = round(*x, rest));
+            for ((sum, rest), &product) in sums.iter_mut().zip(rests.iter_mut()).zip(&*products) {
+                let (high, own) = two_sum(*sum, product);
+                (*sum, *rest) = (signed(high, [*sum, product], direction), own);
+            }
+        }
+        sums.iter_mut().zip(&*rests).for_each(|(x, &rest)| *x = round(*x, rest));
+    }
+    strays == 0
 }

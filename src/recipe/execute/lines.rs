@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::number::vector::fearless_simd::{Simd, SimdBase};
+use crate::number::vector::prefetch;
 use crate::tensor::{Tensor, row_major_strides};
 use crate::vectorized;
 
@@ -172,14 +173,19 @@ fn transpose<S: Simd, V: Value>(
     }
     for band in (0..rows).step_by(BAND) {
         for first in (0..count).step_by(lanes).map(|first| first.min(count.saturating_sub(lanes))) {
-            for row in (band..rows.min(band + BAND)).step_by(lanes) {
+            // Lines cut to one length need one bounds check between them.
+            let (length, mut lines) = (BAND.min(rows - band), [values; LONGEST]);
+            for (at, line) in lines.iter_mut().enumerate().take(lanes) {
+                *line = &values[offsets[(first + at).min(count - 1)] + band..][..length];
+            }
+            for row in (0..length / lanes).map(|square| square * lanes) {
                 let mut square = [V::Native::<S>::splat(simd, V::default()); LONGEST];
-                for (at, line) in square.iter_mut().enumerate().take(lanes) {
-                    *line = V::Native::<S>::from_slice(
-                        simd,
-                        &values[offsets[(first + at).min(count - 1)] + row..][..lanes],
-                    );
+                for (vector, line) in square.iter_mut().zip(lines).take(lanes) {
+                    // The processor's own prefetcher cannot follow so many lines.
+                    prefetch(line, row + 2 * BAND);
+                    *vector = V::Native::<S>::from_slice(simd, &line[row..row + lanes]);
                 }
+                let out = &mut out[(band + row) * width + first..];
                 for _ in 0..lanes.ilog2() {
                     let old = square;
                     for at in 0..lanes / 2 {
@@ -188,7 +194,7 @@ fn transpose<S: Simd, V: Value>(
                     }
                 }
                 for (at, line) in square.iter().enumerate().take(lanes) {
-                    line.store_slice(&mut out[(row + at) * width + first..][..lanes]);
+                    line.store_slice(&mut out[at * width..at * width + lanes]);
                 }
             }
         }

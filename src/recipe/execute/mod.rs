@@ -25,6 +25,7 @@ use super::{Recipe, Region, Settled};
 use adder::Value;
 pub use sample::Sample;
 pub use stored::needs_only_stored_terms;
+pub(super) use sums::product_bits;
 use sums::sums;
 
 /// The product as the recipe computes it: the same bits on every machine, with one NaN for all.
@@ -62,7 +63,12 @@ fn uniformly(product: &Product, settled: &Settled) -> Result<Tensor> {
     });
     let sums = if settled.marks_parts && k > 0 {
         let start = start.map(|start| start.to_f64().into_owned());
-        let total = parts::combine(settled, k, start, &mut |order, terms| {
+        let (ready, len) =
+            (parts::small_blocks(product, settled)?, shape.iter().product::<usize>());
+        let total = parts::combine(settled, k, start, &mut |part, order, terms| {
+            if let Some(ready) = &ready {
+                return Ok(ready[part * len..][..len].to_vec());
+            }
             let terms: Vec<usize> = terms.collect();
             let b = product.b.as_ref().map(|b| select::rows(b, &terms));
             let part = Product { b, ..Product::row_sums(select::columns(&product.a, &terms)) };

@@ -6,26 +6,68 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::error::Result;
+use crate::number::arithmetic::Flags;
 use crate::recipe::order::Layout;
 use crate::recipe::{Order, Plan, Settled, Stage, Step};
-use crate::tensor::CHUNK;
+use crate::tensor::{CHUNK, Product};
+
+use super::sums::{factors, sums};
 
 /// The indices of the terms of one part.
 pub type PartTerms = StepBy<Range<usize>>;
 
+/// Gives the sums of a part, from its index, its order and its terms.
+type SumOfPart<'a> = dyn FnMut(usize, &Order, PartTerms) -> Result<Vec<f64>> + 'a;
+
 fn apply(stage: &Stage, values: &mut [f64], others: &[f64]) {
+    if let [value] = values {
+        *value = stage.apply(*value, *others.first().unwrap_or(&0.0), &mut Flags::default());
+        return;
+    }
     values.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, values)| {
         stage.apply_all(values, others.get(chunk * CHUNK..).unwrap_or_default());
     });
 }
 
+/// The sums of a dense product's blocks, one block after another, if the outermost parts are so
+/// many and so small that a product for each would cost more than its arithmetic.
+pub fn small_blocks(product: &Product, settled: &Settled) -> Result<Option<Vec<f64>>> {
+    const MOST_SUMS: usize = 1 << 22;
+    let ((m, k, n), batches) = (product.sizes(), product.batches());
+    let Layout::Blocks { cuts, inner, .. } = settled.order.layout(k) else { return Ok(None) };
+    let (count, results) = (cuts.count(), batches * m * n);
+    let is_sparse = factors(product).any(|factor| factor.sparse().is_some());
+    if is_sparse
+        || !(1..CHUNK / k.div_ceil(count)).contains(&results)
+        || count * results > MOST_SUMS
+    {
+        return Ok(None);
+    }
+    let (mut all, mut block) = (Vec::with_capacity(count * results), 0);
+    while block < count {
+        let Range { start, end } = cuts.range(block);
+        let size = end - start;
+        let others = (block..count).take((4 * CHUNK).div_ceil(results * size));
+        let alike = others.take_while(|&other| cuts.range(other).len() == size).count();
+        // The blocks become the outermost axis of a batch.
+        let (terms, axes) = (start..start + alike * size, product.a.shape().len());
+        let a = product.a.sliced(axes - 1, terms.clone()).reshaped(&[batches, m, alike, size]);
+        let b = product.b.as_ref().map(|b| {
+            b.sliced(axes - 2, terms).reshaped(&[batches, alike, size, n]).permuted(&[1, 0, 2, 3])
+        });
+        let blocks = Product { b, ..Product::row_sums(a.permuted(&[2, 0, 1, 3])) };
+        all.extend_from_slice(&sums(&blocks, &settled.bare(inner, false))?.to_f64());
+        block += alike;
+    }
+    Ok(Some(all))
+}
+
 /// Combines the parts of sums of `k` terms, at least one, as a recipe that marks them says.
-/// `sum` gives the sums of some terms in an order.
 pub fn combine(
     settled: &Settled,
     k: usize,
     start: Option<Vec<f64>>,
-    sum: &mut dyn FnMut(&Order, PartTerms) -> Result<Vec<f64>>,
+    sum: &mut SumOfPart,
 ) -> Result<Vec<f64>> {
     let layout = settled.order.layout(k);
     let (count, inner, combination) = match &layout {
@@ -50,7 +92,7 @@ pub fn combine(
             Step::Addend => stack.push(start.take()),
             Step::Terms { count, .. } => {
                 for _ in 0..count {
-                    let mut part = sum(inner, terms(plan.term(taken)))?;
+                    let mut part = sum(plan.term(taken), inner, terms(plan.term(taken)))?;
                     apply(&settled.storing, &mut part, &[]);
                     take(stack.last_mut().expect("a sum was started"), part);
                     taken += 1;

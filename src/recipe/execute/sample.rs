@@ -101,12 +101,16 @@ impl Sample {
             stage.apply_all(out, &[]);
         }
         if settled.marks_parts {
-            let total =
-                parts::combine(settled, k, started.then(|| out.to_vec()), &mut |order, terms| {
+            let total = parts::combine(
+                settled,
+                k,
+                started.then(|| out.to_vec()),
+                &mut |_, order, terms| {
                     let mut sums = vec![0.0; out.len()];
                     self.sum(settled, order, terms, &mut sums, false);
                     Ok(sums)
-                });
+                },
+            );
             out.copy_from_slice(&total.expect("the recipe was settled"));
         } else {
             self.sum(settled, &settled.order, (0..k).step_by(1), out, started);

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
+use crate::exact::zeroed;
 use crate::number::arithmetic::Unit;
 use crate::number::{Format, Rounding};
 use crate::recipe::order::Running;
@@ -143,7 +144,7 @@ fn sum_in<V: Value>(
     let shape = product.shape();
     let mut out = match &product.c {
         Some(c) => V::elements(c).into_owned(),
-        None => vec![V::default(); shape.iter().product()],
+        None => zeroed(shape.iter().product()),
     };
     match product.a.sparse() {
         Some(a) => sum_sparse(product, a, settled, adder, &mut out)?,

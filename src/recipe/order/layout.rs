@@ -29,8 +29,8 @@ pub enum Layout<'a> {
     Tree(&'a Tree),
 }
 
-/// The bounds of blocks: the listed sizes, `repeats` of `size`, perhaps one `odd` block, and then blocks of
-/// `last`.
+/// The bounds of blocks: the listed sizes, `repeats` of `size`, perhaps one `odd` block, and then
+/// blocks of `last`.
 pub struct Cuts<'a> {
     listed: &'a [usize],
     size: usize,

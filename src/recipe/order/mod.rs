@@ -223,5 +223,6 @@ impl Order {
 
 crate::serde_as_text!(
     Order,
-    "An order of summation, such as sequential, pairwise, kahan, lanes(8), blocks(256, combine=pairwise), split-k(4) or shuffle(1)"
+    "An order of summation, such as sequential, pairwise, kahan, lanes(8), \
+     blocks(256, combine=pairwise), split-k(4) or shuffle(1)"
 );

@@ -13,20 +13,3 @@ mod unit;
 
 pub use names::{Generation, Instruction};
 pub use unit::Unit;
-
-use crate::error::Result;
-use crate::number::Format;
-use crate::tensor::{Product, Tensor};
-
-/// `a @ b + c` as one chain of instructions for each element, in the accumulator's format.
-///
-/// The addend, rounded to `accumulate`, starts the accumulator. The scales and the divisor are
-/// left to the caller.
-pub fn product(
-    product: &Product,
-    generation: Generation,
-    instruction: Option<Instruction>,
-    accumulate: Format,
-) -> Result<Tensor> {
-    Unit::for_product(product, generation, instruction, accumulate)?.product(product)
-}

@@ -6,6 +6,9 @@ use crate::number::vector::at_each_width;
 
 use super::Generation::*;
 use super::Instruction::*;
+use crate::number::Format;
+use crate::tensor::{Product, Tensor};
+
 use super::*;
 
 #[test]
@@ -224,7 +227,10 @@ fn tiling_batches_and_layouts_change_no_bit() {
 #[test]
 fn rows_are_summed_as_products_with_ones() {
     let a = Tensor::from_values(&[2, 3], F16, &[1.0, 2.0, 3.0, 2048.0, 1.0, 2.0]);
-    let sums = product(&Product::row_sums(a), H100, None, F16).unwrap();
+    let sums = Unit::new(H100, None, a.format().unwrap(), F16)
+        .unwrap()
+        .product(&Product::row_sums(a))
+        .unwrap();
     assert_eq!((sums.shape(), &*sums.to_f64()), (&[2, 1][..], &[6.0, 2052.0][..]));
 }
 
@@ -253,7 +259,9 @@ fn every_published_measurement_is_reproduced() {
             };
             let c = Some(read(&format!("c{suffix}"), accumulate).reshaped(&[count, 1, 1]));
             let dots = Product::new(a.reshaped(&[count, 1, k]), b.reshaped(&[count, k, 1]));
-            let emulated = product(&Product { c, ..dots }, generation, instruction, accumulate);
+            let emulated = Unit::new(generation, instruction, dots.a.format().unwrap(), accumulate)
+                .unwrap()
+                .product(&Product { c, ..dots });
             let (emulated, measured) = (emulated.unwrap(), read(&format!("d{suffix}"), accumulate));
             let wrong = (0..count).filter(|&row| emulated.bits(row) != measured.bits(row)).count();
             assert_eq!(wrong, 0, "{name} to {accumulate}");

@@ -155,7 +155,8 @@ impl Tile<'_> {
                 for first in (0..depth).step_by(step) {
                     let b = b.part(panel * depth + first, step);
                     for (group, sums) in sums.chunks_mut(GROUP).enumerate() {
-                        let a = a.part(first * rows + group * (GROUP / L) * step, sums.len() / L * step);
+                        let start = first * rows + group * (GROUP / L) * step;
+                        let a = a.part(start, sums.len() / L * step);
                         arithmetic.advance::<L, _>(simd, (a, b), narrow, sums, workspace);
                     }
                 }

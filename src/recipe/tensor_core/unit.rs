@@ -31,18 +31,6 @@ impl Unit {
         Self::mixed(generation, instruction, [inputs; 2], accumulate)
     }
 
-    /// The unit that the formats of a product's factors select.
-    pub fn for_product(
-        product: &Product,
-        generation: Generation,
-        instruction: Option<Instruction>,
-        accumulate: Format,
-    ) -> Result<Self> {
-        let factors = [&product.a, product.b.as_ref().unwrap_or(&product.a)];
-        let formats = factors.map(|factor| factor.format().unwrap_or(Format::F64));
-        Self::mixed(generation, instruction, formats, accumulate)
-    }
-
     /// The unit for left and right factors of these formats, which only in fp8 may differ.
     pub fn mixed(
         generation: Generation,
@@ -113,7 +101,10 @@ impl Unit {
         tiles::dot(&self.arithmetic, a, b, c)
     }
 
-    /// As [`super::product`]. The factors must be values of this unit's formats, or f32 for tf32.
+    /// `a @ b + c` as one chain of instructions for each element, in the accumulator's format.
+    ///
+    /// The factors must be values of this unit's formats, or f32 for tf32. The addend, rounded,
+    /// starts the accumulator. The scales and the divisor are left to the caller.
     pub fn product(&self, product: &Product) -> Result<Tensor> {
         tiles::product(&self.arithmetic, product)
     }

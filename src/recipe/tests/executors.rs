@@ -184,7 +184,8 @@ fn random_case(random: &mut ChaCha8Rng, order: &str, sparse: bool) -> (Product, 
             "",
             "",
             "",
-            "regions = [{ rows = '1 every 3', order = 'lanes(2)' }, { rows = '2..', columns = '0, 2..4 every 5', fma = true }]",
+            "regions = [{ rows = '1 every 3', order = 'lanes(2)' }, \
+             { rows = '2..', columns = '0, 2..4 every 5', fma = true }]",
         ],
     ];
     loop {
@@ -245,6 +246,35 @@ fn the_processors_own_arithmetic_equals_the_scalar_machine_in_every_order() {
                 )),
                 format,
             ));
+        }
+    }
+    check_all(&cases);
+}
+
+#[test]
+fn emulated_sums_side_by_side_equal_the_scalar_machine_at_the_ends_of_the_range() {
+    let mut random = random(9);
+    let mut cases = Vec::new();
+    for format in [Format::F64, Format::F32, Format::F16] {
+        for rounding in ["nearest-even", "nearest-away", "toward-zero", "up", "down"] {
+            for order in ["sequential", "kahan", "wide(3)", "fused(2)"].repeat(4) {
+                let (least, most) = (format.min_normal().sqrt(), format.max_finite().sqrt());
+                let scale = pick(&mut random, &[1.0, least, most / 4.0]);
+                let [a, b] =
+                    [[70, 7], [7, 2]].map(|shape| draw(&mut random, &shape, format, scale));
+                let a = thinned(&mut random, &a, 0.5, 0.01).to_dense();
+                let subnormals = ["keep", "keep", "flush", "flush-inputs", "flush-results"];
+                let recipe = recipe(&format!(
+                    "order = '{order}'; rounding = '{rounding}'; accumulate = '{format}'; \
+                     subnormals = '{}'; fma = {}",
+                    pick(&mut random, &subnormals),
+                    random.random::<bool>()
+                ));
+                let product = Product::new(a, b);
+                if recipe.settle(&product, format).is_ok() {
+                    cases.push((product, recipe, format));
+                }
+            }
         }
     }
     check_all(&cases);

@@ -22,11 +22,7 @@ pub fn source(
     recipe: &Recipe,
 ) -> Result<Source> {
     let output = recipe.output.expect("the output's format was settled");
-    let mut unit = recipe.unit(recipe.accumulate.unwrap_or(output));
-    if unit.flushes_inputs() && recipe.accumulate.is_none() {
-        // With no conversion before the operation, operands are subnormal in their own format.
-        unit = unit.flushing_inputs(formats[0]);
-    }
+    let unit = recipe.elementwise_unit(formats[0], output);
     let formats = [0, 1, 2].map(|at| *formats.get(at).unwrap_or(&formats[0]));
     formats.into_iter().chain([output]).for_each(|format| writer.carry(format));
     writer.function("evaluate", &formats, |writer, mut operands| {

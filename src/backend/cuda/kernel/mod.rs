@@ -118,12 +118,23 @@ impl Cuda {
             &["rounding", "subnormals", "tensor_core", "regions", "partials", "combine_in"],
         )?;
         match &self.recipe.order {
-            _ if !op.recipe_keys().contains(&"order") => Err(error!("{} adds nothing up", op.kind.name).at("atomics")),
+            _ if !op.recipe_keys().contains(&"order") => {
+                Err(error!("{} adds nothing up", op.kind.name).at("atomics"))
+            }
             None => Ok(()),
-            Some(Order::Blocks(blocks)) if [&blocks.inner, &blocks.combine] == [&Order::SEQUENTIAL; 2] => Ok(()),
-            Some(order) => Err(error!("atomic additions arrive in the GPU's order, not as `{order}`")
-                .help("remove `order`, or use a plain blocks(N) or split-k(N) to give each thread several terms")
-                .at("order")),
+            Some(Order::Blocks(blocks))
+                if [&blocks.inner, &blocks.combine] == [&Order::SEQUENTIAL; 2] =>
+            {
+                Ok(())
+            }
+            Some(order) => {
+                Err(error!("atomic additions arrive in the GPU's order, not as `{order}`")
+                    .help(
+                        "remove `order`, or use a plain blocks(N) or split-k(N) to give each \
+                         thread several terms",
+                    )
+                    .at("order"))
+            }
         }
     }
 }

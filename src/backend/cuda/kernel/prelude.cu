@@ -51,5 +51,6 @@ FUNCTION double narrow(double x, Direction direction, int precision, int min_exp
     double rounded = whole * __longlong_as_double((1023 + last) << 52);
     bool inward = direction == TowardZero || direction == (x < 0 ? Up : Down);
     bool is_finite = (__double_as_longlong(x) >> 52 & 0x7ff) != 0x7ff;
-    return fabs(rounded) > largest ? copysign(inward && is_finite ? largest : infinity, x) : rounded;
+    double overflow = inward && is_finite ? largest : infinity;
+    return fabs(rounded) > largest ? copysign(overflow, x) : rounded;
 }

@@ -105,7 +105,8 @@ KERNEL evaluate(const Product* given, Real* out, const unsigned* steps, Index st
                     Index term = next();
                     Real a = element.a(term), b = element.b(term);
                     bool is_unrounded = step[0] == Fused || !HAS_B;
-                    wide = is_unrounded ? fuse_widely(a, b, wide) : add_widely(multiply(a, b), wide);
+                    wide = is_unrounded ? fuse_widely(a, b, wide)
+                                        : add_widely(multiply(a, b), wide);
                 }
                 top = round_wide(wide);
             }

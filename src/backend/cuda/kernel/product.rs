@@ -204,7 +204,8 @@ struct Pass {
 impl Pass {
     /// # Safety
     /// `operands` must describe the uploaded operands of `product`, as the kernel's three `Matrix`
-    /// values. `out` must hold its result, and `regions` be null or a byte for each element of a matrix.
+    /// values. `out` must hold its result, and `regions` be null or a byte for each element of a
+    /// matrix.
     unsafe fn run(
         &self,
         session: &mut Session,

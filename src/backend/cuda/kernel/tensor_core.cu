@@ -41,7 +41,8 @@ KERNEL tensor_core(const unsigned* a, const unsigned* b, Sum* sums, Index rows, 
         asm volatile("fence.proxy.async;" ::: "memory");
         __syncthreads();
         // In units of 16 bytes: the address, and twice the distance between core matrices.
-        Index descriptor = (__cvta_generic_to_shared(tile) & 0x3ffff) >> 4 | 8ull << 16 | 8ull << 32;
+        Index descriptor =
+            (__cvta_generic_to_shared(tile) & 0x3ffff) >> 4 | 8ull << 16 | 8ull << 32;
         multiply_add(d, x, descriptor);
 #else
         y[0] = b[g * words + word + t];

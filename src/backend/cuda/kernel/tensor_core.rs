@@ -192,7 +192,8 @@ impl Packed {
     /// Adds the products of each part to that part's sums.
     ///
     /// # Safety
-    /// `kernel` must be this unit's. `sums` must hold padded results for each part, `part_bytes` apart.
+    /// `kernel` must be this unit's. `sums` must hold padded results for each part, `part_bytes`
+    /// apart.
     pub unsafe fn multiply(
         &self,
         session: &mut Session,
@@ -209,7 +210,8 @@ impl Packed {
             let (sums, first, end) =
                 (sums + (part * part_bytes) as u64, word(span.start), word(span.end));
             let arguments = [a, b, sums, rows, columns, words, first, end, a_stride, b_stride];
-            // SAFETY: the caller's promise, and the factors are padded to whole tiles and instructions.
+            // SAFETY: the caller's promise, and the factors are padded to whole tiles and
+            // instructions.
             unsafe { session.launch(kernel, self.blocks * Session::BLOCK, &arguments) }?;
         }
         Ok(())

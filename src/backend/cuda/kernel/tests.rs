@@ -145,7 +145,8 @@ fn tensor_core_kernels_hold_the_intended_instructions() {
         cases.into_iter().filter(|case| case.1 <= nvrtc())
     {
         let options = format!(
-            "tensor_core = 'h100'; accumulate = '{sum}'; output = '{sum}'; instruction = '{instruction}'"
+            "tensor_core = 'h100'; accumulate = '{sum}'; output = '{sum}'; \
+             instruction = '{instruction}'"
         );
         assert_holds(&ptx(capability, None, format, &options), wanted, &options);
     }

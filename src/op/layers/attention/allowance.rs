@@ -1,7 +1,7 @@
 //! How far a sound attention may be from the true one.
 //!
-//! An error `e` in a key's score moves the result by `p * e * (v - result)`, and a relative error in
-//! its probability `p` by `p * e * v`. Those of different keys add up like independent noise.
+//! An error `e` in a key's score moves the result by `p * e * (v - result)`, and a relative error
+//! in its probability `p` by `p * e * v`. Those of different keys add up like independent noise.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,8 @@ pub struct Scales {
 }
 
 impl Scales {
-    /// The statistics of a row start with `top` and its size, and go on with the rest for each element.
+    /// The statistics of a row start with `top` and its size, and go on with the rest for each
+    /// element.
     pub const HEADER: usize = 2;
 
     fn at(row: &[f64], column: usize) -> Self {

@@ -14,7 +14,8 @@ use crate::tensor::{CHUNK, Product, Tensor, memory};
 
 use super::{Attention, Heads, read_bias};
 
-/// `whole` and `tiled` store only the probabilities in the intermediate format; `eager` stores the scores too.
+/// `whole` and `tiled` store only the probabilities in the intermediate format; `eager` stores the
+/// scores too.
 const FORMULAS: &[&str] = &["whole", "tiled", "eager"];
 
 /// Some queries of one head.

@@ -1,4 +1,4 @@
-//! The true result, a band of queries at a time, and in the same pass the sizes that errors scale with.
+//! The true result, a band of queries at a time, and with it the sizes that errors scale with.
 
 use crate::error::Result;
 use crate::exact::certified::{self, Estimates, Estimator};
@@ -16,7 +16,8 @@ use super::{Heads, read_bias};
 const BLOCK: usize = 1024;
 const LANES: usize = 8;
 
-/// The gap below the greatest score past which a weight counts as zero. In f64, its square stays normal.
+/// The gap below the greatest score past which a weight counts as zero. In f64, its square stays
+/// normal.
 #[inline(always)]
 fn cutoff<T: Wide>() -> f64 {
     if T::PAIRED { -660.0 } else { -280.0 }
@@ -235,7 +236,8 @@ impl Band<'_> {
         let (count, inverse) = (heads.visible(query) as f64, 1.0 / total.high());
         let (header, elements) = statistics.split_at_mut(Scales::HEADER);
         header.copy_from_slice(&[top, score_size(top, 0.0, terms).sqrt()]);
-        // A gap is rounded three times, and the weights' mean gap is under the logarithm of their number.
+        // A gap is rounded three times, and the weights' mean gap is under the logarithm of their
+        // number.
         let per_term = error
             + T::product_error(heads.keys)
             + 3.0 * T::UNIT * if T::PAIRED { -cutoff::<T>() } else { 0.0 };
@@ -280,7 +282,8 @@ impl Band<'_> {
     }
 
     /// Brings in the values that are not finite. Whether a hidden one, or a hidden key that is not
-    /// finite, spoils the result depends on which tiles a kernel skips, so there anything is allowed.
+    /// finite, spoils the result depends on which tiles a kernel skips, so there anything is
+    /// allowed.
     fn add_specials<T: Wide>(&self, query: usize, out: Estimates<T>, scales: &mut [[f64; 3]]) {
         let mut biases = vec![0.0; self.heads.keys];
         self.mask.inspect(|mask| read_bias(mask, query * biases.len(), &mut biases));

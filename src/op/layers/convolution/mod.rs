@@ -1,11 +1,15 @@
 //! Two-dimensional convolution, as products of the filters with a few rows of patches at a time.
 
+mod allowance;
+mod geometry;
+
 use std::ops::Range;
 
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error;
 use crate::error::Result;
 use crate::exact::wide::{largest, unit_near};
 use crate::exact::{self, Reference};
@@ -16,20 +20,18 @@ use crate::op::{
     Part, Work, lookalikes,
 };
 use crate::recipe::{self, Epilogue, Recipe};
-use crate::tensor::{Product, Tensor, memory, shape_text, unravel};
-use crate::{error, vectorized};
+use crate::tensor::{Tensor, memory, shape_text, unravel};
 
 use super::precision::Precision;
 use super::window::Window;
 use super::{X, mistake};
+use allowance::{filter_energies, patch_sizes};
+use geometry::{Axis, Geometry, POSITIONS};
 
 pub const KINDS: &[Kind] = &[Kind::new::<Convolution>(
     "conv2d",
     &[X, Input::operand("weight"), Input::operand("bias").optional()],
 )];
-
-/// The positions whose patches are laid out at a time.
-const POSITIONS: usize = 512;
 
 /// The cross-correlation of images `[batch, channels, height, width]` with filters
 /// `[outputs, channels / groups, height, width]`.
@@ -68,184 +70,6 @@ impl Default for Convolution {
         let (one, padding) = (OneOrMany(vec![1]), Padding::Sizes(OneOrMany(vec![0])));
         Self { stride: one.clone(), padding, dilation: one, groups: 1, band: None }
     }
-}
-
-/// How the filter moves along one axis of an image.
-#[derive(Clone, Copy)]
-struct Axis {
-    length: usize,
-    taps: usize,
-    stride: usize,
-    dilation: usize,
-    before: usize,
-    /// The first position that is wanted, and how many are.
-    first: usize,
-    positions: usize,
-}
-
-impl Axis {
-    /// Where a tap falls at a position, unless in the padding.
-    fn source(&self, position: usize, tap: usize) -> Option<usize> {
-        let padded = (self.first + position) * self.stride + tap * self.dilation;
-        padded.checked_sub(self.before).filter(|&at| at < self.length)
-    }
-
-    /// The positions at which a tap falls inside the image.
-    fn inside(&self, tap: usize) -> Range<usize> {
-        let reaching = |edge: usize| {
-            edge.saturating_sub(tap * self.dilation).div_ceil(self.stride).min(self.positions)
-        };
-        reaching(self.before)..reaching(self.before + self.length)
-    }
-}
-
-/// The sizes of a convolution.
-struct Geometry {
-    images: usize,
-    channels: usize,
-    filters: usize,
-    groups: usize,
-    down: Axis,
-    across: Axis,
-}
-
-impl Geometry {
-    /// The terms of one element.
-    fn terms(&self) -> usize {
-        self.channels / self.groups * self.down.taps * self.across.taps
-    }
-
-    fn shape(&self) -> [usize; 4] {
-        [self.images, self.filters, self.down.positions, self.across.positions]
-    }
-
-    /// The rows of all images' results, cut into pieces.
-    fn pieces(&self) -> Vec<Range<usize>> {
-        let (rows, step) =
-            (self.images * self.down.positions, (POSITIONS / self.across.positions).max(1));
-        (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect()
-    }
-
-    /// The patches for some rows of the result: a line for each channel and tap.
-    fn patches<T: Copy + Default>(&self, x: &[T], rows: &Range<usize>) -> Vec<T> {
-        let Self { down, across, .. } = self;
-        let taps = down.taps * across.taps;
-        let mut patches = vec![T::default(); self.channels * taps * rows.len() * across.positions];
-        for (line, out) in patches.chunks_mut(rows.len() * across.positions).enumerate() {
-            let (channel, tap) = (line / taps, [line % taps / across.taps, line % across.taps]);
-            let inside = across.inside(tap[1]);
-            let Some(left) = across.source(inside.start, tap[1]).filter(|_| !inside.is_empty())
-            else {
-                continue;
-            };
-            for (row, out) in rows.clone().zip(out.chunks_mut(across.positions)) {
-                let Some(top) = down.source(row % down.positions, tap[0]) else { continue };
-                let plane = row / down.positions * self.channels + channel;
-                let (source, out) = (
-                    &x[(plane * down.length + top) * across.length + left..],
-                    &mut out[inside.clone()],
-                );
-                match across.stride {
-                    1 => out.copy_from_slice(&source[..out.len()]),
-                    stride => out
-                        .iter_mut()
-                        .zip(source.iter().step_by(stride))
-                        .for_each(|(out, &x)| *out = x),
-                }
-            }
-        }
-        patches
-    }
-
-    /// The product that gives some rows of the result, as `[groups, filters, positions]`.
-    fn product(&self, inputs: &Inputs, rows: &Range<usize>) -> Product {
-        let (x, positions) = (&inputs["x"], rows.len() * self.across.positions);
-        let (shape, filters) = ([self.groups, self.terms(), positions], self.filters / self.groups);
-        let bytes = x.contiguous_bytes().expect("the images were laid out");
-        macro_rules! sizes {
-            ($($size:literal)*) => {
-                match x.dtype().bytes() {
-                    $($size => Tensor::from_stored(&shape, x.dtype(), self.patches(bytes.as_chunks::<$size>().0, rows)),)*
-                    _ => unreachable!("formats have these sizes"),
-                }
-            };
-        }
-        let spread = |bias: &Tensor| {
-            bias.reshaped(&[self.groups, filters, 1]).broadcast_to(&[
-                self.groups,
-                filters,
-                positions,
-            ])
-        };
-        let weight = inputs["weight"].reshaped(&[self.groups, filters, self.terms()]);
-        Product { c: inputs.get("bias").map(spread), ..Product::new(weight, sizes!(1 2 4 8)) }
-    }
-
-    /// Puts what each piece gave for each of `planes` planes in the order of the result, with `size`
-    /// items for each element.
-    fn assemble<T: Copy>(&self, pieces: &[&[T]], planes: usize, size: usize) -> Vec<T> {
-        let (ranges, width) = (self.pieces(), self.across.positions * size);
-        let mut whole = Vec::with_capacity(self.images * planes * self.down.positions * width);
-        for plane in 0..self.images * planes {
-            let first = plane / planes * self.down.positions;
-            for row in first..first + self.down.positions {
-                let piece = row / ranges[0].len();
-                let line = plane % planes * ranges[piece].len() + row - ranges[piece].start;
-                whole.extend_from_slice(&pieces[piece][line * width..][..width]);
-            }
-        }
-        whole
-    }
-
-    fn assemble_tensors(&self, pieces: &[&Tensor], format: Format, shape: &[usize]) -> Tensor {
-        let bytes: Vec<_> = pieces.iter().map(|piece| piece.read_bytes(0, piece.len())).collect();
-        let bytes: Vec<&[u8]> = bytes.iter().map(|bytes| &bytes[..]).collect();
-        Tensor::from_stored(shape, format, self.assemble(&bytes, self.filters, format.bytes()))
-    }
-}
-
-/// The norm of each filter, and for each group, the mean share of each term in its filters' squares.
-fn filter_energies(weight: &Tensor, geometry: &Geometry) -> (Vec<f64>, Vec<f64>) {
-    let (weight, terms, per_group) =
-        (weight.to_f64(), geometry.terms(), geometry.filters / geometry.groups);
-    let mut shares = vec![0.0; geometry.groups * terms];
-    let norm = |filter: usize| {
-        let taps = &weight[filter * terms..][..terms];
-        let scale = 1.0 / unit_near(largest(taps));
-        let squares =
-            vectorized!(exact::wide::fold(taps, 0.0, |w| (w * scale).powi(2), |a, b| a + b));
-        if squares > 0.0 {
-            let (shares, portion) =
-                (&mut shares[filter / per_group * terms..], 1.0 / squares / per_group as f64);
-            vectorized!(
-                shares
-                    .iter_mut()
-                    .zip(taps)
-                    .for_each(|(share, w)| *share += (w * scale).powi(2) * portion)
-            );
-        }
-        squares.sqrt() / scale
-    };
-    ((0..geometry.filters).map(norm).collect(), shares)
-}
-
-/// For each group and position, the root mean square of its patch, weighted by `shares`. Times a
-/// filter's norm, that is about the norm of an element's terms.
-fn patch_sizes(patches: &Tensor, shares: &[f64], unit: f64) -> Vec<f64> {
-    let &[groups, terms, positions] = patches.shape() else {
-        unreachable!("patches have three axes")
-    };
-    let (mut sizes, mut line, scale) =
-        (vec![0.0; groups * positions], vec![0.0; positions], 1.0 / unit);
-    for (term, share) in shares.iter().enumerate() {
-        patches.read_f64(term * positions, &mut line);
-        let sizes = &mut sizes[term / terms * positions..];
-        vectorized!(
-            sizes.iter_mut().zip(&line).for_each(|(size, x)| *size += (x * scale).powi(2) * share)
-        );
-    }
-    sizes.iter_mut().for_each(|size| *size = size.sqrt() * unit);
-    sizes
 }
 
 impl Convolution {
@@ -425,59 +249,11 @@ impl Operation for Convolution {
         reference: &Reference,
         arithmetic: Arithmetic,
     ) -> Result<Vec<f64>> {
-        let (geometry, precision) = (self.geometry(inputs)?, Precision::of(arithmetic));
-        let sizes = &reference.statistics;
-        let (norms, _) = filter_energies(&inputs["weight"], &geometry);
-        let (count, area) =
-            (geometry.terms() as f64 + 1.0, geometry.down.positions * geometry.across.positions);
-        let (of_sum, of_norm) = precision.sum_factors(count);
-        // Tensor cores truncate each sum of four terms, and a bias may be added to a stored result.
-        let truncation = if precision.is_mixed() { count / 4.0 * precision.summed } else { 0.0 };
-        let stored = precision.last
-            + if inputs.get("bias").is_some() { 1.01 * precision.stored } else { 0.0 };
-        let mut allowance = vec![0.0; reference.rounded.len()];
-        allowance.par_chunks_mut(area).enumerate().with_min_len(4096 / area + 1).for_each(
-            |(plane, out)| {
-                let (filter, group) =
-                    (plane % geometry.filters, plane / (geometry.filters / geometry.groups));
-                let bias = inputs.get("bias").map_or(0.0, |bias| bias.get(filter));
-                let (per_sum, per_size) =
-                    (of_sum + truncation + stored, (of_norm + truncation) * norms[filter]);
-                let fixed = 2.0 * (of_sum + precision.last) * bias.abs()
-                    + count * precision.flushed
-                    + precision.floor;
-                reference.read_unrounded(plane * area, out);
-                vectorized!(for (out, size) in out.iter_mut().zip(&sizes[group * area..]) {
-                    let error = per_sum * (*out - bias).abs() + per_size * size + fixed;
-                    *out = if error.is_finite() { error } else { 0.0 };
-                });
-            },
-        );
-        Ok(allowance)
+        Ok(self.geometry(inputs)?.allowance(inputs, reference, Precision::of(arithmetic)))
     }
 
     fn anatomy(&self, inputs: &Inputs, index: usize, _arithmetic: Arithmetic) -> Anatomy {
-        let geometry = self.geometry(inputs).expect("the shapes were checked");
-        let (Geometry { down, across, channels, filters, groups, .. }, count) =
-            (&geometry, geometry.terms());
-        let (place, taps) = (unravel(index, &geometry.shape()), down.taps * across.taps);
-        let first_plane = place[0] * channels + place[1] / (filters / groups) * (channels / groups);
-        let term = |term: usize| {
-            let (top, left) = (
-                down.source(place[2], term % taps / across.taps)?,
-                across.source(place[3], term % across.taps)?,
-            );
-            let x = inputs["x"]
-                .get(((first_plane + term / taps) * down.length + top) * across.length + left);
-            Some(x * inputs["weight"].get(place[1] * count + term))
-        };
-        let terms: Vec<f64> = (0..count).map(|at| term(at).unwrap_or(0.0)).collect();
-        let channels_last =
-            (0..taps).flat_map(|tap| terms.iter().skip(tap).step_by(taps)).copied().collect();
-        let with_bias = |terms: Vec<f64>| {
-            inputs.get("bias").map(|bias| bias.get(place[1])).into_iter().chain(terms).collect()
-        };
-        Anatomy { extra: 0.0, sums: vec![(1.0, with_bias(channels_last)), (1.0, with_bias(terms))] }
+        self.geometry(inputs).expect("the shapes were checked").anatomy(inputs, index)
     }
 
     fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
