@@ -17,30 +17,35 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An error with this cause.
+    /// An error with this cause. A line that quotes a great deal of input loses its middle.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, key: Vec::new() }
+        Self { message: shortened(message.into()), help: None, key: Vec::new() }
     }
 
     /// A name that is not among `known`, with the nearest spelling as the remedy.
     pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        let known: Vec<&str> = known.into_iter().collect();
-        let likeness =
-            |other: &str| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), other);
-        let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        /// Comparing two spellings takes the product of their lengths.
+        const LONGEST_COMPARED: usize = 200;
+        const LISTED: usize = 60;
+        let (known, typed): (Vec<&str>, _) = (known.into_iter().collect(), name.to_lowercase());
+        let compared =
+            known.iter().filter(|other| typed.len().max(other.len()) <= LONGEST_COMPARED);
+        let likeness = |other| (strsim::normalized_damerau_levenshtein(&typed, other), other);
+        let nearest = compared.copied().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0));
         let error = Self::new(format!("unknown {what} `{name}`"));
         match nearest {
-            Some(nearest) if likeness(nearest) >= 0.5 => {
-                error.help(format!("did you mean `{nearest}`?"))
+            Some((0.5.., nearest)) => error.help(format!("did you mean `{nearest}`?")),
+            _ if known.is_empty() => error,
+            _ if known.len() > LISTED => {
+                error.help(format!("use one of: {}, ...", known[..LISTED].join(", ")))
             }
-            Some(_) => error.help(format!("use one of: {}", known.join(", "))),
-            None => error,
+            _ => error.help(format!("use one of: {}", known.join(", "))),
         }
     }
 
     /// Adds the remedy.
     pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
+        self.help = Some(shortened(help.into()));
         self
     }
 
@@ -55,6 +60,22 @@ impl Error {
         self.key.insert(0, key.into());
         self
     }
+}
+
+fn shortened(text: String) -> String {
+    const LONGEST_LINE: usize = 1000;
+    if text.len() <= LONGEST_LINE {
+        return text;
+    }
+    let shorten = |line: &str| match line.len() {
+        ..=LONGEST_LINE => line.into(),
+        length => {
+            let (head, tail) =
+                (line.floor_char_boundary(200), line.ceil_char_boundary(length - 200));
+            format!("{}...{}", &line[..head], &line[tail..])
+        }
+    };
+    text.split('\n').map(shorten).collect::<Vec<String>>().join("\n")
 }
 
 impl fmt::Display for Error {

@@ -20,7 +20,7 @@ fn explain(message: &str) -> Error {
         Some("unknown variant") => "value",
         _ => {
             let (cause, help) = message.split_once("\n  help: ").unzip();
-            return Error { help: help.map(String::from), ..Error::new(cause.unwrap_or(message)) };
+            return help.into_iter().fold(Error::new(cause.unwrap_or(message)), Error::help);
         }
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
@@ -32,14 +32,20 @@ fn explain(message: &str) -> Error {
 macro_rules! serde_as_text {
     ($type:ty, $description:literal) => {
         impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+            fn serialize<S: serde::Serializer>(
+                &self,
+                out: S,
+            ) -> std::result::Result<S::Ok, S::Error> {
                 out.collect_str(self)
             }
         }
 
         impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
-                <String as serde::Deserialize>::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+            fn deserialize<D: serde::Deserializer<'de>>(
+                input: D,
+            ) -> std::result::Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(input)?;
+                text.parse().map_err(serde::de::Error::custom)
             }
         }
 

@@ -9,7 +9,8 @@ use zip::{CompressionMethod, ZipArchive, ZipReadOptions};
 use crate::error::{Context, Result};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, check_unpacked_size};
+use super::bytes::{Bytes, Limit};
+use super::check_tensor_count;
 
 const CORRUPT: &str = "truncated or corrupt zip archive";
 
@@ -22,9 +23,14 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(bytes: &Bytes) -> Result<Self> {
-        let zip = ZipArchive::new(Cursor::new(bytes.clone())).about(CORRUPT)?;
+        let mut zip = ZipArchive::new(Cursor::new(bytes.clone())).about(CORRUPT)?;
         if zip.has_duplicate_names() {
             bail!("the archive has two members of one name");
+        }
+        check_tensor_count(zip.len())?;
+        // Members that share their bytes could unpack to any multiple of the archive's size.
+        if zip.has_overlapping_files().about(CORRUPT)? {
+            bail!("{CORRUPT}: its members overlap");
         }
         let checked = (0..zip.len()).map(|_| AtomicBool::new(false)).collect();
         Ok(Self { bytes: bytes.clone(), zip, checked })
@@ -44,14 +50,18 @@ impl Archive {
             .ok_or_else(|| error!("the archive has no member `{}`", super::excerpt(name)))
     }
 
-    /// The first `count` bytes of a member, unchecked, and its claimed size.
-    pub fn head(&self, name: &str, count: u64) -> Result<(Vec<u8>, u64)> {
-        let (mut zip, mut head) = (self.zip.clone(), Vec::new());
+    /// The size that a member claims to unpack to.
+    pub fn size(&self, name: &str) -> Result<u64> {
+        Ok(self.zip.by_index_data(self.index(name)?).about(CORRUPT)?.size())
+    }
+
+    /// The first `count` bytes of a member, unchecked.
+    pub fn head(&self, name: &str, count: usize) -> Result<Vec<u8>> {
+        let (mut zip, mut head) = (self.zip.clone(), Vec::with_capacity(count));
         let unchecked = ZipReadOptions::new().ignore_crc32(true);
         let member = zip.by_index_with_options(self.index(name)?, unchecked).about(CORRUPT)?;
-        let size = member.size();
-        member.take(count).read_to_end(&mut head).about(CORRUPT)?;
-        Ok((head, size))
+        member.take(count as u64).read_to_end(&mut head).about(CORRUPT)?;
+        Ok(head)
     }
 
     /// A member's bytes, checked against its checksum.
@@ -70,8 +80,8 @@ impl Archive {
                     stored.len()
                 );
             }
-            check_unpacked_size(size)?;
-            let unpacked = Bytes::spool(member.take(size + 1))?;
+            Limit::unpacked().check(size)?;
+            let unpacked = Bytes::spool(member.take(size + 1), &|_| Ok(Limit::unpacked()))?;
             if unpacked.len() as u64 != size {
                 bail!("{CORRUPT}: a member does not have the {size} bytes claimed");
             }

@@ -1,10 +1,12 @@
 //! Bytes that tensors can view: a mapped file, or a stream that was put somewhere first.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::{Deref, Range};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use memmap2::Mmap;
 
@@ -12,11 +14,36 @@ use crate::error::{Context, Error, Result};
 use crate::tensor::{Buffer, Dtype, Strided, Tensor, row_major_strides, shape_text};
 use crate::{bail, error};
 
-/// The most that one stream or compressed member may unpack to.
-pub const MAX_UNPACKED: u64 = 32 << 30;
+use super::room;
 
 /// Longer streams go to a temporary file, so that the heap stays small.
-const MAX_IN_MEMORY: u64 = 32 << 20;
+const MAX_IN_MEMORY: usize = 32 << 20;
+
+/// Shorter files are read, which is quicker than mapping them.
+const MIN_MAPPED: u64 = 1 << 16;
+
+/// The most bytes that a stream may have, and the refusal of more.
+pub struct Limit {
+    pub bytes: u64,
+    pub refusal: Error,
+}
+
+impl Limit {
+    /// The limit on any stream or compressed member.
+    pub fn unpacked() -> Self {
+        const GIB: u64 = 32;
+        let refusal = error!("it unpacks to more than the limit of {GIB} GiB")
+            .help("save it as an uncompressed file, which may have any size");
+        Self { bytes: GIB << 30, refusal }
+    }
+
+    pub fn check(&self, size: u64) -> Result<()> {
+        if size > self.bytes { Err(self.refusal.clone()) } else { Ok(()) }
+    }
+}
+
+/// Looks at the start of a long stream, and gives its limit or a reason to read no more of it.
+pub type Preview<'a> = &'a dyn Fn(&[u8]) -> Result<Limit>;
 
 /// A cheaply cloned part of a buffer.
 #[derive(Clone)]
@@ -35,9 +62,14 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The bytes that the array takes.
+    pub fn size(&self) -> Result<u64> {
+        Ok(Tensor::checked_len(&self.shape)? as u64 * self.dtype.bytes() as u64)
+    }
+
     /// Fails unless the array takes exactly `held` bytes.
     pub fn check(&self, held: u64) -> Result<()> {
-        let needed = Tensor::checked_len(&self.shape)? as u64 * self.dtype.bytes() as u64;
+        let needed = self.size()?;
         let array = || format!("{} data of shape {}", self.dtype, shape_text(&self.shape));
         if held < needed {
             bail!("truncated: {} needs {needed} bytes, but only {held} are there", array());
@@ -54,21 +86,32 @@ impl Bytes {
         Self { range: 0..owner.as_ref().len(), buffer: Arc::new(owner) }
     }
 
-    /// Maps a file, or reads a pipe to its end.
-    pub fn open(path: &Path) -> Result<Self> {
-        use std::os::unix::fs::FileTypeExt;
-        let file = File::open(path).map_err(io_error)?;
-        let metadata = file.metadata().map_err(io_error)?;
-        if metadata.file_type().is_char_device() {
-            return Err(error!("this is a device, not a file").help("`-` reads standard input"));
+    /// Maps a file, or reads a pipe to its end. `-` is standard input.
+    pub fn open(path: &Path, preview: Preview) -> Result<Self> {
+        if path == Path::new("-") {
+            return Self::piped(None, || Self::spool(io::stdin().lock(), preview));
         }
-        if metadata.is_file() && metadata.len() > 0 { Self::map(&file) } else { Self::spool(file) }
+        let metadata = path.metadata().map_err(io_error)?;
+        let (kind, open) = (metadata.file_type(), || File::open(path).map_err(io_error));
+        match metadata.len() {
+            _ if kind.is_char_device() || kind.is_block_device() => {
+                Err(error!("this is a device, not a file").help("`-` reads standard input"))
+            }
+            _ if kind.is_fifo() => {
+                let pipe = Some((metadata.dev(), metadata.ino()));
+                Self::piped(pipe, || Self::spool(open()?, preview))
+            }
+            MIN_MAPPED.. => Self::map(&open()?),
+            _ => Self::spool(open()?, preview),
+        }
     }
 
-    /// All of standard input, however often it is asked for.
-    pub fn standard_input() -> Result<Self> {
-        static INPUT: LazyLock<Result<Bytes>> = LazyLock::new(|| Bytes::spool(io::stdin().lock()));
-        INPUT.clone()
+    /// A pipe gives its bytes once, however often they are asked for. Standard input has no `name`.
+    fn piped(name: Option<(u64, u64)>, read: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        type Pipes = BTreeMap<Option<(u64, u64)>, Arc<OnceLock<Result<Bytes>>>>;
+        static PIPES: Mutex<Pipes> = Mutex::new(BTreeMap::new());
+        let pipe = PIPES.lock().expect("no holder panics").entry(name).or_default().clone();
+        pipe.get_or_init(read).clone()
     }
 
     fn map(file: &File) -> Result<Self> {
@@ -78,10 +121,22 @@ impl Bytes {
     }
 
     /// Reads a stream to its end: into memory if it is short, else into an unlinked file.
-    pub fn spool(mut stream: impl Read) -> Result<Self> {
-        let mut held = Vec::new();
-        (&mut stream).take(MAX_IN_MEMORY).read_to_end(&mut held).map_err(io_error)?;
-        if (held.len() as u64) < MAX_IN_MEMORY {
+    pub fn spool(mut stream: impl Read, preview: Preview) -> Result<Self> {
+        const PIECE: usize = 1 << 20;
+        let mut held = Vec::with_capacity(8192);
+        let mut fill = |held: &mut Vec<u8>, length: usize| {
+            let wanted = (length - held.len()) as u64;
+            (&mut stream).take(wanted).read_to_end(held).map_err(io_error)?;
+            Ok(held.len() == length)
+        };
+        if !fill(&mut held, PIECE)? {
+            held.shrink_to_fit();
+            return Ok(Self::new(held));
+        }
+        let limits = [preview(&held)?, Limit::unpacked()];
+        room::reserve(&mut held, MAX_IN_MEMORY - PIECE, 1)?;
+        if !fill(&mut held, MAX_IN_MEMORY)? {
+            held.shrink_to_fit();
             return Ok(Self::new(held));
         }
         let no_room = |cause| {
@@ -91,10 +146,10 @@ impl Bytes {
         let (mut file, mut total) = (tempfile::tempfile().map_err(no_room)?, 0);
         while !held.is_empty() {
             total += held.len() as u64;
-            check_unpacked_size(total)?;
+            limits.iter().try_for_each(|limit| limit.check(total))?;
             file.write_all(&held).map_err(no_room)?;
             held.clear();
-            (&mut stream).take(1 << 20).read_to_end(&mut held).map_err(io_error)?;
+            fill(&mut held, PIECE)?;
         }
         Self::map(&file)
     }
@@ -138,15 +193,6 @@ impl Bytes {
         let dense = Strided { buffer: Arc::new(self.clone()), offset: 0, strides, big_endian };
         Tensor::from_strided(shape, dtype, dense)
     }
-}
-
-/// Refuses a size past [`MAX_UNPACKED`].
-pub fn check_unpacked_size(size: u64) -> Result<()> {
-    if size > MAX_UNPACKED {
-        return Err(error!("it unpacks to more than the limit of {} GiB", MAX_UNPACKED >> 30)
-            .help("save it as an uncompressed file, which may have any size"));
-    }
-    Ok(())
 }
 
 /// The cause alone, without its number.

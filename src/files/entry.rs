@@ -30,7 +30,7 @@ impl Entry {
         Self { place, ..self }
     }
 
-    /// Whether this is the lone tensor of a file that has no names, or the one picked by `FILE:NAME`.
+    /// Whether this is the lone tensor of a file with no names, or the one picked by `FILE:NAME`.
     pub fn is_unnamed(&self) -> bool {
         self.name.is_empty()
     }
@@ -54,11 +54,15 @@ impl std::fmt::Debug for Entry {
 
 /// Orders names with their numbers by value, so that `layer2` comes before `layer10`.
 pub fn natural_order(left: &str, right: &str) -> Ordering {
-    fn runs(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
+    fn runs(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
+        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
             let digits = &run[run.iter().take_while(|&&byte| byte == b'0').count()..];
             (if run[0].is_ascii_digit() { b'0' } else { run[0] }, digits.len(), digits)
         })
     }
-    runs(left).cmp(runs(right)).then_with(|| left.cmp(right))
+    // What the two share before any number that they differ in cannot decide.
+    let shared = left.bytes().zip(right.bytes()).take_while(|(a, b)| a == b).count();
+    let before = left.as_bytes()[..shared].iter().rposition(|byte| !byte.is_ascii_digit());
+    let [a, b] = [left, right].map(|name| runs(&name.as_bytes()[before.unwrap_or(0)..]));
+    a.cmp(b).then_with(|| left.cmp(right))
 }

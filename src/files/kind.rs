@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::bail;
 use crate::error::Result;
 use crate::tensor::Tensor;
+use crate::{bail, error};
 
 use super::archive::Archive;
-use super::bytes::Bytes;
+use super::bytes::{Bytes, Limit};
 use super::{Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,8 +48,10 @@ pub fn without_gz(path: &Path) -> PathBuf {
 
 impl Kind {
     pub fn of_extension(path: &Path) -> Option<Self> {
-        let extension = without_gz(path).extension()?.to_str()?.to_lowercase();
-        EXTENSIONS.iter().find(|known| known.1.contains(&extension.as_str())).map(|known| known.0)
+        let path = without_gz(path);
+        let extension = path.extension()?;
+        let has = |names: &[&str]| names.iter().any(|name| extension.eq_ignore_ascii_case(name));
+        EXTENSIONS.iter().find(|known| has(known.1)).map(|known| known.0)
     }
 
     fn of_mark(bytes: &[u8]) -> Option<Self> {
@@ -62,21 +64,60 @@ impl Kind {
         })
     }
 
+    /// A file's first bytes outrank its extension.
+    fn of(head: &[u8], path: &Path, options: &ReadOptions) -> Self {
+        let by_content = || if text::recognises(head, options) { Self::Text } else { Self::Raw };
+        Self::of_mark(head).or(Self::of_extension(path)).unwrap_or_else(by_content)
+    }
+
     pub fn holds_one_tensor(self) -> bool {
         matches!(self, Self::Npy | Self::MatrixMarket | Self::Text)
     }
 }
 
-/// The tensors in a file. Its first bytes outrank its extension.
-pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
-    let named = Kind::of_extension(path);
+/// The tensors in a file, or in standard input for `-`.
+pub fn open(path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
+    let preview = |head: &[u8]| match is_gzip(head, path, options) {
+        true => Ok(Limit::unpacked()),
+        false => stream_limit(head, path, options),
+    };
+    entries(Bytes::open(path, &preview)?, path, options)
+}
+
+fn is_gzip(head: &[u8], path: &Path, options: &ReadOptions) -> bool {
     // Raw data can start with any bytes, and gzip's mark has only three.
-    let may_be_raw = options.stored_as.is_some()
-        && without_gz(path) == path
-        && named.is_none_or(|kind| kind == Kind::Raw);
-    if bytes.starts_with(&[0x1f, 0x8b, 8]) && !may_be_raw {
-        bytes =
-            Bytes::spool(MultiGzDecoder::new(&bytes[..])).map_err(|error| error.about("gzip"))?;
+    let may_be_raw = || {
+        options.stored_as.is_some()
+            && without_gz(path) == path
+            && Kind::of_extension(path).is_none_or(|kind| kind == Kind::Raw)
+    };
+    head.starts_with(&[0x1f, 0x8b, 8]) && !may_be_raw()
+}
+
+/// How long a stream with this start may be, so that one that cannot be read is not unpacked.
+fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit> {
+    match Kind::of(head, path, options) {
+        Kind::Npy => {
+            let header = npy::Header::parse(head)?;
+            let bytes = header.length as u64 + header.layout(options)?.size()?;
+            Limit::unpacked().check(bytes)?;
+            Ok(Limit { bytes, refusal: error!("it goes on past the {bytes} bytes of its array") })
+        }
+        Kind::Text | Kind::MatrixMarket if head[..1024].iter().all(|&byte| byte == 0) => {
+            bail!("it holds binary data, not text")
+        }
+        Kind::Text | Kind::MatrixMarket => Ok(text::limit()),
+        Kind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
+        Kind::Zip | Kind::Safetensors | Kind::Pickle => Ok(Limit::unpacked()),
+    }
+}
+
+/// The tensors in the bytes of the file at `path`.
+pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
+    if is_gzip(&bytes, path, options) {
+        let preview = |head: &[u8]| stream_limit(head, path, options);
+        bytes = Bytes::spool(MultiGzDecoder::new(&bytes[..]), &preview)
+            .map_err(|error| error.about("gzip"))?;
     }
     if bytes.is_empty() {
         bail!("it is empty");
@@ -85,8 +126,7 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
         let (bytes, options) = (bytes.clone(), options.clone());
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
-    let by_content = || if text::recognises(&bytes, options) { Kind::Text } else { Kind::Raw };
-    match Kind::of_mark(&bytes).or(named).unwrap_or_else(by_content) {
+    match Kind::of(&bytes, path, options) {
         Kind::Npy => lone(npy::read),
         Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
         Kind::Safetensors => safetensors::entries(&bytes, options),
@@ -103,7 +143,7 @@ fn archive_entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>
     } else if let Some(layout) = scipy::layout(&archive) {
         Ok(vec![Entry::new("", move || scipy::read(&archive, &layout))])
     } else if archive.has("xl/workbook.xml") {
-        Err(crate::error!("it is a spreadsheet").help("save the sheet as CSV"))
+        Err(error!("it is a spreadsheet").help("save the sheet as CSV"))
     } else {
         npz::entries(archive, options)
     }

@@ -10,6 +10,7 @@ mod npz;
 mod options;
 mod output;
 mod raw;
+mod room;
 mod safetensors;
 mod scipy;
 mod sparse;
@@ -21,6 +22,7 @@ mod torch;
 use std::path::Path;
 
 pub use entry::{Entry, natural_order};
+pub use folder::{Links, files_in};
 pub use options::{DecimalMark, ReadOptions};
 pub use output::replace;
 
@@ -28,9 +30,7 @@ use crate::error::{Error, Result};
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
-use bytes::Bytes;
-
-/// Reads one tensor: `FILE`, `FILE:NAME` inside a file that holds several, or `-` for standard input.
+/// Reads one tensor: `FILE`, `FILE:NAME` in a file that holds several, or `-` for standard input.
 pub fn read(spec: &str, options: &ReadOptions) -> Result<Tensor> {
     match &read_all(spec, options)?[..] {
         [only] => only.load(),
@@ -75,17 +75,19 @@ pub fn split(spec: &str) -> (&str, Option<&str>) {
 }
 
 fn file_entries(path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
-    let (bytes, place) = if path == Path::new("-") {
-        (Bytes::standard_input(), "standard input".into())
-    } else {
-        (Bytes::open(path), path.display().to_string())
-    };
-    let entries = bytes.and_then(|bytes| kind::entries(bytes, path, options));
-    Ok(entries
-        .map_err(|error| error.about(&place))?
-        .into_iter()
-        .map(|entry| entry.within(&place))
-        .collect())
+    let place =
+        if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() };
+    let entries = kind::open(path, options).map_err(|error| error.about(&place))?;
+    Ok(entries.into_iter().map(|entry| entry.within(&place)).collect())
+}
+
+/// Refuses a file or a folder with too many tensors to report on.
+fn check_tensor_count(count: usize) -> Result<()> {
+    const MAX_TENSORS: usize = 1_000_000;
+    if count > MAX_TENSORS {
+        bail!("it is past the limit of {MAX_TENSORS} tensors or members");
+    }
+    Ok(())
 }
 
 fn select(entries: &[Entry], name: &str) -> Result<Vec<Entry>> {
@@ -125,7 +127,7 @@ fn listed(entries: &[Entry]) -> String {
 
 /// Writes one tensor, in the format that the extension names, or as `.npy` if there is none.
 ///
-/// NumPy's files hold the formats that it lacks as f32. In an archive the tensor is called `tensor`.
+/// NumPy's files hold the formats that it lacks as f32. In an archive it is called `tensor`.
 pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     let path = path.as_ref();
     if tensor.is_vast() && path.extension().is_some_and(|extension| extension == "npz") {

@@ -13,14 +13,14 @@ use super::archive::Archive;
 use super::{Entry, ReadOptions, npy};
 
 /// Enough for the header of any array of numbers.
-const HEAD: u64 = 4096;
+const HEAD: usize = 4096;
 
 /// The arrays of numbers. Arrays of strings are labels, and are passed over.
 pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
     let (archive, mut entries) = (Arc::new(archive), Vec::new());
     for member in archive.names()? {
         let Some(name) = member.strip_suffix(".npy").map(String::from) else { continue };
-        let header = npy::Header::parse(&archive.head(&member, HEAD)?.0);
+        let header = npy::Header::parse(&archive.head(&member, HEAD)?);
         if !header.is_ok_and(|header| header.holds_text()) {
             let (archive, options) = (archive.clone(), options.clone());
             entries.push(Entry::new(name, move || array(&archive, &member, &options)));
@@ -29,11 +29,13 @@ pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// One member. Its header is held against its claimed size before the rest is unpacked.
+/// One member. A large one's header is held against its claimed size before it is unpacked.
 pub fn array(archive: &Archive, member: &str, options: &ReadOptions) -> Result<Tensor> {
-    let (head, size) = archive.head(member, HEAD)?;
-    let header = npy::Header::parse(&head)?;
-    header.layout(options)?.check(size.saturating_sub(header.length as u64))?;
+    let size = archive.size(member)?;
+    if size > 1 << 20 {
+        let header = npy::Header::parse(&archive.head(member, HEAD)?)?;
+        header.layout(options)?.check(size.saturating_sub(header.length as u64))?;
+    }
     npy::read(&archive.member(member)?, options)
 }
 

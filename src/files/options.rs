@@ -30,6 +30,9 @@ pub struct ReadOptions {
     /// Columns to pass over at the left of a text table, such as an index
     #[arg(long, value_name = "N", help_heading = HEADING)]
     pub skip_columns: Option<usize>,
+    /// Pass over the columns of a text table that are empty in every row, as after a final comma
+    #[arg(long, help_heading = HEADING)]
+    pub skip_empty_columns: bool,
     /// Read the values that an elided printout shows, as a smaller tensor
     #[arg(long, help_heading = HEADING)]
     pub shown_only: bool,

@@ -1,17 +1,21 @@
 //! Raw binary data, of which the user says everything.
 
 use crate::error::Result;
-use crate::tensor::{Tensor, shape_text};
+use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
 use super::ReadOptions;
 use super::bytes::{Bytes, Layout};
 
+pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
+    options.stored_as.ok_or_else(|| {
+        error!("raw binary data does not say its format or shape")
+            .help("give them, for example: --stored-as f32 --shape 2,3")
+    })
+}
+
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
-    let Some(dtype) = options.stored_as else {
-        return Err(error!("raw binary data does not say its format or shape")
-            .help("give them, for example: --stored-as f32 --shape 2,3"));
-    };
+    let dtype = element_type(options)?;
     let (size, count) = (bytes.len(), bytes.len() / dtype.bytes());
     if size % dtype.bytes() != 0 {
         bail!("its {size} bytes are not a whole number of {dtype} values");

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::error::{Context, Result};
 use crate::number::Format;
-use crate::tensor::{Dtype, Tensor};
+use crate::tensor::{Dtype, Tensor, memory};
 use crate::{bail, error};
 
 use super::bytes::{Bytes, Layout};
@@ -38,7 +38,10 @@ const MAX_HEADER: u64 = 100_000_000;
 
 /// Whether the file starts with a plausible length and then a JSON object.
 pub fn recognises(bytes: &[u8]) -> bool {
-    matches!(bytes.split_first_chunk(), Some((size, [b'{', b'"', b' '..=0xff, ..])) if u64::from_le_bytes(*size) <= MAX_HEADER)
+    let Some((size, [b'{', b'"', b' '..=0xff, ..])) = bytes.split_first_chunk() else {
+        return false;
+    };
+    u64::from_le_bytes(*size) <= MAX_HEADER
 }
 
 pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
@@ -48,6 +51,7 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
     if size > MAX_HEADER {
         bail!("corrupt, or not a safetensors file: it claims a header of {size} bytes");
     }
+    memory::require(16.0 * size as f64, "its header")?;
     let header: Metadata = serde_json::from_slice(&bytes.part(8, size as usize)?)
         .map_err(SafeTensorError::InvalidHeaderDeserialization)
         .about("corrupt safetensors header")?;
@@ -74,7 +78,9 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
             data.part(start, end - start)?.packed(&layout)
         })
     };
-    Ok(header.tensors().into_iter().map(entry).collect())
+    let tensors = header.tensors();
+    super::check_tensor_count(tensors.len())?;
+    Ok(tensors.into_iter().map(entry).collect())
 }
 
 /// Streams the tensors, which the library's writer would want whole in memory.

@@ -12,7 +12,7 @@ use super::{ReadOptions, excerpt, npy, npz, sparse};
 
 /// The name of the sparse format, if this is such a file.
 pub fn layout(archive: &Archive) -> Option<String> {
-    let (head, _) = archive.head("format.npy", 1024).ok()?;
+    let head = archive.head("format.npy", 1024).ok()?;
     let header = npy::Header::parse(&head).ok().filter(npy::Header::holds_text)?;
     let name =
         head[header.length..].iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte));
@@ -21,7 +21,7 @@ pub fn layout(archive: &Archive) -> Option<String> {
 
 pub fn read(archive: &Archive, layout: &str) -> Result<Tensor> {
     let array = |name: &str| npz::array(archive, &format!("{name}.npy"), &ReadOptions::default());
-    let (shape, data) = (sparse::indices(&array("shape")?, 1 << 53)?, array("data")?);
+    let (shape, data) = (sparse::indices::<usize>(&array("shape")?, 1 << 56)?, array("data")?);
     match (layout, &shape[..]) {
         ("coo", _) if archive.has("coords.npy") => {
             sparse::from_coordinates(&shape, &sparse::axes_of(&array("coords")?)?, &data)
@@ -41,23 +41,24 @@ pub fn read(archive: &Archive, layout: &str) -> Result<Tensor> {
 
 /// Zeros along a diagonal are padding, as in SciPy's own conversions.
 fn from_diagonals(rows: usize, columns: usize, offsets: &Tensor, data: &Tensor) -> Result<Tensor> {
-    Tensor::checked_len(&[rows, columns])?;
+    sparse::check_shape(&[rows, columns], data.len())?;
     let length = match *data.shape() {
         [count, length] if count == offsets.len() && offsets.format().is_none() => length,
         _ => bail!("corrupt sparse data: its diagonals do not fit their offsets"),
     };
-    let mut stored = Vec::new();
+    let mut entries = sparse::Entries::default();
+    entries.reserve(data.len())?;
     for (diagonal, offset) in
-        sparse::values(data)?.chunks(length.max(1)).zip(&*sparse::values(offsets)?)
+        sparse::values(data)?.chunks(length.max(1)).zip(sparse::values(offsets)?)
     {
         for (column, &value) in diagonal.iter().enumerate().take(columns) {
             let row = column as f64 - offset;
             if value != 0.0 && (0.0..rows as f64).contains(&row) {
-                stored.push((row as usize * columns + column, value));
+                entries.push(row as usize, column, value);
             }
         }
     }
-    sparse::assemble(&[rows, columns], data.dtype(), stored)
+    entries.into_tensor(&[rows, columns], data.dtype())
 }
 
 /// Writes a sparse tensor as CSR if it is a matrix, and otherwise as COO.

@@ -7,6 +7,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 
+use super::bytes::{Bytes, Limit};
 use super::*;
 use crate::number::Format;
 
@@ -222,7 +223,8 @@ fn a_failed_write_leaves_the_old_file_and_a_good_one_keeps_its_permissions() {
 
 #[test]
 fn a_long_stream_is_mapped_from_a_temporary_file() {
-    let bytes = Bytes::spool(std::io::repeat(7).take(34_000_000).chain(&b"end"[..])).unwrap();
+    let stream = std::io::repeat(7).take(34_000_000).chain(&b"end"[..]);
+    let bytes = Bytes::spool(stream, &|_| Ok(Limit::unpacked())).unwrap();
     assert_eq!((bytes.len(), &bytes[33_999_999..]), (34_000_003, &b"\x07end"[..]));
 }
 
@@ -305,7 +307,8 @@ fn zipped(members: &[(String, Vec<u8>)]) -> Vec<u8> {
 }
 
 fn mutate(bytes: &mut Vec<u8>, random: &mut ChaCha8Rng) {
-    let snippets = "[|]|(|)|,|;|\t|\"|\r|\n| |#| #|-|.|e|=|0|é|\u{a0}|...|nan|0x|tensor(|e999|99999999|18446744073709551616|\u{8a}";
+    let snippets = "[|]|(|)|,|;|\t|\"|\r|\n| |#| #|-|.|e|=|0|é|\u{a0}|...|nan|0x|\
+                    tensor(|e999|99999999|18446744073709551616|\u{8a}";
     let snippets: Vec<&str> = snippets.split('|').collect();
     for _ in 0..random.random_range(1..4) {
         let Some(last) = bytes.len().checked_sub(1) else { return };

@@ -122,7 +122,7 @@ pub fn relative_rest(text: &str) -> f64 {
         true => significant_bits(&super::print::hex_float(nearest)),
         false => leading_digits(&format!("{nearest:.800e}")).unwrap_or_default().1,
     };
-    // Both are nearly equal, so their digits align unless one has rounded up to a power of the base.
+    // They are nearly equal, so their digits align unless one rounded up to a power of the base.
     let (base, length) = if hex { (2u8, 120) } else { (10, 36) };
     let leading = |digits: &str| {
         i128::from_str_radix(&format!("{digits:0<length$.length$}"), base.into()).unwrap_or(0)

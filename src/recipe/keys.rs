@@ -20,7 +20,11 @@ macro_rules! recipe {
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct Recipe {
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $key: Option<$type>,)*
+            $(
+                $(#[$doc])*
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub $key: Option<$type>,
+            )*
         }
 
         impl Recipe {
@@ -248,7 +252,7 @@ impl FromStr for InputRounding {
         };
         Self::SUFFIXES.into_iter().find_map(read).ok_or_else(|| {
             crate::error!("unknown input rounding `{text}`").help(
-                "use a format such as `tf32` (to even), or add -away, -truncate, -up or -down to it",
+                "use a format such as `tf32` (to even), or add -away, -truncate, -up or -down",
             )
         })
     }

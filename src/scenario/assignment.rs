@@ -10,6 +10,9 @@ use crate::error::{Error, Result};
 /// The keys and list positions that lead to one value, outermost first.
 pub type Path = Vec<String>;
 
+/// As deep as TOML may nest, which is enough to reach one element of a literal with every axis.
+const MAX_PARTS: usize = 80;
+
 /// `KEY=VALUE`, where the value is TOML or else plain text.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Assignment {
@@ -49,6 +52,7 @@ pub fn resolve(scenario: &Table, key: &str) -> Result<Vec<Path>> {
     let parts = segments(key);
     let (group, rest) = match &parts[..] {
         [] => return Err(error!("a key is empty")),
+        _ if parts.len() > MAX_PARTS => return Err(error!("a key has at most {MAX_PARTS} parts")),
         [name] if !scenario.contains_key(name) && is_size(scenario, name) => {
             return Ok(vec![vec!["sizes".into(), name.clone()]]);
         }

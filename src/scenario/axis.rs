@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use crate::error::{Error, Result};
-use crate::measure::words::{grouped, significant};
+use crate::measure::words::significant;
 use crate::number::power_of_two;
 use crate::{bail, error, keys};
 
@@ -126,7 +126,7 @@ impl Range {
         if !(steps.is_finite() && steps >= 0.0) || self.factor.is_some() && stride <= 0.0 {
             bail!("this range never gets from {from} to {to}");
         } else if steps >= Sweep::MAX_CASES as f64 {
-            bail!("a sweep has at most {} cases", grouped(Sweep::MAX_CASES as u64));
+            return Err(Sweep::too_many());
         }
         // Decimal steps are inexact, so the end gets some slack and each value is tidied.
         let tidy = |x: f64| significant(x, 12).parse().map(Value::Float).ok();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -114,6 +114,7 @@ impl Case {
         })?;
         fill_in_sizes(&mut options.inputs, &options.sizes)?;
         options.limits.check()?;
+        check_counts(&options.variants, &options.pairs)?;
 
         let known = || kind.inputs.iter().map(|input| input.name);
         if let Some(name) = options.inputs.keys().find(|name| !known().any(|input| input == *name))
@@ -254,12 +255,30 @@ impl Case {
     }
 }
 
+/// Every two variants are compared and named in the report, so its size goes with their square.
+fn check_counts(variants: &IndexMap<String, toml::Table>, pairs: &[PairLimits]) -> Result<()> {
+    const MAX_LISTED: usize = 256;
+    const MAX_NAME: usize = 256;
+    for (key, count) in [("variants", variants.len()), ("pairs", pairs.len())] {
+        if count > MAX_LISTED {
+            let error = error!("a case has at most {MAX_LISTED} {key}");
+            return Err(error.help("sweep over what tells them apart").at(key));
+        }
+    }
+    match variants.keys().find(|name| name.len() > MAX_NAME) {
+        Some(name) => {
+            Err(error!("a variant's name has at most {MAX_NAME} bytes").at(name).at("variants"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Replaces each name in the inputs' shapes by its length.
 fn fill_in_sizes(
     inputs: &mut IndexMap<String, toml::Table>,
     sizes: &IndexMap<String, u32>,
 ) -> Result<()> {
-    let mut used = Vec::new();
+    let mut used = IndexSet::new();
     let mut missing = None;
     for (input, table) in inputs {
         for length in
@@ -274,10 +293,10 @@ fn fill_in_sizes(
                     missing.get_or_insert(error.at("shape").at(input).at("inputs"));
                 }
             }
-            used.push(name);
+            used.insert(name);
         }
     }
-    if let Some(name) = sizes.keys().find(|name| !used.contains(name)) {
+    if let Some(name) = sizes.keys().find(|name| !used.contains(*name)) {
         let guess = Error::unknown("size", name, used.iter().map(String::as_str));
         return Err(Error { help: guess.help, ..error!("no shape has the size `{name}`") }
             .at(name)
@@ -294,7 +313,8 @@ fn misspelling(table: &toml::Table, error: Error) -> Error {
         return error;
     };
     let near = |key: &&String| {
-        key.starts_with(missing) || strsim::damerau_levenshtein(key, missing) <= missing.len() / 2
+        let is_close = || strsim::damerau_levenshtein(key, missing) <= missing.len() / 2;
+        key.starts_with(missing) || key.len() <= 4 * missing.len() && is_close()
     };
     match table.keys().find(near) {
         Some(key) => {

@@ -9,7 +9,7 @@ use crate::files::ReadOptions;
 use crate::number::{Format, Real, parse};
 use crate::op::{Input, Op, Role};
 use crate::tensor::generate::{Distribution, Generator};
-use crate::tensor::{Dtype, Tensor};
+use crate::tensor::{Dtype, Tensor, memory};
 use crate::{error, keys};
 
 use super::Scenario;
@@ -99,7 +99,7 @@ enum Random {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct InputOptions {
-    /// Numbers, in nested lists. Text gives a hex float or a bit pattern, and "." an unstored entry.
+    /// Nested lists of numbers. Text is a hex float or a bit pattern, or "." for an unstored entry.
     #[schemars(with = "Option<serde_json::Value>")]
     values: Option<toml::Value>,
     /// Bit patterns, in nested lists.
@@ -183,7 +183,14 @@ impl InputOptions {
         };
         let tensor =
             options.dtype.map_or_else(|| tensor.clone(), |format| tensor.to_format(format));
-        Ok(Source::Given(if options.sparse { tensor.to_sparse() } else { tensor }))
+        if !options.sparse || tensor.sparse().is_some() {
+            return Ok(Source::Given(tensor));
+        }
+        let rows: f64 = tensor.shape().iter().rev().skip(1).map(|&length| length as f64).product();
+        let columns = tensor.shape().last().map_or(1.0, |&length| length as f64);
+        memory::require(16.0 * (rows + columns + tensor.len() as f64), "making it sparse")
+            .map_err(|error| error.at("sparse"))?;
+        Ok(Source::Given(tensor.to_sparse()))
     }
 
     fn random(&self) -> Option<Random> {
@@ -270,8 +277,11 @@ impl InputOptions {
                 Distribution::Normal { mean, std }
             }
             Random::Uniform => range(1.0).map(|(low, high)| Distribution::Uniform { low, high })?,
-            Random::Integers => range(10.0)
-                .map(|(low, high)| Distribution::Integers { low: low.ceil(), high: high.ceil() })?,
+            Random::Integers => {
+                let (low, high) = range(10.0).map(|(low, high)| (low.ceil(), high.ceil()))?;
+                require(low < high, "high", "leave room for a whole number from `low` on")?;
+                Distribution::Integers { low, high }
+            }
             Random::Constant => Distribution::Constant(self.value.map_or(1.0, |value| value.0)),
             Random::WideRange => {
                 // Products, and sums of many of them, stay finite by default.

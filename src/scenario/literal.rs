@@ -87,9 +87,21 @@ fn element(
         (Value::Integer(x), Notation::Values) => return Ok(Some((*x as f64, Format::F64))),
         (Value::Boolean(x), Notation::Values) => return Ok(Some((f64::from(*x), Format::F64))),
         (Value::String(text), Notation::Values) => text.clone(),
-        (Value::String(text), Notation::Bits) => format!("0x{}", text.trim_start_matches("0x")),
+        (Value::String(text), Notation::Bits) => {
+            let text = format!("0x{}", parse::pattern_digits(text).unwrap_or(text));
+            parse::pattern_digits(&text).ok_or_else(|| error!("{leaf} is not a bit pattern"))?;
+            text
+        }
         (Value::Integer(bits), Notation::Bits) => match patterns {
-            Some(format) => format!("{bits:#0width$x}", width = 2 + 2 * format.bytes()),
+            Some(format) => {
+                // A view as signed integers shows the patterns of negative values as negative.
+                let unused = 64 - 8 * format.bytes();
+                let pattern = (*bits as u64) << unused >> unused;
+                if pattern != *bits as u64 && bits << unused >> unused != *bits {
+                    bail!("{bits} has more bits than {format}");
+                }
+                format!("{pattern:#0width$x}", width = 2 + 2 * format.bytes())
+            }
             None => {
                 return Err(error!("these bits have no format").help("give the input a `dtype`"));
             }

@@ -10,7 +10,7 @@ use crate::backend::file::relative_to;
 use crate::bail;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, ReadOptions};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, memory};
 
 use super::builtin;
 
@@ -39,6 +39,10 @@ impl Scenario {
 
     /// Parses a scenario's text.
     pub fn parse(name: &str, address: &str, folder: &Path, text: &str) -> Result<Self> {
+        /// What a byte of `[1,1,1]` takes once it is parsed, and copied for a case.
+        const MEMORY_PER_BYTE: f64 = 256.0;
+        memory::require(MEMORY_PER_BYTE * text.len() as f64, address)
+            .map_err(|error| error.help("put large tensors in .npy files"))?;
         let (name, address, folder, text) =
             (name.into(), address.into(), folder.into(), String::from(text));
         let scenario = Self {
@@ -166,20 +170,10 @@ impl Scenario {
     }
 }
 
-/// The .toml files in a folder and below it, in natural order. Hidden ones are passed over.
+/// The .toml files in a folder and below it, in natural order.
 fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in folder.read_dir().about(folder.display())? {
-        let entry = entry.about(folder.display())?;
-        let path = entry.path();
-        if entry.file_name().to_string_lossy().starts_with('.') {
-            continue;
-        } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            found.extend(toml_files(&path)?);
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
-            found.push(path);
-        }
-    }
+    let is_toml = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+    let mut found = files::files_in(folder, files::Links::Ignored, is_toml)?;
     found.sort_by(|a, b| files::natural_order(&a.to_string_lossy(), &b.to_string_lossy()));
     Ok(found)
 }

@@ -26,6 +26,8 @@ pub struct Sweep {
     assignments: Vec<(Path, Assignment)>,
 }
 
+const MAX_KEYS: usize = 100;
+
 /// Stands in an error's key for a place on the command line.
 const COMMAND_LINE: &str = "--set";
 
@@ -41,13 +43,18 @@ impl Sweep {
     /// The most cases that a run may have, before any filter or shard.
     pub const MAX_CASES: usize = 1_000_000;
 
-    /// Reads a scenario's sweep. An assignment to a swept key pins it, and one to `sweep.KEY` sweeps it.
+    /// Reads a scenario's sweep. Assigning to a swept key pins it, and to `sweep.KEY` sweeps it.
     pub fn new(scenario: Scenario, assignments: &[Assignment]) -> Result<Self> {
         let (base, scenario) = (scenario.table.clone(), Arc::new(scenario));
         let mut sweep =
             Self { scenario, pinned: false, base, axes: Vec::new(), assignments: Vec::new() };
         sweep.read(assignments).map_err(|error| sweep.locate(error))?;
         Ok(sweep)
+    }
+
+    pub(super) fn too_many() -> Error {
+        error!("a sweep has at most {} cases", grouped(Self::MAX_CASES as u64))
+            .help("take fewer values, or pin a key with --set")
     }
 
     fn read(&mut self, assignments: &[Assignment]) -> Result<()> {
@@ -70,7 +77,18 @@ impl Sweep {
             }
         }
         for (written, values) in entries {
-            self.axes.push(Axis::new(&self.base, &written[1..].join("."), values, written)?);
+            let key = written[1..].join(".");
+            self.axes.push(Axis::new(&self.base, &key, values, written.clone())?);
+            // Before any is pinned, so that ranges cannot fill the memory.
+            let listed: usize = self.axes.iter().map(|axis| axis.values.len()).sum();
+            if self.axes.len() > MAX_KEYS {
+                return Err(Error {
+                    key: written,
+                    ..error!("a sweep has at most {MAX_KEYS} keys")
+                });
+            } else if listed > 2 * Self::MAX_CASES {
+                return Err(Error { key: written, ..Self::too_many() });
+            }
         }
         for given in swept {
             let key = segments(&given.key)[1..].join(".");
@@ -95,8 +113,7 @@ impl Sweep {
             }
             cases = cases.saturating_mul(axis.values.len());
             if cases > Self::MAX_CASES {
-                let error = error!("a sweep has at most {} cases", grouped(Self::MAX_CASES as u64));
-                return refuse(error.help("take fewer values, or pin a key with --set"));
+                return refuse(Self::too_many());
             }
             if !labels.insert(axis.label.clone()) {
                 axis.label = axis.paths[0].join(".");

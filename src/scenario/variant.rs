@@ -87,7 +87,7 @@ impl Variant {
         Ok(Self { name: name.into(), backend_name: kind.name, backend, options })
     }
 
-    /// A result computed elsewhere, which passes with the `expected` verdicts or else the default ones.
+    /// A result computed elsewhere, which passes with the `expected` verdicts or the usual ones.
     pub fn of_result(
         name: String,
         result: impl Backend + 'static,

@@ -57,7 +57,31 @@ pub struct Tensor {
     shape: Vec<usize>,
     dtype: Dtype,
     storage: Storage,
-    last_places: Option<Arc<[i16]>>,
+    last_places: Option<Arc<Places>>,
+}
+
+/// The power of ten of each printed element's last digit, indexed in row-major order.
+pub struct Places {
+    stored: Vec<i16>,
+    /// The entries that the places belong to, if the text left the other elements out.
+    pattern: Option<Arc<Csr>>,
+}
+
+impl Places {
+    /// The places of the elements that the text gave: of a sparse tensor, its entries.
+    pub fn stored(&self) -> &[i16] {
+        &self.stored
+    }
+}
+
+impl std::ops::Index<usize> for Places {
+    type Output = i16;
+
+    fn index(&self, index: usize) -> &i16 {
+        let Some(pattern) = &self.pattern else { return &self.stored[index] };
+        let entry = pattern.nnz_index(index / pattern.cols(), index % pattern.cols());
+        entry.map_or(&Tensor::PRINTED_EXACTLY, |entry| &self.stored[entry.0])
+    }
 }
 
 impl Tensor {
@@ -120,14 +144,18 @@ impl Tensor {
     }
 
     /// For values that came from text, the power of ten of each one's last printed digit.
-    pub fn last_places(&self) -> Option<&[i16]> {
+    pub fn last_places(&self) -> Option<&Places> {
         self.last_places.as_deref()
     }
 
-    /// Marks the values as printed, with one place for each element in row-major order.
-    pub fn printed(self, last_places: Vec<i16>) -> Self {
-        assert_eq!(last_places.len(), self.len());
-        Self { last_places: Some(last_places.into()), ..self }
+    /// Marks the values as printed, with one place for each stored element in row-major order.
+    pub fn printed(self, stored: Vec<i16>) -> Self {
+        let pattern = match &self.storage {
+            Storage::Sparse(entries) => Some(entries.clone()),
+            Storage::Dense(_) => None,
+        };
+        assert_eq!(stored.len(), pattern.as_ref().map_or(self.len(), |entries| entries.nnz()));
+        Self { last_places: Some(Arc::new(Places { stored, pattern })), ..self }
     }
 }
 

@@ -9,6 +9,7 @@ mod exact;
 mod sparse;
 
 mod files;
+mod limits;
 
 mod inspect;
 

@@ -1,19 +1,18 @@
 //! Matrix Market, in every form that holds real numbers.
 
-use crate::error::Result;
-use crate::files::{ReadOptions, excerpt, sparse};
+use crate::error::{Error, Result};
+use crate::files::sparse::Entries;
+use crate::files::{ReadOptions, excerpt, room};
 use crate::number::Format;
-use crate::tensor::Tensor;
+use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
+use super::coordinates::Coordinates;
 use super::rows::{BLANKS, Dialect, Rows};
 use super::scan::EXACTLY;
 use super::{at_line, content_lines, style};
 
 const BANNER: &str = "%%MatrixMarket";
-
-/// Printed places are kept for every element, stored or not, so only up to this many.
-const MAX_WITH_PLACES: usize = 1 << 24;
 
 pub fn recognises(text: &str) -> bool {
     let name = text.trim_start().strip_prefix('%').map(|rest| rest.trim_start_matches('%'));
@@ -63,93 +62,62 @@ pub fn read(text: &str) -> Result<Tensor> {
             ));
         }
     };
-    let elements = Tensor::checked_len(&shape)?;
     if mirror.is_some() && shape[0] != shape[1] {
         bail!("a {symmetry} matrix must be square, and this is {} by {}", shape[0], shape[1]);
     }
-    let count = declared.unwrap_or_else(|| match mirror {
+    let body = at + line.len();
+    if let Some(count) = declared {
+        let entries = Coordinates::read(text, body, shape, count, has_values)?;
+        check_count(entries.len(), count)?;
+        return from_entries(shape, mirror, entries.into_entries()?);
+    }
+    let elements = Tensor::checked_len(&shape)?;
+    let count = match mirror {
         None => elements,
         Some(1.0) => (elements + shape[0]) / 2,
         Some(_) => (elements - shape[0]) / 2,
-    });
-
-    let (style, indices) = (style(&ReadOptions::default()), if declared.is_some() { 2 } else { 0 });
-    let dialect =
-        Dialect { delimiter: BLANKS, style, skipped: 0, indices, ragged: declared.is_none() };
-    let rows = Rows::read(text, at + line.len(), dialect)
-        .map_err(|error| crate::error::Error { help: None, ..error })?;
-    let found = if declared.is_some() { rows.count } else { rows.numbers.len() };
-    if found != count {
-        bail!(
-            "{}: the header promises {count} entries, and {found} are there",
-            if found < count { "truncated" } else { "corrupt" }
-        );
-    }
-    if rows.indices.len() != indices * count
-        || rows.numbers.len() != usize::from(has_values) * count
-    {
-        bail!(
-            "each entry of a {field} matrix should have {} numbers",
-            indices + usize::from(has_values)
-        );
-    }
-    let values = if has_values {
-        rows.numbers.into_tensor(&[count], None, style)?
-    } else {
-        Tensor::from_stored(&[count], Format::F64, vec![1.0; count])
     };
-    if declared.is_some() {
-        from_entries(shape, mirror, &rows.indices, &values)
-    } else {
-        from_columns(shape, mirror, &values)
+    let style = style(&ReadOptions::default());
+    let dialect = Dialect { delimiter: BLANKS, style, skipped: 0, ragged: true };
+    let rows = Rows::read(text, body, dialect).map_err(|error| Error { help: None, ..error })?;
+    check_count(rows.numbers.len(), count)?;
+    from_columns(shape, mirror, &rows.numbers.into_tensor(&[count], None, style)?)
+}
+
+fn check_count(found: usize, promised: usize) -> Result<()> {
+    if found != promised {
+        let fault = if found < promised { "truncated" } else { "corrupt" };
+        bail!("{fault}: the header promises {promised} entries, and {found} are there");
     }
+    Ok(())
 }
 
 /// `mirror` is the factor by which an entry also stands across the diagonal.
-fn from_entries(
-    shape: [usize; 2],
-    mirror: Option<f64>,
-    indices: &[usize],
-    values: &Tensor,
-) -> Result<Tensor> {
-    let [rows, columns] = shape;
-    let keeps_places = values.last_places().filter(|_| rows * columns <= MAX_WITH_PLACES);
-    let mut places = keeps_places.map(|_| vec![EXACTLY; rows * columns]);
-    let (mut stored, mut above, mut below) = (Vec::with_capacity(values.len()), false, false);
-    for (entry, (&[row, column], &value)) in
-        indices.as_chunks().0.iter().zip(&*values.to_f64()).enumerate()
-    {
-        if !(1..=rows).contains(&row) || !(1..=columns).contains(&column) {
-            bail!(
-                "entry {} is at ({row}, {column}), outside a {rows} by {columns} matrix counted from 1",
-                entry + 1
-            );
-        }
-        if mirror == Some(-1.0) && row == column && value != 0.0 {
-            bail!("entry {} is on the diagonal of a skew-symmetric matrix", entry + 1);
-        }
-        (above, below) = (above || row < column, below || row > column);
-        let mirrored =
-            mirror.filter(|_| row != column).map(|factor| (column, row, reflected(value, factor)));
-        for (row, column, value) in [(row, column, value)].into_iter().chain(mirrored) {
-            let index = (row - 1) * columns + column - 1;
-            stored.push((index, value));
-            if let Some((places, printed)) = places.as_mut().zip(keeps_places) {
-                places[index] = places[index].max(printed[entry]);
+fn from_entries(shape: [usize; 2], mirror: Option<f64>, mut entries: Entries) -> Result<Tensor> {
+    let (mut above, mut below) = (false, false);
+    if let Some(factor) = mirror {
+        entries.reserve(entries.values.len())?;
+        for at in 0..entries.values.len() {
+            let Entries { rows, columns, values, places } = &mut entries;
+            let (row, column, value) = (rows[at] as usize, columns[at], values[at]);
+            (above, below) = (above | (row < column), below | (row > column));
+            if row != column {
+                rows.push(column as u32);
+                columns.push(row);
+                values.push(reflected(value, factor));
+                places.iter_mut().for_each(|places| places.push(places[at]));
+            } else if factor < 0.0 && value != 0.0 {
+                bail!("entry {} is on the diagonal of a skew-symmetric matrix", at + 1);
             }
         }
     }
-    let listed = stored.len();
-    let tensor = sparse::assemble(&shape, values.dtype(), stored)?;
-    if mirror.is_some()
-        && above
-        && below
-        && tensor.sparse().is_some_and(|entries| entries.nnz() < listed)
-    {
+    let listed = entries.values.len();
+    let tensor = entries.into_tensor(&shape, Format::F64.into())?;
+    if above && below && tensor.sparse().is_some_and(|entries| entries.nnz() < listed) {
         return Err(error!("it is marked as symmetric, but lists both triangles")
             .help("mark it as `general`"));
     }
-    Ok(places.into_iter().fold(tensor, Tensor::printed))
+    Ok(tensor)
 }
 
 /// A zero does not change its sign across the diagonal.
@@ -163,33 +131,23 @@ fn from_columns(
     mirror: Option<f64>,
     values: &Tensor,
 ) -> Result<Tensor> {
-    let source = |index: usize| {
-        let (row, column) = (index / columns, index % columns);
-        let Some(factor) = mirror else { return Some((column * rows + row, 1.0)) };
-        let (low, high, gap) = (row.min(column), row.max(column), usize::from(factor < 0.0));
-        let earlier = low * (rows - gap) - low * low.saturating_sub(1) / 2;
-        Some((earlier + (high - low).checked_sub(gap)?, if row < column { factor } else { 1.0 }))
+    let Some(factor) = mirror else {
+        let by_rows = |listed: &Tensor| listed.reshaped(&[columns, rows]).transposed();
+        let Some(places) = values.last_places() else { return Ok(by_rows(values)) };
+        let places = Tensor::from_stored(values.shape(), Dtype::Int(2), places.stored().to_vec());
+        let places = bytemuck::pod_collect_to_vec(&by_rows(&places).read_bytes(0, values.len()));
+        return Ok(by_rows(values).printed(places));
     };
-    let tensor = match mirror {
-        None => values.reshaped(&[columns, rows]).transposed(),
-        Some(_) if values.format().is_none() => {
-            bail!("a symmetric array of integers beyond 2^53 is not supported")
-        }
-        Some(_) => {
-            let listed = values.to_f64();
-            let value =
-                |index| source(index).map_or(0.0, |(at, factor)| reflected(listed[at], factor));
-            Tensor::from_stored(
-                &[rows, columns],
-                Format::F64,
-                (0..rows * columns).map(value).collect(),
-            )
-        }
+    let Some(printed) = values.last_places() else {
+        bail!("a symmetric array must hold numbers that f64 leaves unchanged");
     };
-    let places = values.last_places().map(|printed| {
-        (0..rows * columns)
-            .map(|index| source(index).map_or(EXACTLY, |(at, _)| printed[at]))
-            .collect()
-    });
-    Ok(places.into_iter().fold(tensor, Tensor::printed))
+    let (mut square, mut places) = (room::zeroed(rows * rows)?, vec![EXACTLY; rows * rows]);
+    let gap = usize::from(factor < 0.0);
+    let lower = (0..rows).flat_map(|column| (column + gap..rows).map(move |row| (row, column)));
+    for (((row, column), &value), &place) in lower.zip(&*values.to_f64()).zip(printed.stored()) {
+        let (below, above) = (row * rows + column, column * rows + row);
+        (square[above], square[below]) = (reflected(value, factor), value);
+        (places[above], places[below]) = (place, place);
+    }
+    Ok(Tensor::from_stored::<f64>(&[rows, rows], Format::F64, square).printed(places))
 }

@@ -1,22 +1,28 @@
 //! Numbers in text: tables, printouts and Matrix Market.
 
+mod batch;
+mod coordinates;
+mod decimal;
 mod matrix_market;
 mod numbers;
+mod pieces;
 mod printout;
+mod queue;
 mod rows;
 mod scan;
 mod table;
 #[cfg(test)]
 pub mod tests;
 
+use crate::error;
 use crate::error::{Error, Result};
 use crate::tensor::{Tensor, memory};
 
 use super::ReadOptions;
-use super::bytes::Bytes;
+use super::bytes::{Bytes, Limit};
 
 /// Whether a file whose name says nothing starts as text does: with no control codes. Raw data can
-/// lack them too, so where the user has named a format, text must also be valid and have separators.
+/// lack them too, so where the user names a format, text must also be valid and have separators.
 pub fn recognises(bytes: &[u8], options: &ReadOptions) -> bool {
     let head = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1024)]).0;
     let valid =
@@ -48,9 +54,19 @@ pub fn read_matrix_market(bytes: &Bytes, _: &ReadOptions) -> Result<Tensor> {
     matrix_market::read(&decode(bytes)?)
 }
 
+/// The most bytes of text that there is the memory to read, and the refusal of more.
+pub fn limit() -> Limit {
+    // A number of about seven characters takes 11 bytes, and text in another encoding is copied.
+    let bytes = memory::limit() / 3.0;
+    let refusal =
+        error!("text may take a third of the memory, which is {:.1} GB here", bytes / 1e9);
+    Limit { bytes: bytes as u64, refusal: refusal.help("save it as .npy, which may have any size") }
+}
+
 fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
-    // A number of about seven characters takes 11 bytes, twice over while the pieces are joined.
-    memory::require(3.0 * bytes.len() as f64, "reading it as text")?;
+    if bytes.len() > 1 << 20 {
+        limit().check(bytes.len() as u64)?;
+    }
     Ok(encoding_rs::UTF_8.decode(bytes).0)
 }
 
@@ -58,11 +74,11 @@ fn style(options: &ReadOptions) -> scan::Style {
     scan::Style { mark: b'.', patterns: options.stored_as.and_then(|dtype| dtype.format()) }
 }
 
-/// Whether a line is a comment or a Markdown fence. A spreadsheet's `#DIV/0!` and the like are cells.
+/// Whether a line is a comment or a Markdown fence. A spreadsheet's `#DIV/0!` is a cell.
 fn is_comment(line: &str) -> bool {
     const FAULTS: [&str; 7] = ["#N/A", "#DIV/0!", "#NUM!", "#VALUE!", "#REF!", "#NAME?", "#NULL!"];
     let line = line.trim_start_matches([' ', '\t']);
-    ["#", "%", "//", "```"].iter().any(|mark| line.starts_with(mark))
+    matches!(line.as_bytes(), [b'#' | b'%', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..])
         && !FAULTS.iter().any(|fault| line.starts_with(fault))
 }
 
@@ -93,6 +109,12 @@ fn content_lines(text: &str, start: usize) -> impl Iterator<Item = (usize, &str)
         Some((start, &text[start..end]))
     });
     lines.filter(|(_, line)| !line.trim().is_empty() && !is_comment(line))
+}
+
+/// Where a slice of `text` lies in it.
+fn span(text: &str, part: &str) -> std::ops::Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
 }
 
 /// Names the line that the position `at` lies in.

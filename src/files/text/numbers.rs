@@ -2,10 +2,12 @@
 
 use crate::error;
 use crate::error::Result;
-use crate::files::excerpt;
+use crate::files::{excerpt, room};
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 
+use super::batch::Batch;
+use super::decimal;
 use super::scan::{self, EXACTLY, Number, Style, form};
 
 /// From here on, f64 cannot hold every integer.
@@ -23,82 +25,80 @@ pub struct Numbers {
 }
 
 impl Numbers {
-    pub fn with_capacity(count: usize) -> Self {
-        Self {
-            values: Vec::with_capacity(count),
-            places: Vec::with_capacity(count),
-            digits: Vec::with_capacity(count),
-            ..Self::default()
-        }
+    /// With room for about as many as this much text holds.
+    pub fn for_text(bytes: usize) -> Result<Self> {
+        let mut numbers = Self::default();
+        numbers.reserve(bytes / 8).map(|()| numbers)
+    }
+
+    /// Makes room for `more`.
+    pub fn reserve(&mut self, more: usize) -> Result<()> {
+        const BYTES: usize = size_of::<f64>() + size_of::<i16>() + size_of::<u8>();
+        room::reserve(&mut self.values, more, BYTES)?;
+        room::reserve(&mut self.places, more, BYTES)?;
+        room::reserve(&mut self.digits, more, BYTES)
     }
 
     pub fn len(&self) -> usize {
         self.values.len()
     }
 
-    #[inline(always)]
-    fn push(&mut self, number: Number) {
-        self.values.push(number.value);
-        self.places.push(number.place);
-        self.digits.push(number.digits);
-        self.forms |= number.form;
+    /// Takes the first `count` numbers of a batch.
+    pub fn extend(&mut self, batch: &Batch, count: usize) -> Result<()> {
+        self.reserve(count)?;
+        self.values.extend(&batch.values[..count]);
+        self.places.extend(&batch.places[..count]);
+        self.digits.extend(&batch.digits[..count]);
+        self.forms = batch.forms[..count].iter().fold(self.forms, |all, form| all | form);
+        Ok(())
     }
 
-    /// Takes a plain decimal at `start` that is followed by a byte that `ends` it, and gives the
-    /// position after it. Anything else is left to [`Self::push_field`].
-    #[inline(always)]
-    pub fn push_decimal(
-        &mut self,
-        text: &[u8],
-        start: usize,
-        mark: u8,
-        ends: impl Fn(u8) -> bool,
-    ) -> Option<usize> {
-        let (number, end) = scan::decimal(text, start, mark)?;
-        let wide = number.form == form::INTEGER && number.value.abs() >= INTEGER_LIMIT;
-        if wide || !text.get(end).is_none_or(|&byte| ends(byte)) {
-            return None;
-        }
-        self.push(number);
-        Some(end)
-    }
-
-    /// Takes a number in any form.
-    pub fn push_field(&mut self, field: &str, style: Style) -> Result<()> {
-        if let Some(number) = scan::word(field) {
-            self.push(number);
-            return Ok(());
+    /// Reads a number in any form, which is to be at position `at` in the next batch.
+    pub fn field(&mut self, at: usize, field: &str, style: Style) -> Result<Number> {
+        let plain = decimal::whole(field, style.mark).filter(|&number| !is_wide(number));
+        if let Some(number) = plain.or_else(|| scan::word(field)) {
+            return Ok(number);
         }
         let text = scan::plain(field, style.mark);
         let number = scan::field(&text, style)?;
-        if number.form == form::INTEGER && number.value.abs() >= INTEGER_LIMIT {
+        if is_wide(number) {
             let is = |form: String| form == text.trim_start_matches(['+', '-', '0']);
             match text.parse::<i128>() {
                 Ok(integer) if integer.unsigned_abs() >> 64 == 0 => {
-                    self.wide
-                        .extend((integer != number.value as i128).then_some((self.len(), integer)));
+                    self.wide.extend(
+                        (integer != number.value as i128).then_some((self.len() + at, integer)),
+                    );
                 }
-                // No integer type is this wide, but a float may be printed so: in full, or padded with zeros.
+                // No integer type is this wide, but a float may be printed so: in full, or padded
+                // with zeros.
                 _ if is(format!("{:.0}", number.value.abs()))
                     || is(number.value.abs().to_string()) => {}
                 _ => return Err(too_wide(&text)),
             }
         }
-        self.push(number);
+        Ok(number)
+    }
+
+    /// Takes the numbers that follow these, and leaves `later` empty.
+    pub fn append(&mut self, later: &mut Self) -> Result<()> {
+        self.reserve(later.len())?;
+        let before = self.len();
+        self.wide.extend(later.wide.drain(..).map(|(index, integer)| (before + index, integer)));
+        self.values.append(&mut later.values);
+        self.places.append(&mut later.places);
+        self.digits.append(&mut later.digits);
+        self.forms |= later.forms;
         Ok(())
     }
 
-    pub fn join(parts: Vec<Self>) -> Self {
-        let mut all = Self::with_capacity(parts.iter().map(Self::len).sum());
-        for part in parts {
-            let before = all.len();
-            all.wide.extend(part.wide.iter().map(|&(index, integer)| (before + index, integer)));
-            all.values.extend(part.values);
-            all.places.extend(part.places);
-            all.digits.extend(part.digits);
-            all.forms |= part.forms;
+    /// The values as f64, and their printed places.
+    pub fn into_floats(mut self) -> Result<(Vec<f64>, Vec<i16>)> {
+        if let Some((_, integer)) = self.wide.first() {
+            return Err(error!("the integer {integer} would change as an f64")
+                .help("end it with `.0` if it is a float"));
         }
-        all
+        self.restore_dropped_zeros();
+        Ok((self.values, self.places))
     }
 
     pub fn all_integers(&self) -> bool {
@@ -197,6 +197,11 @@ impl Numbers {
         let values: Option<Vec<f64>> = self.values.iter().zip(&self.places).map(only).collect();
         Some(Tensor::from_values(shape, format, &values.filter(|_| format != Format::F64)?))
     }
+}
+
+/// Whether it is an integer that f64 may have changed.
+fn is_wide(number: Number) -> bool {
+    number.form == form::INTEGER && number.value.abs() >= INTEGER_LIMIT
 }
 
 fn too_wide(text: &str) -> crate::error::Error {

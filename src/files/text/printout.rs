@@ -1,12 +1,15 @@
 //! Pasted printouts: `tensor([...])`, `array([...])`, NumPy's form with no commas, and plain lists.
 
+use fearless_simd::Simd;
+
 use crate::error::{Error, Result};
 use crate::files::{ReadOptions, excerpt, named_type};
 use crate::tensor::{Dtype, Tensor, shape_text};
-use crate::{bail, error};
+use crate::{bail, error, vectorized};
 
 use super::numbers::Numbers;
-use super::{at_line, content_lines, scan, style};
+use super::queue::{Queue, plain_end};
+use super::{at_line, content_lines, decimal, scan, style};
 
 /// How much text may come before a printout: prompts, labels, the lines of a log.
 const MAX_PREAMBLE: usize = 1 << 14;
@@ -39,13 +42,20 @@ fn leads_to_value(rest: &str) -> bool {
 /// Where the first printout from `from` on starts. One with a name outranks a bare list, which may
 /// be a shape or a time in a log.
 pub fn find(text: &str, from: usize) -> Option<usize> {
-    let head = &text[..text.floor_char_boundary(from + MAX_PREAMBLE)];
-    let lines = content_lines(head, from)
+    find_before(text, from, text.floor_char_boundary(from + MAX_PREAMBLE))
+}
+
+fn find_before(text: &str, from: usize, end: usize) -> Option<usize> {
+    let lines = content_lines(&text[..end], from)
         .filter(|(_, line)| !line.starts_with(">>>") && !line.starts_with("In ["));
     let mut bare_list = None;
     for (start, line) in lines {
         for (at, bracket) in line.match_indices(['(', '[']) {
             let (before, after) = (&line[..at], &text[start + at + 1..]);
+            // What follows a long run of brackets was looked at from its start.
+            if bracket == "[" && before.ends_with("[[") {
+                continue;
+            }
             let name = before.trim_end_matches(is_name);
             if bracket == "(" && is_wrapper(&before[name.len()..]) && leads_to_value(after) {
                 return Some(start + name.trim_end_matches('[').len());
@@ -61,17 +71,19 @@ pub fn find(text: &str, from: usize) -> Option<usize> {
 }
 
 pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
+    let mut queue = Queue::new(text, style(options), Numbers::for_text(text.len() - start)?);
     let mut reader = Reader { text, at: start, ..Reader::default() };
-    reader.run(options).map_err(|error| at_line(text, reader.at, error))?;
-    let starts_with_number = |line: &str| {
-        scan::decimal(line.trim_start_matches([' ', '\t', ',']).as_bytes(), 0, b'.').is_some()
-    };
+    let laid_out = vectorized!(simd => reader.run(simd, options, &mut queue));
+    let numbers = queue.finish()?;
+    laid_out.map_err(|error| at_line(text, reader.at, error))?;
+    let starts_with_number =
+        |line: &str| decimal::first(line.trim_start_matches([' ', '\t', ',']), b'.').is_some();
     let stray = content_lines(text, reader.at)
         .find(|(_, line)| starts_with_number(line) || line.starts_with(']'));
     let earlier = content_lines(&text[..start], 0).find(|(_, line)| {
         line.split([' ', ',']).all(|part| part.is_empty() || part.parse::<f64>().is_ok())
     });
-    if let Some(at) = find(text, reader.at)
+    if let Some(at) = find_before(text, reader.at, text.len())
         .or(stray.or(earlier.filter(|_| options.skip_rows.is_none())).map(|line| line.0))
     {
         return Err(at_line(
@@ -82,7 +94,7 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     }
     let mut shape: Vec<usize> = reader.lengths.iter().flatten().copied().collect();
     match reader.declared {
-        Some(declared) if reader.numbers.len() == 0 && Tensor::checked_len(&declared)? == 0 => {
+        Some(declared) if numbers.len() == 0 && Tensor::checked_len(&declared)? == 0 => {
             shape = declared
         }
         Some(declared) if declared != shape && !reader.elided && reader.wrappers == 1 => {
@@ -97,14 +109,13 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     let named = reader.dtypes.first().copied().filter(|first| {
         reader.dtypes.len() == reader.wrappers && reader.dtypes.iter().all(|other| other == first)
     });
-    reader.numbers.into_tensor(&shape, named, style(options))
+    numbers.into_tensor(&shape, named, style(options))
 }
 
 #[derive(Default)]
 struct Reader<'a> {
     text: &'a str,
     at: usize,
-    numbers: Numbers,
     /// The closing brackets that are awaited.
     awaited: Vec<u8>,
     /// The items so far in each open list.
@@ -120,7 +131,8 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn run(&mut self, options: &ReadOptions) -> Result<()> {
+    #[inline(always)]
+    fn run<S: Simd>(&mut self, simd: S, options: &ReadOptions, queue: &mut Queue) -> Result<()> {
         let bytes = self.text.as_bytes();
         let ends = |byte: u8| matches!(byte, b',' | b']' | b')') || byte.is_ascii_whitespace();
         let mut comma_allowed = false;
@@ -141,14 +153,15 @@ impl Reader<'_> {
                 b']' | b')' => {
                     self.close(byte)?;
                     if self.awaited.is_empty() {
-                        return Ok(());
+                        return self.check_count(queue.len());
                     }
                     comma_allowed = true;
                 }
                 _ => {
-                    match self.numbers.push_decimal(bytes, self.at, b'.', ends) {
-                        Some(end) => self.count_number(end)?,
-                        None => self.other_token(options)?,
+                    let plain = plain_end(simd, bytes, self.at, *b",[]=");
+                    match plain.filter(|&end| byte != b'.' && ends(bytes[end])) {
+                        Some(end) => self.number(end, queue)?,
+                        None => self.other_token(options, queue)?,
                     }
                     comma_allowed = true;
                 }
@@ -184,19 +197,21 @@ impl Reader<'_> {
             }
         }
         self.at += 1;
-        // A wrapper holds one thing, so the count of numbers always fits the lists around them.
+        Ok(())
+    }
+
+    /// A wrapper holds one thing, so the count of numbers always fits the lists around them.
+    fn check_count(&self, count: usize) -> Result<()> {
         let expected: usize = self.lengths.iter().flatten().product();
-        if self.awaited.is_empty() && expected != self.numbers.len() {
-            bail!(
-                "its brackets make room for {expected} numbers, but it has {}",
-                self.numbers.len()
-            );
+        if expected != count {
+            bail!("its brackets make room for {expected} numbers, but it has {count}");
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn count_number(&mut self, end: usize) -> Result<()> {
+    fn number(&mut self, end: usize, queue: &mut Queue) -> Result<()> {
+        queue.push(self.at..end);
         if self.counts.len() != self.lengths.len() {
             return Err(uneven_depth());
         }
@@ -207,7 +222,8 @@ impl Reader<'_> {
     }
 
     /// Reads a wrapper's name, a keyword, an ellipsis, or a number that is no plain decimal.
-    fn other_token(&mut self, options: &ReadOptions) -> Result<()> {
+    #[inline(never)]
+    fn other_token(&mut self, options: &ReadOptions, queue: &mut Queue) -> Result<()> {
         let rest = &self.text[self.at..];
         let length =
             rest.find(|c: char| c.is_whitespace() || ",[]()=".contains(c)).unwrap_or(rest.len());
@@ -241,10 +257,7 @@ impl Reader<'_> {
                     .help("save the tensor, or print its .to_dense()"));
             }
             (_, '=') if self.awaited.last() == Some(&b')') => self.keyword(token)?,
-            _ => {
-                self.numbers.push_field(token, style(options))?;
-                self.count_number(self.at + length)?;
-            }
+            _ => self.number(self.at + length, queue)?,
         }
         Ok(())
     }

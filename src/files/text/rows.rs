@@ -1,13 +1,17 @@
-//! Reads rows of numbers, in parallel, once it is known how they are written.
+//! Reads rows of numbers, once it is known how they are written.
 
-use rayon::prelude::*;
+use std::ops::Range;
 
-use crate::error;
+use fearless_simd::Simd;
+
 use crate::error::{Error, Result};
+use crate::{error, vectorized};
 
 use super::numbers::Numbers;
+use super::pieces::{self, Gather};
+use super::queue::{Queue, plain_end};
 use super::scan::{self, Style};
-use super::{at_line, is_comment, without_comment};
+use super::{at_line, is_comment, span, without_comment};
 
 /// Stands for any run of spaces and tabs.
 pub const BLANKS: u8 = b' ';
@@ -21,71 +25,72 @@ pub struct Dialect {
     pub style: Style,
     /// Leading cells that are not read.
     pub skipped: usize,
-    /// Leading cells that are whole numbers, and are gathered apart.
-    pub indices: usize,
     /// Whether rows may differ in length.
     pub ragged: bool,
 }
 
-/// Which cells of a row are filled. Every row must agree, so that a missing value is never closed up.
+/// Which cells of a row are filled. All rows must agree, so that no missing value is closed up.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 struct Filled {
     count: usize,
-    sum_of_columns: usize,
+    hash_of_columns: usize,
 }
 
-#[derive(Default)]
 pub struct Rows {
     pub numbers: Numbers,
-    pub indices: Vec<usize>,
     pub count: usize,
+    dialect: Dialect,
     first: Option<Filled>,
+}
+
+impl Gather for Rows {
+    fn fresh(&self) -> Self {
+        Self { numbers: Numbers::default(), count: 0, ..*self }
+    }
+
+    fn gather(&mut self, text: &str, lines: Range<usize>) -> Result<()> {
+        let mut queue = Queue::new(text, self.dialect.style, std::mem::take(&mut self.numbers));
+        let laid_out = vectorized!(simd => {
+            let (mut at, dialect) = (lines.start, self.dialect);
+            while at < lines.end {
+                at = self.row(simd, text, at, dialect, &mut queue)?;
+            }
+            Ok(())
+        });
+        self.numbers = queue.finish()?;
+        laid_out
+    }
+
+    fn append(&mut self, later: &mut Self) -> Result<()> {
+        self.count += std::mem::take(&mut later.count);
+        self.numbers.append(&mut later.numbers)
+    }
 }
 
 impl Rows {
     /// Reads `text` from the line that begins at `start` to its end.
     pub fn read(text: &str, start: usize, dialect: Dialect) -> Result<Self> {
-        const PIECE: usize = 1 << 18;
-        let line_end = |at: usize| {
-            let rest = text.as_bytes().get(at..).unwrap_or_default();
-            memchr::memchr2(b'\n', b'\r', rest).map_or(text.len(), |length| at + length)
-        };
+        let numbers = Numbers::for_text(text.len() - start)?;
+        let (mut rows, mut at) = (Self { numbers, count: 0, dialect, first: None }, start);
         // The first row is read alone, to set the pattern for the others.
-        let (mut first, mut at) = (Self::default(), start);
-        while first.count == 0 && at < text.len() {
-            at = first.row(text, at, dialect)?;
+        while rows.count == 0 && at < text.len() {
+            let end = pieces::next_line(text, at);
+            rows.gather(text, at..end)?;
+            at = end;
         }
-        let mut pieces = Vec::new();
-        while at < text.len() {
-            pieces.push(at..line_end(at + PIECE));
-            at = pieces[pieces.len() - 1].end;
-        }
-        let read_piece = |piece: std::ops::Range<usize>| {
-            let numbers = Numbers::with_capacity(piece.len() / 8);
-            let (mut rows, mut at) =
-                (Self { numbers, first: first.first, ..Self::default() }, piece.start);
-            while at < piece.end {
-                at = rows.row(text, at, dialect)?;
-            }
-            Ok(rows)
-        };
-        let parts: Vec<Result<Self>> = match pieces.len() {
-            ..=1 => pieces.into_iter().map(read_piece).collect(),
-            _ => pieces.into_par_iter().map(read_piece).collect(),
-        };
-        let mut numbers = vec![std::mem::take(&mut first.numbers)];
-        for part in parts {
-            let part = part?;
-            numbers.push(part.numbers);
-            first.indices.extend(part.indices);
-            first.count += part.count;
-        }
-        Ok(Self { numbers: Numbers::join(numbers), ..first })
+        pieces::gather_all(&mut rows, text, at).map(|()| rows)
     }
 
     /// Reads the line at `start` and gives the position of the next.
-    #[inline]
-    fn row(&mut self, text: &str, start: usize, dialect: Dialect) -> Result<usize> {
+    #[inline(always)]
+    fn row<S: Simd>(
+        &mut self,
+        simd: S,
+        text: &str,
+        start: usize,
+        dialect: Dialect,
+        queue: &mut Queue,
+    ) -> Result<usize> {
         let (bytes, delimiter) = (text.as_bytes(), dialect.delimiter);
         let peek = |at: usize| bytes.get(at).copied().unwrap_or(b'\n');
         let other_delimiter = if delimiter == BLANKS { b'\t' } else { delimiter };
@@ -93,29 +98,29 @@ impl Rows {
             |byte| byte == delimiter || byte == b'\n' || byte == b'\r' || byte == other_delimiter;
         let (mut at, mut column, mut filled) = (start, 0, Filled::default());
         loop {
-            while peek(at) == b' ' || (peek(at) == b'\t' && delimiter != b'\t') {
-                at += 1;
+            match peek(at) {
+                b'\n' | b'\r' => break,
+                byte @ (b' ' | b'\t') if byte == b' ' || delimiter != b'\t' => {
+                    at += 1;
+                    continue;
+                }
+                _ => {}
             }
-            if matches!(peek(at), b'\n' | b'\r') {
-                break;
-            }
-            let before = self.numbers.len() + self.indices.len();
-            let quickly = match column {
-                _ if column < dialect.skipped => None,
-                _ if column < dialect.indices => self.push_index(bytes, at, ends),
-                _ => self.numbers.push_decimal(bytes, at, dialect.style.mark, ends),
-            };
-            at = match quickly {
-                Some(end) => end,
-                None => self
-                    .unusual_cell(text, at, column, dialect)
+            let plain = plain_end(simd, bytes, at, [delimiter]);
+            let cell;
+            (cell, at) = match plain.filter(|&end| column >= dialect.skipped && ends(peek(end))) {
+                Some(end) => (at..end, end),
+                None => unusual_cell(text, at, column, dialect)
                     .map_err(|error| at_line(text, at, error))?,
             };
-            if self.numbers.len() + self.indices.len() > before {
-                filled = Filled {
-                    count: filled.count + 1,
-                    sum_of_columns: filled.sum_of_columns + column,
-                };
+            if !cell.is_empty() {
+                queue.push(cell);
+                filled.count += 1;
+                filled.hash_of_columns =
+                    filled.hash_of_columns.wrapping_mul(0x9e37_79b1).wrapping_add(column);
+            }
+            if peek(at) == b'\n' {
+                break;
             }
             at += usize::from(peek(at) == delimiter);
             column += 1;
@@ -134,59 +139,32 @@ impl Rows {
         }
         Ok(at + 1)
     }
+}
 
-    #[inline(always)]
-    fn push_index(
-        &mut self,
-        bytes: &[u8],
-        start: usize,
-        ends: impl Fn(u8) -> bool,
-    ) -> Option<usize> {
-        let (mut end, mut index) = (start, 0);
-        while let Some(digit @ b'0'..=b'9') = bytes.get(end).filter(|_| end - start < 18) {
-            (end, index) = (end + 1, index * 10 + usize::from(digit - b'0'));
-        }
-        (end > start && bytes.get(end).is_none_or(|&byte| ends(byte)))
-            .then(|| self.indices.push(index))?;
-        Some(end)
+/// Takes a comment, or a cell that is empty, skipped, long, quoted or padded. Gives where its
+/// number lies, if it has one, and its end.
+#[inline(never)]
+fn unusual_cell(
+    text: &str,
+    at: usize,
+    column: usize,
+    dialect: Dialect,
+) -> Result<(Range<usize>, usize)> {
+    let (rest, delimiter) = (&text[at..], char::from(dialect.delimiter));
+    let after_blank = text[..at].ends_with([' ', '\t']) && !text[..at].ends_with(delimiter);
+    if (column == 0 || after_blank || dialect.delimiter == BLANKS) && is_comment(rest) {
+        return Ok((0..0, at + rest.find(['\n', '\r']).unwrap_or(rest.len())));
     }
-
-    /// Deals with a comment, or a cell that is empty, skipped or no plain decimal, and gives its end.
-    #[inline(never)]
-    fn unusual_cell(
-        &mut self,
-        text: &str,
-        at: usize,
-        column: usize,
-        dialect: Dialect,
-    ) -> Result<usize> {
-        let rest = &text[at..];
-        let after_blank = text[..at].ends_with([' ', '\t'])
-            && !text[..at].ends_with(char::from(dialect.delimiter))
-            || dialect.delimiter == BLANKS;
-        if (column == 0 || after_blank) && is_comment(rest) {
-            return Ok(at + rest.find(['\n', '\r']).unwrap_or(rest.len()));
-        }
-        let length = cell_length(rest, dialect.delimiter);
-        if column < dialect.skipped {
-            return Ok(at + length);
-        }
-        let cell = without_comment(&rest[..length]);
-        match scan::bare(cell) {
-            "" if cell == LONE_EMPTY_CELL
-                && column == 0
-                && !rest[length..].starts_with(char::from(dialect.delimiter)) =>
-            {
-                return Err(empty_cell());
-            }
-            "" | "\u{1a}" => {}
-            cell if column < dialect.indices => {
-                crate::bail!("`{}` is not an index", crate::files::excerpt(cell))
-            }
-            cell => self.numbers.push_field(cell, dialect.style)?,
-        }
-        Ok(at + cell.len())
+    let length = cell_length(rest, dialect.delimiter);
+    if column < dialect.skipped {
+        return Ok((0..0, at + length));
     }
+    let cell = without_comment(&rest[..length]);
+    if cell == LONE_EMPTY_CELL && column == 0 && !rest[length..].starts_with(delimiter) {
+        return Err(empty_cell());
+    }
+    let number = Some(scan::bare(cell)).filter(|&number| number != "\u{1a}");
+    Ok((number.map_or(0..0, |number| span(text, number)), at + cell.len()))
 }
 
 /// The length of the cell that `rest` starts with. Delimiters between double quotes do not end it.

@@ -9,7 +9,7 @@ use crate::{bail, error};
 
 use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, Rows, cells, empty_cell};
 use super::scan::{self, Style, form};
-use super::{at_line, content_lines, is_comment, style, without_comment};
+use super::{at_line, content_lines, decimal, is_comment, style, without_comment};
 
 const MAX_TITLE_LINES: usize = 100;
 
@@ -51,20 +51,18 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     let header = above.last().map(|line| line.1);
     let (delimiter, mark) =
         marks(&text[body..], guess, header, options).map_err(|error| at_line(text, body, error))?;
-    let dialect = Dialect {
-        delimiter,
-        style: Style { mark, ..style(options) },
-        skipped,
-        indices: 0,
-        ragged: false,
-    };
+    let dialect =
+        Dialect { delimiter, style: Style { mark, ..style(options) }, skipped, ragged: false };
     let filled = |line| cells(line, delimiter).skip(skipped).map(|cell| !cell.is_empty());
-    let width = filled(first).filter(|&filled| filled).count();
+    let pattern: Vec<bool> = filled(first).collect();
+    let width = pattern.iter().filter(|&&filled| filled).count();
     for &(at, line) in above.iter().filter(|(_, line)| !is_numbered_header(line, delimiter, true)) {
         check_title(line, width, dialect).map_err(|error| at_line(text, at, error))?;
     }
-    check_gaps(filled(first).collect(), header.map(|line| filled(line).collect()), delimiter)
-        .map_err(|error| at_line(text, body, error))?;
+    if !options.skip_empty_columns {
+        check_gaps(&pattern, header.map(|line| filled(line).collect()), delimiter)
+            .map_err(|error| at_line(text, body, error))?;
+    }
 
     let (rows, shape) = match (Rows::read(text, body, dialect), &options.shape) {
         (Ok(rows), _) if rows.count > 1 && rows.numbers.len() > rows.count => {
@@ -89,6 +87,13 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
         }
         (Err(error), None) => return Err(error),
     };
+    let counted = options.shape.as_ref().and_then(|shape| Tensor::checked_len(shape).ok());
+    let is_headed =
+        content_lines(&text[..body], 0).any(|line| line.1.contains(char::from(delimiter)));
+    if !(options.skip_empty_columns || is_headed || counted == Some(rows.numbers.len())) {
+        check_edges(&pattern, [first, last], delimiter)
+            .map_err(|error| at_line(text, body, error))?;
+    }
     if header.is_none()
         && options.skip_rows.is_none()
         && !rows.numbers.all_integers()
@@ -170,7 +175,7 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
         .skip(dialect.skipped)
         .filter(|cell| !cell.is_empty())
         .collect();
-    // Fortran fills a field that overflows with stars. A lone run of them is a rule above a wider table.
+    // Fortran fills a field that overflows with stars. One run above a wider table is a rule.
     let is_starred = |cell: &str| cells.len() == width && cell.bytes().all(|byte| byte == b'*');
     let is_missing = |cell: &str| {
         is_starred(cell)
@@ -212,13 +217,27 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
 
 /// Fails if the first row lacks a value between two others or under a heading. Tabs may be doubled
 /// for alignment.
-fn check_gaps(row: Vec<bool>, header: Option<Vec<bool>>, delimiter: u8) -> Result<()> {
+fn check_gaps(row: &[bool], header: Option<Vec<bool>>, delimiter: u8) -> Result<()> {
     let named = header.filter(|header| header.len() == row.len());
     let missing = match named {
-        Some(header) => header.iter().zip(&row).any(|(&named, &filled)| named && !filled),
+        Some(header) => header.iter().zip(row).any(|(&named, &filled)| named && !filled),
         None => delimiter != b'\t' && row.chunk_by(|a, b| a == b).filter(|run| run[0]).count() > 1,
     };
     if missing { Err(empty_cell()) } else { Ok(()) }
+}
+
+/// Fails if the first and last rows start or end with an empty cell, which is how a CSV writer
+/// gives a column of NaN. No such writer pads with blanks, and bars and tabs often frame a row.
+fn check_edges(row: &[bool], [first, last]: [&str; 2], delimiter: u8) -> Result<()> {
+    let mark = char::from(delimiter);
+    let edge = match row {
+        _ if !matches!(mark, ',' | ';') || first.contains([' ', '\t']) => return Ok(()),
+        [.., false] if last.ends_with(mark) => "ends",
+        [false, ..] => "starts",
+        _ => return Ok(()),
+    };
+    Err(error!("each row {edge} with `{mark}`, which could mark a column of missing values")
+        .help("give --skip-empty-columns if it does not, or else write `nan` in each cell"))
 }
 
 /// Explains why no line was a row of numbers, from the first that has any.
@@ -268,10 +287,7 @@ fn marks(body: &str, guess: u8, header: Option<&str>, options: &ReadOptions) -> 
     let commas_separate = (guess == b',' || guess == BLANKS) && rows().any(unquoted_comma) && {
         let spaced =
             rows().take(SAMPLE).any(|row| cells(row, b',').take(SAMPLE).any(is_several_numbers));
-        let could_be_decimal = |row: &str| {
-            scan::decimal(row.trim().as_bytes(), 0, b',')
-                .is_some_and(|found| found.1 == row.trim().len())
-        };
+        let could_be_decimal = |row: &str| decimal::whole(row.trim(), b',').is_some();
         match given {
             _ if spaced && !first.contains(", ") => false,
             _ if holds(b'.') && given != Some(b',') || !rows().all(could_be_decimal) => true,

@@ -4,6 +4,7 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 use crate::files::DecimalMark;
 use crate::number::Format;
+use crate::number::vector::at_each_width;
 use crate::tensor::Dtype;
 
 fn parse_with(text: &str, options: ReadOptions) -> Result<Tensor> {
@@ -33,14 +34,17 @@ const SAME_MATRIX: &[&str] = &[
     " 0.15D+01 -0.2d1\n 2.5D-001 0.3E4\n",
     "```text\n1.5 -2\n0.25 3000\n```\n",
     "0x1.8p0 -0x1p+1\n0X1P-2 0x1.77p11\n",
-    "tensor([[ 1.5000e+00, -2.0000e+00],\n        [ 2.5000e-01,  3.0000e+03]], device='cuda:0', grad_fn=<MmBackward0>)",
-    "[12:00:01] torch.Size([2, 2])\nParameter containing:\ntensor([[1.5, -2.], [.25, 3000.]], requires_grad=True)\n",
+    "tensor([[ 1.5000e+00, -2.0000e+00],\n        [ 2.5000e-01,  3.0000e+03]], \
+     device='cuda:0', grad_fn=<MmBackward0>)",
+    "[12:00:01] torch.Size([2, 2])\nParameter containing:\n\
+     tensor([[1.5, -2.], [.25, 3000.]], requires_grad=True)\n",
     ">>> np.array([[1, 2]]) @ x[0]\narray([[1.5, -2. ],\n       [0.25, 3000.]])\n>>> ",
     "Out[3]: [[ 1.5e+00 -2.0e+00]\n [ 2.5e-01  3.0e+03]]\n",
     "[array([1.5, -2]), array([0.25, 3000])]",
     "[[np.float64(1.5), np.float64(-2.0)], [0.25, 3000]]",
     "tf.Tensor(\n[[1.5 -2]\n [0.25 3000]], shape=(2, 2), dtype=float64)",
-    "%%matrixmarket MATRIX coordinate Real general\r\n% note\r\n\r\n2 2 5\r\n2 2 3e3\r\n1 1 1\r\n1\t2  -2\r\n2 1 .25\r\n1 1 0.5\r\n",
+    "%%matrixmarket MATRIX coordinate Real general\r\n% note\r\n\r\n2 2 5\r\n\
+     2 2 3e3\r\n1 1 1\r\n1\t2  -2\r\n2 1 .25\r\n1 1 0.5\r\n",
     "%%MatrixMarket matrix array real general\n2 2\n1.5 0.25\n-2\n3000\n",
 ];
 
@@ -53,6 +57,9 @@ const REFUSED: &[(&str, &str)] = &[
     ("1.0,,3.0\n4.0,,6.0\n", "line 1: a cell is empty"),
     ("1.0,2.0,\n,5.0,6.0\n", "line 2: a cell is empty"),
     ("a,b\n1.0,\n2.0,\n", "a cell is empty"),
+    ("1.0,2.0,\n3.0,4.0,\n", "line 1: each row ends with `,`"),
+    ("# note\n;1,5\n;2,5\n", "line 2: each row starts with `;`"),
+    ("1\t\t\t4\n\t2\t3\t\n", "line 2: a cell is empty"),
     ("x\n1.5\n\"\"\n2.5\n", "line 3: a cell is empty"),
     ("1.0 2.O\n3.0 4.0\n", "line 1: `2.O`"),
     ("1.0 oops\n3.0 4.0\n", "line 1: `oops`"),
@@ -169,6 +176,10 @@ fn options_settle_the_doubts() {
     check("0.1234-100 -1.#INF", none(), &[2], &[0.1234e-100, f64::NEG_INFINITY]);
     check("[0] 1.5\n[1] 2.5\n", ReadOptions { skip_columns: Some(1), ..none() }, &[2], &[1.5, 2.5]);
     check(",x\nrun #1,1.5\nrun #2,2.5\n", none(), &[2], &[1.5, 2.5]);
+    let framed = "1.5,,2.5,\n3.5,,4.5,\n";
+    let skip_empty = ReadOptions { skip_empty_columns: true, ..none() };
+    check(framed, skip_empty, &[2, 2], &[1.5, 2.5, 3.5, 4.5]);
+    check("1.5,2.5,\n", ReadOptions { shape: Some(vec![2]), ..none() }, &[2], &[1.5, 2.5]);
     check("tensor(2.5000)", none(), &[], &[2.5]);
     check("tensor([], size=(0, 3))", none(), &[0, 3], &[]);
 }
@@ -186,7 +197,7 @@ fn each_number_keeps_the_place_it_was_printed_to() {
         ("0.50,0.12345678,7", [-2, -8, -7]),
         ("1 2 0x1p0", [EXACT; 3]),
     ] {
-        assert_eq!(parse(text).last_places(), Some(&places[..]), "{text}");
+        assert_eq!(parse(text).last_places().unwrap().stored(), places, "{text}");
     }
 }
 
@@ -215,7 +226,7 @@ fn decimals_are_rounded_as_the_standard_library_rounds_them() {
         vec!["9007199254740993.0".to_string(), "1e23".into(), "-0.0".into(), "5e-324".into()];
     for round in 0..30_000 {
         let (any, decimals) =
-            (f64::from_bits(random.random::<u64>() % (0x7fe << 52)), random.random_range(0..22));
+            (f64::from_bits(random.random::<u64>() % (0x7fe << 52)), random.random_range(0..36));
         lines.push(match round % 4 {
             0 => format!("{any:.decimals$e}"),
             1 => format!("{:.1$}", random.random::<f64>() * 100.0 - 50.0, decimals + 1),
@@ -226,10 +237,11 @@ fn decimals_are_rounded_as_the_standard_library_rounds_them() {
             _ => format!("{}.5", random.random::<u64>() >> 11 | 1 << 52),
         });
     }
-    let tensor = parse(&lines.join("\n"));
-    assert_eq!(tensor.len(), lines.len());
-    for (index, line) in lines.iter().enumerate() {
-        assert_eq!(tensor.bits(index), line.parse::<f64>().unwrap().to_bits(), "{line}");
+    for tensor in at_each_width(|| parse(&lines.join("\n"))) {
+        assert_eq!(tensor.len(), lines.len());
+        for (index, line) in lines.iter().enumerate() {
+            assert_eq!(tensor.bits(index), line.parse::<f64>().unwrap().to_bits(), "{line}");
+        }
     }
     lines[25_000] = "1 2".into();
     assert!(
@@ -238,4 +250,62 @@ fn decimals_are_rounded_as_the_standard_library_rounds_them() {
             .message
             .starts_with("line 25001:")
     );
+}
+
+#[test]
+fn a_batch_reads_any_cell_as_it_is_read_alone_or_leaves_it() {
+    let mut random = ChaCha8Rng::seed_from_u64(2);
+    let alphabet = b"000000001112345678999999999012345678..,+-+-eeD /:f";
+    let pick = |_| char::from(alphabet[random.random_range(0..alphabet.len())]);
+    let text: String = (0..20_000).map(pick).collect();
+    at_each_width(|| {
+        let (mut batch, mut read) = (batch::Batch::new(), 0);
+        for round in 0..text.len() / batch::SIZE - 1 {
+            let cell = |at| round * batch::SIZE + at..round * batch::SIZE + at + (round + at) % 24;
+            let (cells, mark) = (std::array::from_fn(cell), [b'.', b','][round % 2]);
+            batch.read(text.as_bytes(), &cells, mark);
+            for at in (0..batch::SIZE).filter(|&at| batch.forms[at] != 0) {
+                let alone = decimal::whole(&text[cell(at)], mark);
+                let alone = alone.map(|x| (x.value.to_bits(), x.place, x.digits, x.form));
+                let (value, place) = (batch.values[at].to_bits(), batch.places[at]);
+                let found = (value, place, batch.digits[at], batch.forms[at]);
+                assert_eq!(Some(found), alone, "{}", &text[cell(at)]);
+                read += 1;
+            }
+        }
+        assert!(read > 2000, "{read}");
+    });
+}
+
+#[test]
+fn a_long_matrix_market_file_in_any_order_gives_the_sums_of_its_entries() {
+    const COUNT: usize = 60_000;
+    let mut random = ChaCha8Rng::seed_from_u64(3);
+    let mut expected = std::collections::BTreeMap::<(usize, usize), (f64, i16)>::new();
+    let mut text =
+        format!("%%MatrixMarket matrix coordinate real general\n900 2000000000 {COUNT}\n");
+    for _ in 0..COUNT {
+        let (row, column) = (random.random_range(0..900), random.random_range(0..60usize).pow(5));
+        let decimals = random.random_range(2..9);
+        let value = format!("{:.decimals$}", f64::from(random.random_range(-99..99)) / 2.0);
+        let end = ["\n", "\r\n", " \n", " % note\n\n"][random.random_range(0..4)];
+        text += &format!("{} \t{} {value}{end}", row + 1, column + 1);
+        let entry = expected.entry((row, column)).or_insert((0.0, i16::MIN));
+        *entry = (entry.0 + value.parse::<f64>().unwrap(), entry.1.max(-(decimals as i16)));
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let tensor = pool.install(|| parse(&text));
+    let places = tensor.last_places().unwrap();
+    let entries = tensor.sparse().unwrap().iter();
+    let found = entries.map(|(&x, at)| (at, (x, places[at.0 * 2_000_000_000 + at.1])));
+    assert!(found.eq(expected));
+    assert_eq!(places[2], Tensor::PRINTED_EXACTLY);
+}
+
+#[test]
+fn a_long_row_of_a_very_wide_matrix_is_sorted() {
+    let entries: String = (1..=600u64).rev().map(|at| format!("1 {} {at}\n", at << 46)).collect();
+    let banner = "%%MatrixMarket matrix coordinate integer general";
+    let tensor = parse(&format!("{banner}\n1 {} 600\n{entries}", 1u64 << 56));
+    assert!(tensor.sparse().unwrap().data().iter().copied().eq((1..=600).map(f64::from)));
 }

@@ -34,7 +34,12 @@ enum Storages {
 
 /// Whether the file is in the older form.
 pub fn recognises(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x80, 2 | 3, rest @ ..] | [0x80, 4 | 5, 0x95, _, _, _, _, _, _, _, _, rest @ ..] if rest.starts_with(MAGIC))
+    match bytes {
+        [0x80, 2 | 3, rest @ ..] => rest.starts_with(MAGIC),
+        // These protocols put the length of a frame first.
+        [0x80, 4 | 5, 0x95, rest @ ..] => rest.get(8..).is_some_and(|rest| rest.starts_with(MAGIC)),
+        _ => false,
+    }
 }
 
 /// The folder that holds the pickle, if this is an archive of PyTorch's.
@@ -51,7 +56,7 @@ pub fn archive_entries(
 ) -> Result<Vec<Entry>> {
     let pickle = Pickle::parse(archive.member(&format!("{folder}/data.pkl"))?)?;
     let order = format!("{folder}/byteorder");
-    let big_endian = archive.has(&order) && archive.head(&order, 8)?.0 == b"big";
+    let big_endian = archive.has(&order) && archive.head(&order, 8)? == b"big";
     Checkpoint { pickle, storages: Storages::Members(archive, folder), big_endian }.entries(options)
 }
 
@@ -73,11 +78,12 @@ impl Checkpoint {
             Ok(pickle)
         };
         if !recognises(bytes) {
-            return Ok(Self {
-                pickle: next()?,
-                storages: Storages::Appended(HashMap::new()),
-                big_endian: false,
-            });
+            let (pickle, storages) = (next()?, Storages::Appended(HashMap::new()));
+            if rest.first() == Some(&0x80) {
+                return Err(error!("it holds several pickles, one after another")
+                    .help("pickle them once, in a list or a dictionary"));
+            }
+            return Ok(Self { pickle, storages, big_endian: false });
         }
         let (_, _, _, pickle, keys): (_, _, _, Pickle, Pickle) =
             (next()?, next()?, next()?, next()?, next()?);
@@ -123,11 +129,9 @@ impl Checkpoint {
         let bytes = match &self.storages {
             Storages::Members(archive, folder) => {
                 let name = format!("{folder}/data/{key}");
-                let size = archive.head(&name, 0)?.1;
+                let size = archive.size(&name)?;
                 if size != needed as u64 {
-                    bail!(
-                        "truncated or corrupt: its storage has {size} bytes, not the {needed} claimed"
-                    );
+                    bail!("truncated or corrupt: its storage has {size} bytes, not {needed}");
                 }
                 archive.member(&name)?
             }

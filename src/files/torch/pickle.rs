@@ -5,12 +5,16 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::files::bytes::Bytes;
+use crate::tensor::memory;
 use crate::{bail, error};
 
 /// Bounds the memory that a pickle can take. A tensor needs about 40.
 const MAX_OPERATIONS: usize = 10_000_000;
 
-/// A value's place in its [`Pickle`]. Values refer to each other this way, since they can form cycles.
+/// The most that one takes, with the slack of the vectors that it grows.
+const BYTES_PER_OPERATION: f64 = 160.0;
+
+/// A value's place in its [`Pickle`]. Values refer to each other so, since they can form cycles.
 pub type Id = usize;
 
 pub enum Value {
@@ -19,7 +23,7 @@ pub enum Value {
     Integer(i64),
     /// A float or a huge integer, which no tensor's description needs.
     Number,
-    Text(Range<usize>),
+    Text(Box<str>),
     Data(Range<usize>),
     /// A list, a tuple or a set.
     Sequence(Vec<Id>),
@@ -56,7 +60,10 @@ impl Pickle {
     /// Reads the pickle, of protocol 2 to 5, that `bytes` start with.
     pub fn parse(bytes: Bytes) -> Result<Self> {
         let mut machine = Machine { bytes: &bytes, ..Machine::default() };
-        for _ in 0..MAX_OPERATIONS {
+        for done in 0..MAX_OPERATIONS {
+            if done % 100_000 == 0 {
+                memory::require(BYTES_PER_OPERATION * done as f64, "its pickle")?;
+            }
             let at = machine.at;
             let Some(&operation) = bytes.get(at) else { bail!("truncated: the pickle has no end") };
             machine.at += 1;
@@ -76,16 +83,15 @@ impl Pickle {
     }
 
     pub fn text(&self, id: Id) -> Option<&str> {
-        let Value::Text(range) = &self.values[id] else { return None };
-        str::from_utf8(&self.bytes[range.clone()]).ok()
+        let Value::Text(text) = &self.values[id] else { return None };
+        Some(text)
     }
 
     /// A byte string. Protocol 2 writes one as a call that encodes text.
     pub fn data(&self, id: Id) -> Option<Bytes> {
         match (&self.values[id], self.call(id)) {
-            (Value::Data(range) | Value::Text(range), _) => {
-                self.bytes.part(range.start, range.len()).ok()
-            }
+            (Value::Data(range), _) => self.bytes.part(range.start, range.len()).ok(),
+            (Value::Text(text), _) => Some(Bytes::new(text.to_string())),
             (_, Some((("_codecs", "encode"), &[text, _]))) => {
                 let bytes: Option<Vec<u8>> =
                     self.text(text)?.chars().map(|c| c.try_into().ok()).collect();
@@ -170,9 +176,15 @@ impl Machine<'_> {
         self.take(count)
     }
 
+    /// Python 2 writes byte strings as text.
+    fn text(&self, range: Range<usize>) -> Value {
+        let text = str::from_utf8(&self.bytes[range.clone()]);
+        text.map_or(Value::Data(range), |text| Value::Text(text.into()))
+    }
+
     fn line(&mut self) -> Option<Id> {
         let range = self.take(memchr::memchr(b'\n', &self.bytes[self.at..])? + 1)?;
-        self.values.push(Value::Text(range.start..range.end - 1));
+        self.values.push(self.text(range.start..range.end - 1));
         Some(self.values.len() - 1)
     }
 
@@ -203,9 +215,9 @@ impl Machine<'_> {
                 bytes => self.take(bytes).map(|_| Value::Number)?,
             },
             b'G' => self.take(8).map(|_| Value::Number)?,
-            b'U' | 0x8c => Value::Text(self.counted(1)?),
-            b'T' | b'X' => Value::Text(self.counted(4)?),
-            0x8d => Value::Text(self.counted(8)?),
+            b'U' | 0x8c => self.counted(1).map(|range| self.text(range))?,
+            b'T' | b'X' => self.counted(4).map(|range| self.text(range))?,
+            0x8d => self.counted(8).map(|range| self.text(range))?,
             b'C' => Value::Data(self.counted(1)?),
             b'B' => Value::Data(self.counted(4)?),
             0x8e | 0x96 => Value::Data(self.counted(8)?),

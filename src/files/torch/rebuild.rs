@@ -21,6 +21,7 @@ pub fn is_tensor(pickle: &Pickle, id: Id) -> bool {
         Some((("torch._utils" | "torch._tensor" | "torch.tensor", name), _)) => {
             name.starts_with("_rebuild_")
         }
+        Some(((module, "_mareconstruct"), _)) => module.starts_with("numpy"),
         Some(((module, "_reconstruct" | "_frombuffer"), arguments))
             if module.starts_with("numpy") =>
         {
@@ -50,6 +51,17 @@ impl Checkpoint {
             }
             ((_, "_frombuffer"), &[data, dtype, shape, order], _) => {
                 self.array(shape, dtype, self.pickle.text(order) == Some("F"), data, options)
+            }
+            ((_, "_mareconstruct"), ..) => {
+                Err(error!("it is a masked array").help("save its .filled(np.nan)"))
+            }
+            // An array whose axes are stored in some other order.
+            ((_, "_frombuffer"), &[data, dtype, shape, _, axes], _) => {
+                let stored = self.array(shape, dtype, false, data, options)?;
+                let axes = self.pickle.sizes(axes).ok_or_else(corrupt)?;
+                let rank = stored.shape().len();
+                let is_order = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
+                if is_order { Ok(stored.permuted(&axes)) } else { Err(corrupt()) }
             }
             ((_, name), ..) => self.rebuilt(name, arguments, options, depth),
         }
@@ -127,7 +139,10 @@ impl Checkpoint {
         let is_negation = |&[key, value]: &[Id; 2]| {
             pickle.text(key) == Some("neg") && pickle.size(value) == Some(1)
         };
-        let negated = matches!(flags.map(|&id| &pickle.values[id]), Some(Value::Mapping(pairs)) if pairs.as_chunks().0.iter().any(is_negation));
+        let negated = match flags.map(|&id| &pickle.values[id]) {
+            Some(Value::Mapping(pairs)) => pairs.as_chunks().0.iter().any(is_negation),
+            _ => false,
+        };
         match dtype.format() {
             _ if !negated => Ok(tensor),
             Some(format) => {

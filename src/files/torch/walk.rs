@@ -141,7 +141,7 @@ impl<'a> Walk<'a> {
             )) => self.visit(contents),
             _ => {
                 self.visit(object.arguments)?;
-                // What a function makes of tensors is unknown. It is listed, and refused when loaded.
+                // What a function makes of tensors is unknown, so it is refused when loaded.
                 if object.called && self.found.len() > before {
                     self.found.truncate(before);
                     self.record(id)?;

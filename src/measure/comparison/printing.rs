@@ -1,9 +1,9 @@
 //! Differences that come from printing: a printed number stands for an interval.
 
-use crate::measure::sides::Sides;
+use crate::measure::sides::{Block, Sides, cut};
 use crate::measure::words::{counted, grouped};
 use crate::number::{Class, Format};
-use crate::tensor::Tensor;
+use crate::tensor::{CHUNK, Csr, Places, Tensor};
 
 use super::SIDES;
 
@@ -24,31 +24,30 @@ impl Printing {
     pub fn of(left: &Tensor, right: &Tensor, read: &Sides) -> Option<Self> {
         let places = [left.last_places(), right.last_places()];
         places[0].or(places[1])?;
-        let given = [left.to_f64(), right.to_f64()];
         let format = read.unit.format().unwrap_or(Format::F64);
         let mut this = Self::default();
         let mut half = (Tensor::PRINTED_EXACTLY, 0.0);
-        read.piece(0..read.len()).for_each_block(|block| {
-            for (at, index) in block.range.clone().enumerate() {
-                let values = [block.left[at], block.right[at]];
-                let apart = (given[0][index] - given[1][index]).abs();
-                if values[0] == values[1] || !(values[0] - values[1]).is_finite() {
-                    continue;
-                }
-                // The finer side's digits fall on the edges of the coarser side's interval, so the
-                // two intervals overlap exactly when the finer value lies in the coarser one.
-                let place = places.iter().flatten().map(|places| places[index]).max();
-                let place = place.filter(|&place| place != Tensor::PRINTED_EXACTLY);
-                let Some(place) = place else { continue };
-                if place != half.0 {
-                    half = (place, format!("5e{}", place - 1).parse().unwrap_or(0.0));
-                }
-                let parsing = Format::F64.ulp(given[0][index]).min(half.1 / 2.0);
-                if apart <= half.1 * (1.0 + 1e-12) + parsing {
-                    this.count(values, format);
-                }
+        // The finer side's digits fall on the edges of the coarser side's interval, so the two
+        // intervals overlap exactly when the finer value lies in the coarser one.
+        let mut visit = |values: [f64; 2], given: [f64; 2], places: [i16; 2]| {
+            let place = places[0].max(places[1]);
+            if place == Tensor::PRINTED_EXACTLY || !(values[0] - values[1]).is_finite() {
+                return;
             }
-        });
+            if place != half.0 {
+                half = (place, format!("5e{}", place - 1).parse().unwrap_or(0.0));
+            }
+            let parsing = Format::F64.ulp(given[0]).min(half.1 / 2.0);
+            if (given[0] - given[1]).abs() <= half.1 * (1.0 + 1e-12) + parsing {
+                this.count(values, format);
+            }
+        };
+        match [left, right, &read.left, &read.right].map(Tensor::sparse) {
+            [Some(a), Some(b), Some(c), Some(d)] => {
+                for_each_differing_entry([c, d], [a, b], places, &mut visit);
+            }
+            _ => for_each_differing(read, [left, right], places, &mut visit),
+        }
         Some(this)
     }
 
@@ -92,5 +91,64 @@ impl Printing {
                 .push(format!("Printing shows {values} as zero in {}.{flushing}", SIDES[side]));
         }
         sentences
+    }
+}
+
+/// Takes both sides' values as read, their values as given, and their last places.
+trait Visit: FnMut([f64; 2], [f64; 2], [i16; 2]) {}
+
+impl<F: FnMut([f64; 2], [f64; 2], [i16; 2])> Visit for F {}
+
+fn for_each_differing(
+    read: &Sides,
+    given: [&Tensor; 2],
+    places: [Option<&Places>; 2],
+    visit: &mut impl Visit,
+) {
+    let mut written = [[0.0; Block::SIZE]; 2];
+    for range in cut(0..read.len(), CHUNK) {
+        read.piece(range).for_each_block(|block| {
+            if block.left == block.right {
+                return;
+            }
+            for (side, values) in given.iter().zip(&mut written) {
+                side.read_f64(block.range.start, &mut values[..block.range.len()]);
+            }
+            for (at, index) in block.range.clone().enumerate() {
+                if block.left[at] != block.right[at] {
+                    let place = |side: &Places| side[index];
+                    let places = places.map(|side| side.map_or(Tensor::PRINTED_EXACTLY, place));
+                    let written = [written[0][at], written[1][at]];
+                    visit([block.left[at], block.right[at]], written, places);
+                }
+            }
+        });
+    }
+}
+
+/// Visits only what either side stores. A side has one pattern, as read and as given.
+fn for_each_differing_entry(
+    read: [&Csr; 2],
+    given: [&Csr; 2],
+    places: [Option<&Places>; 2],
+    visit: &mut impl Visit,
+) {
+    for row in 0..read[0].rows() {
+        let mut spans = read.map(|side| side.indptr().outer_inds_sz(row));
+        while !(spans[0].is_empty() && spans[1].is_empty()) {
+            let next = [0, 1].map(|side| {
+                spans[side].clone().next().map_or(usize::MAX, |at| read[side].indices()[at])
+            });
+            let entries = [0, 1]
+                .map(|side| (next[side] <= next[1 - side]).then(|| spans[side].next()).flatten());
+            let values = |sides: [&Csr; 2]| {
+                [0, 1].map(|side| entries[side].map_or(0.0, |at| sides[side].data()[at]))
+            };
+            if values(read)[0] != values(read)[1] {
+                let place = |side: usize| Some(places[side]?.stored()[entries[side]?]);
+                let places = [0, 1].map(|side| place(side).unwrap_or(Tensor::PRINTED_EXACTLY));
+                visit(values(read), values(given), places);
+            }
+        }
     }
 }

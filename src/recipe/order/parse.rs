@@ -186,7 +186,7 @@ impl<'a> Parser<'a> {
             Order::Chain(..) if seen.len() != 1 => {
                 bail!("a chain takes one of multiple, remainder and first")
             }
-            // Lanes ask for what they continue in the middle of their work, when it is out of reach.
+            // Lanes ask for what they continue midway through their work, when it is out of reach.
             Order::Unrolled(_, inner)
                 if inner
                     .any(&|order| matches!(order, Order::Lanes(_) | Order::Fold | Order::Warp)) =>
