@@ -1,22 +1,21 @@
 //! The pipeline for one case: inputs, results, measures, diagnoses.
 
 use indexmap::IndexMap;
-use rayon::prelude::*;
 
 use crate::backend::Environment;
 use crate::diagnose::{self, Diagnosis, Measured, Origin, Subject};
 use crate::error::Result;
 use crate::exact::Reference;
-use crate::measure::{self, Diff};
+use crate::measure;
 use crate::number::Format;
-use crate::number::print::{self, Printf};
 use crate::op::Output;
-use crate::report::{self, Element, Status};
+use crate::report::{self, Status};
 use crate::scenario::{Case, Variant};
-use crate::tensor::{Dtype, Tensor};
+use crate::tensor::{Dtype, Tensor, memory};
 
 use super::Settings;
 use super::execute::{Prepared, digest};
+use super::printing::{elements, through_text};
 use super::save::Folder;
 use super::trace::{self, Route};
 use super::truth::{Truth, Version};
@@ -211,24 +210,7 @@ impl<'a> Auditor<'a> {
         if let Some((print, values)) =
             print.zip(measured.first_mut()).filter(|_| outputs.contains_key("values"))
         {
-            let text = printed(&values.result, print);
-            if measure::diff(&text, &values.result).differing > 0 {
-                diagnosis = diagnose::after_printing(diagnosis, &format!(" with {print}"));
-                let hidden = text
-                    .to_f64()
-                    .iter()
-                    .zip(values.result.to_f64().iter())
-                    .filter(|(shown, value)| **shown == 0.0 && **value != 0.0)
-                    .count();
-                diagnosis.notes.extend(
-                    (hidden > 0)
-                        .then(|| format!("{hidden} of its values print as zero and are not.")),
-                );
-            }
-            // A subnormal that prints as zero was not flushed.
-            let error =
-                Diff { flushed: values.error.flushed, ..measure::error(&text, &values.reference) };
-            (values.error, values.result) = (error, text);
+            diagnosis = through_text(values, print, diagnosis);
         }
         if outputs.contains_key("values") {
             let Measured { result, reference, .. } = &measured[0];
@@ -268,6 +250,9 @@ impl<'a> Auditor<'a> {
     ) -> Result<(Vec<Measured>, Diagnosis)> {
         let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
         let references = self.truth.reference(version, format)?;
+        if references[0].rounded.sparse().is_some() && outputs[0].sparse().is_none() {
+            memory::require(32.0 * outputs[0].len() as f64, "judging a dense result")?;
+        }
         let measure = |(position, (output, reference)): (usize, (&Output, Reference))| {
             let result = outputs.get(output.name)?.clone();
             Some(Measured {
@@ -408,25 +393,4 @@ impl<'a> Auditor<'a> {
         }
         Ok(())
     }
-}
-
-/// The values as they read after passing through a C format.
-fn printed(tensor: &Tensor, print: &Printf) -> Tensor {
-    let (values, places): (Vec<f64>, _) =
-        tensor.to_f64().par_iter().map(|&x| print.read_back(x)).unzip();
-    Tensor::from_stored(tensor.shape(), Format::F64, values).printed(places)
-}
-
-fn elements(tensor: &Tensor, print: Option<&Printf>) -> Vec<Element> {
-    let element = |index| match (tensor.format(), print) {
-        (None, _) => {
-            Element { text: tensor.dtype().integer(tensor.bits(index)).to_string(), bits: None }
-        }
-        (Some(_), Some(print)) => Element { text: print.print(tensor.get(index)), bits: None },
-        (Some(format), None) => Element {
-            text: print::shortest(tensor.get(index), format),
-            bits: Some(print::bits(tensor.bits(index), format.bytes())),
-        },
-    };
-    (0..tensor.len()).map(element).collect()
 }

@@ -154,7 +154,7 @@ impl<'a> Prepared<'a> {
             self.inputs
                 .numbers()
                 .chain(outputs)
-                .map(|tensor| tensor.len() as f64 * tensor.dtype().bytes() as f64)
+                .map(|tensor| tensor.stored() as f64 * tensor.dtype().bytes() as f64)
                 .sum()
         };
         let (gflops, gb_per_second) = match self.case.op.work(&self.inputs) {

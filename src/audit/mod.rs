@@ -9,6 +9,7 @@ mod filter;
 mod fingerprint;
 pub mod invariance;
 mod journal;
+mod printing;
 pub mod reveal;
 mod run;
 mod save;

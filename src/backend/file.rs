@@ -11,7 +11,7 @@ use crate::keys;
 use crate::number::Format;
 use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
-use crate::tensor::{Tensor, shape_text};
+use crate::tensor::{Tensor, long_axes, shape_text};
 
 use super::{Backend, Job, Kind, Layouts, Run};
 
@@ -59,10 +59,7 @@ impl File {
 
     /// Files often gain or lose axes of length 1, and text and raw bytes have no shape to trust.
     fn shaped(&self, tensor: Tensor, shape: &[usize]) -> Result<Tensor> {
-        let long = |shape: &[usize]| {
-            shape.iter().copied().filter(|&length| length != 1).collect::<Vec<_>>()
-        };
-        let (found, wanted) = (long(tensor.shape()), long(shape));
+        let (found, wanted) = (long_axes(tensor.shape()), long_axes(shape));
         if tensor.len() == shape.iter().product::<usize>() && (found == wanted || found.len() == 1)
         {
             return Ok(tensor.reshaped(shape));
@@ -73,7 +70,7 @@ impl File {
             shape_text(tensor.shape()),
             shape_text(shape)
         );
-        let transposed = long(tensor.transposed().shape()) == wanted;
+        let transposed = long_axes(tensor.transposed().shape()) == wanted;
         let help = if transposed {
             "its transpose would fit"
         } else {

@@ -25,7 +25,7 @@ use crate::keys::{self, Describe};
 use crate::number::Format;
 use crate::op::{Inputs, Op};
 use crate::recipe::Recipe;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, memory};
 
 /// Every family of backends.
 const FAMILIES: &[&[Kind]] = &[
@@ -84,6 +84,23 @@ pub struct Job<'a> {
     pub declared: Format,
     /// The layouts asked for. Only this tells CSC and COO from CSR.
     pub layouts: &'a Layouts,
+}
+
+impl Job<'_> {
+    /// Fails unless dense copies of the inputs and the result fit in memory.
+    fn require_dense(&self) -> Result<()> {
+        let result: f64 =
+            self.op.outputs(self.inputs)?[0].shape.iter().map(|&n| n as f64).product();
+        let inputs: f64 = self.inputs.numbers().map(|tensor| tensor.len() as f64).sum();
+        let bytes = (inputs + 2.0 * result) * self.declared.bytes() as f64;
+        memory::require(bytes, "a dense copy of the inputs and the result")
+    }
+
+    /// The run that gave the one result, which may be in the shape of the operation's form.
+    fn finished(&self, result: &Tensor, seconds: f64, place: impl Into<String>) -> Result<Run> {
+        let result = result.reshaped(&self.op.outputs(self.inputs)?[0].shape);
+        Ok(Run::new(vec![result], seconds, place))
+    }
 }
 
 /// What one computation gave.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
 use crate::op::{Form, Op};
-use crate::tensor::{Product, Tensor, memory};
+use crate::tensor::{Product, Tensor};
 
 use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation, timed};
 
@@ -60,16 +60,16 @@ pub fn matrix<T: Native>(tensor: &Tensor) -> Array2<T> {
 /// Runs `multiply`, which gives a result and its seconds, on each product of a batch.
 pub fn each_batch<T: Native>(
     product: &Product,
-    multiply: impl Fn(&Product) -> (Array2<T>, f64),
-) -> (Tensor, f64) {
+    multiply: impl Fn(&Product) -> Result<(Array2<T>, f64)>,
+) -> Result<(Tensor, f64)> {
     let (mut values, mut total) = (Vec::new(), 0.0);
     let batches = if product.shape().contains(&0) { 0 } else { product.batches() };
     for index in 0..batches {
-        let (result, seconds) = multiply(&product.batch(index));
+        let (result, seconds) = multiply(&product.batch(index))?;
         values.extend_from_slice(result.as_standard_layout().as_slice().expect("just laid out"));
         total += seconds;
     }
-    (Tensor::from_stored(&product.shape(), T::FORMAT, values), total)
+    Ok((Tensor::from_stored(&product.shape(), T::FORMAT, values), total))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -85,25 +85,20 @@ impl Backend for Ndarray {
     }
 
     fn run(&self, job: Job<'_>) -> Result<Run> {
-        let elements: f64 = job.inputs.numbers().map(|tensor| tensor.len() as f64).sum();
-        memory::require(elements * job.declared.bytes() as f64, "a dense copy of the inputs")?;
+        job.require_dense()?;
         let (result, seconds) =
-            if job.declared == Format::F64 { compute::<f64>(job) } else { compute::<f32>(job) };
-        Ok(Run::new(
-            vec![result.reshaped(&job.op.outputs(job.inputs)?[0].shape)],
-            seconds,
-            "CPU, one thread",
-        ))
+            if job.declared == Format::F64 { compute::<f64>(job)? } else { compute::<f32>(job)? };
+        job.finished(&result, seconds, "CPU, one thread")
     }
 }
 
-fn compute<T: Native>(job: Job<'_>) -> (Tensor, f64) {
+fn compute<T: Native>(job: Job<'_>) -> Result<(Tensor, f64)> {
     let is_vector = |name| job.inputs.get(name).is_some_and(|tensor| tensor.shape().len() == 1);
     match job.op.form(job.inputs) {
         Form::Product(product) => {
-            each_batch(&product, |one| multiply::<T>(one, is_vector("a"), is_vector("b")))
+            each_batch(&product, |one| Ok(multiply::<T>(one, is_vector("a"), is_vector("b"))))
         }
-        Form::Elementwise(kind, operands) => elementwise::<T>(kind, &operands),
+        Form::Elementwise(kind, operands) => Ok(elementwise::<T>(kind, &operands)),
         Form::Other => unreachable!("the operation was checked"),
     }
 }
@@ -144,5 +139,6 @@ fn elementwise<T: Native>(kind: Elementwise, operands: &[Tensor]) -> (Tensor, f6
         }
         Elementwise::Cast => unreachable!("the operation was checked"),
     });
-    (Tensor::from_stored(result.shape(), T::FORMAT, result.iter().copied().collect()), seconds)
+    let values = result.as_slice().map_or_else(|| result.iter().copied().collect(), <[T]>::to_vec);
+    (Tensor::from_stored(result.shape(), T::FORMAT, values), seconds)
 }

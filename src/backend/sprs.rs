@@ -42,14 +42,10 @@ impl Backend for Sprs {
     fn run(&self, job: Job<'_>) -> Result<Run> {
         let layouts = sparse_layouts(job);
         let (result, seconds) = match job.declared {
-            Format::F64 => compute::<f64>(job, layouts),
-            _ => compute::<f32>(job, layouts),
+            Format::F64 => compute::<f64>(job, layouts)?,
+            _ => compute::<f32>(job, layouts)?,
         };
-        Ok(Run::new(
-            vec![result.reshaped(&job.op.outputs(job.inputs)?[0].shape)],
-            seconds,
-            "CPU, one thread",
-        ))
+        job.finished(&result, seconds, "CPU, one thread")
     }
 }
 
@@ -69,13 +65,13 @@ fn sparse<T: Native>(tensor: &Tensor, layout: Option<Layout>) -> CsMat<T> {
     if layout == Some(Layout::Csc) { rows.into_csc() } else { rows }
 }
 
-fn compute<T: Native>(job: Job<'_>, layouts: [Option<Layout>; 2]) -> (Tensor, f64) {
+fn compute<T: Native>(job: Job<'_>, layouts: [Option<Layout>; 2]) -> Result<(Tensor, f64)> {
     match job.op.form(job.inputs) {
         Form::Product(product) if stays_sparse(&product, layouts) => {
-            sparse_product::<T>(&product, layouts)
+            Ok(sparse_product::<T>(&product, layouts))
         }
-        Form::Product(product) => each_batch(&product, |one| multiply::<T>(one, layouts)),
-        Form::Elementwise(kind, operands) => elementwise::<T>(kind, &operands, layouts[0]),
+        Form::Product(product) => each_batch(&product, |one| Ok(multiply::<T>(one, layouts))),
+        Form::Elementwise(kind, operands) => Ok(elementwise::<T>(kind, &operands, layouts[0])),
         Form::Other => unreachable!("the operation was checked"),
     }
 }

@@ -1,4 +1,4 @@
-//! Ends the program cleanly when memory runs out, where Rust would abort it.
+//! The allocator: large blocks come in huge pages, and running out is an error, not an abort.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
@@ -8,7 +8,28 @@ pub struct Allocator;
 
 #[inline]
 fn checked(memory: *mut u8, bytes: usize) -> *mut u8 {
-    if memory.is_null() { out_of_memory(bytes) } else { memory }
+    if memory.is_null() {
+        out_of_memory(bytes);
+    }
+    #[cfg(target_os = "linux")]
+    ask_for_huge_pages(memory, bytes);
+    memory
+}
+
+/// Faulting in small pages takes longer than most passes over them.
+#[cfg(target_os = "linux")]
+#[inline]
+fn ask_for_huge_pages(memory: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes >= HUGE_PAGE {
+        // Advice on part of a mapping would split it, and `realloc` could then only copy it.
+        // SAFETY: `sysconf` takes no pointers. The range is the pages that the block touches, and
+        // this advice never changes their contents.
+        unsafe {
+            let before = memory.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(memory.wrapping_sub(before).cast(), before + bytes, libc::MADV_HUGEPAGE);
+        }
+    }
 }
 
 #[cold]

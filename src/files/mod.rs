@@ -133,13 +133,10 @@ pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     if tensor.is_vast() && path.extension().is_some_and(|extension| extension == "npz") {
         return replace(path, |out| scipy::write(out, tensor));
     }
-    if tensor.is_vast() {
-        let error = error!(
-            "cannot write {}: the sparse {tensor:?} is too large in its dense form",
-            path.display()
-        );
-        return Err(error.help("name an .npz file, which is then in SciPy's sparse format"));
-    }
+    tensor.require_dense().map_err(|error| {
+        let error = error.about(format_args!("cannot write {}", path.display()));
+        error.help("an .npz file would hold it in SciPy's sparse format")
+    })?;
     if path.extension().is_none_or(|extension| extension == "npy") {
         return replace(path, |out| npy::write(out, tensor));
     }

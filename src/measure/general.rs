@@ -4,11 +4,11 @@ use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
 use super::histogram::BitCounter;
-use super::sides::{Block, Piece, Unit, prefetch};
+use super::sides::{Block, Piece, Unit, cut, prefetch};
 use super::specials::{Census, Specials};
-use super::sums;
 use super::tally::{Largest, Tally};
 use super::tolerance::Bounds;
+use super::{double, sums};
 
 /// What is worked out for each element of a block.
 #[repr(C, align(64))]
@@ -25,7 +25,28 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
     let scratch = &mut Scratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
     let stored =
         piece.bytes().map(|bytes| (bytes.as_ptr(), bytes.len() / piece.range.len().max(1)));
-    piece.for_each_block(|block| {
+    let block = &mut Block::new();
+    // Where the shortcut fails, it is not tried on the next few blocks.
+    let mut shortcut_from = if unit == Unit::Step(Format::F64) { 0 } else { usize::MAX };
+    for range in cut(piece.range.clone(), Block::SIZE) {
+        if range.start >= shortcut_from && range.len() == Block::SIZE {
+            let at = 8 * (range.start - piece.range.start);
+            let bytes = piece.bytes().map(|bytes| &bytes[at..][..8 * Block::SIZE]);
+            let bins = scratch.bins.as_chunks_mut().0;
+            let measured = vectorized!(simd => {
+                let measured = double::measure(simd, bytes, gates, bins);
+                if measured.is_some_and(|(_, top)| top.absolute > 0.0) {
+                    counter.add(bins);
+                }
+                measured
+            });
+            if let Some((sums, top)) = measured {
+                tally.add_block(range, sums, top, Specials::default());
+                continue;
+            }
+            shortcut_from = range.start + 8 * Block::SIZE;
+        }
+        piece.load(range, block);
         // Between the stages, the next block is fetched a sixth at a time.
         let next = block.range.end - piece.range.start;
         let fetch = |sixth: usize| {
@@ -50,7 +71,7 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
                 non_finite = f64::take_non_finite(left, right);
                 survey = Survey::of(left, right);
             }
-            if survey.has_zero {
+            if survey.has_zero && unit != Unit::One {
                 let pairs = left.iter().copied().zip(right.iter().copied());
                 tally.specials += f64::count_zeros(pairs, unit.format());
             }
@@ -82,7 +103,7 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
             let sums = sums::scaled(simd, (differences, top.absolute), (right, top.right));
             tally.add_block(block.range.clone(), sums, top, non_finite);
         });
-    });
+    }
     counter.for_each(|bit, count| tally.bins[bit] += count);
     tally
 }

@@ -133,7 +133,7 @@ impl Grid {
 
     /// Adds to each cell's count the elements of `run` that it covers.
     pub fn add_run(&self, run: &Range<usize>, counts: &mut [u64]) {
-        let (width, across) = (self.extent[1], self.cells_along(1));
+        let width = self.extent[1];
         let mut at = run.start;
         while at < run.end {
             // One rectangle: part of a row, or whole rows down to the edge of their cells.
@@ -143,13 +143,25 @@ impl Grid {
                 true => ((run.end - at) / width).min((band + 1) * self.cell[0] - row),
                 false => 1,
             };
-            let (mut column, mut cell) = (first, first / self.cell[1]);
-            while column < end {
-                let edge = end.min((cell + 1) * self.cell[1]);
-                counts[band * across + cell] += (height * (edge - column)) as u64;
-                (column, cell) = (edge, cell + 1);
-            }
+            self.add_rectangle(row, height, first..end, counts);
             at += height * (end - first);
+        }
+    }
+
+    /// Adds to each cell's count its share of `columns` in `height` rows that lie in the same cells.
+    #[inline]
+    pub fn add_rectangle(
+        &self,
+        row: usize,
+        height: usize,
+        columns: Range<usize>,
+        counts: &mut [u64],
+    ) {
+        let mut column = columns.start;
+        while column < columns.end {
+            let edge = columns.end.min((column | (self.cell[1] - 1)) + 1);
+            counts[self.cell_of(row, column)] += (height * (edge - column)) as u64;
+            column = edge;
         }
     }
 

@@ -1,12 +1,13 @@
 //! Streaming statistics of a difference, and what they show.
 //!
-//! `sides` lines two tensors up, `single` and `general` measure them a block at a time into a
+//! `sides` lines two tensors up, `single`, `double` and `general` measure them a block at a time into a
 //! `tally`, and `diff` turns that into figures. The work is cut up by the element count alone, so
 //! no figure depends on the number of threads or on the vector width.
 
 mod comparison;
 mod diff;
 mod digest;
+mod double;
 mod general;
 mod histogram;
 mod locate;

@@ -120,6 +120,11 @@ impl Sides {
         Self { left, right, order: Order::Stored(support), ..self }
     }
 
+    /// Whether the elements are walked in row-major order.
+    pub fn is_in_order(&self) -> bool {
+        !matches!(self.order, Order::Permuted(_))
+    }
+
     /// The places that are walked, if not all are.
     pub fn support(&self) -> Option<&Support> {
         match &self.order {
@@ -264,12 +269,6 @@ impl Piece<'_> {
             let bytes = tensor.contiguous_bytes().expect("a window is contiguous");
             &bytes[(self.range.start - origin) * size..][..self.range.len() * size]
         })
-    }
-
-    /// Whether both sides have one type and the same bytes.
-    pub fn is_identical(&self) -> bool {
-        let ([left, right], [a, b]) = (&self.windows, self.bytes());
-        left.tensor.dtype() == right.tensor.dtype() && a == b
     }
 
     /// Calls `visit` with each block in turn.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::sides::{Sides, map_ranges};
+use super::sides::{Sides, cut, map_ranges};
 use super::specials::Specials;
 use super::sums::Sums;
 use super::tolerance::{Bounds, Tolerance};
@@ -13,6 +13,9 @@ pub const WORST: usize = 3;
 
 /// The most tolerances that one pass checks.
 const GATES: usize = 3;
+
+/// The elements that share one of [`Tally::ceilings`]: whole blocks of every kernel.
+const STRETCH: usize = 1024;
 
 /// The largest sizes met.
 #[derive(Debug, Clone, Copy, Default)]
@@ -70,12 +73,14 @@ pub struct Tally {
     pub specials: Specials,
     /// Bin `k` counts unequal elements up to 2^(k - 1) ULPs apart.
     pub bins: [u64; 56],
-    /// Elements whose left and right differ, leaving the remainder aside.
+    /// For an error, the elements whose left and right differ, leaving the remainder aside.
     pub unequal: u64,
     /// For each tolerance, the elements beyond it.
     pub beyond: [u64; GATES],
     /// The blocks that hold the worst elements, which are looked for once the pass is over.
     pub worst_blocks: Ranking<Range<usize>>,
+    /// For each stretch of elements, a bound on their gaps, so that a second pass can skip most.
+    ceilings: Vec<f32>,
 }
 
 impl Default for Tally {
@@ -88,6 +93,7 @@ impl Default for Tally {
             unequal: 0,
             beyond: [0; GATES],
             worst_blocks: Ranking::default(),
+            ceilings: Vec::new(),
         }
     }
 }
@@ -111,6 +117,7 @@ impl Tally {
         self.largest.include(next.largest);
         self.specials += next.specials;
         self.unequal += next.unequal;
+        self.ceilings.extend(next.ceilings);
         self.bins.iter_mut().zip(next.bins).for_each(|(count, more)| *count += more);
         self.beyond.iter_mut().zip(next.beyond).for_each(|(count, more)| *count += more);
         next.worst_blocks.entries().for_each(|(gap, block)| self.worst_blocks.offer(gap, block));
@@ -130,7 +137,26 @@ impl Tally {
         self.largest.include(top);
         self.specials += non_finite;
         let gap = if non_finite.mismatches() > 0 { f64::INFINITY } else { top.absolute };
+        let ceiling = if gap > 0.0 { (gap as f32).next_up() } else { 0.0 };
+        match self.ceilings.last_mut().filter(|_| !range.start.is_multiple_of(STRETCH)) {
+            Some(last) => *last = last.max(ceiling),
+            None => self.ceilings.push(ceiling),
+        }
         self.worst_blocks.offer(gap, range);
+    }
+
+    /// The parts of `range`, which starts where a stretch does, that may hold a gap of `size` or more.
+    pub fn parts_reaching(&self, size: f64, range: Range<usize>) -> Vec<Range<usize>> {
+        let mut parts = Vec::<Range<usize>>::new();
+        for stretch in cut(range, STRETCH) {
+            let ceiling = f64::from(self.ceilings[stretch.start / STRETCH]);
+            match parts.last_mut() {
+                _ if ceiling == 0.0 || ceiling < size => {}
+                Some(last) if last.end == stretch.start => last.end = stretch.end,
+                _ => parts.push(stretch),
+            }
+        }
+        parts
     }
 
     /// How many elements fail the tolerance at `index`.

@@ -47,6 +47,23 @@ fn assert_close(found: Real, expected: f64) {
 }
 
 #[test]
+fn close_f64_sides_give_the_same_figures_with_and_without_their_shortcut() {
+    let mut random = ChaCha8Rng::seed_from_u64(9);
+    let right: Vec<f64> =
+        (0..5000).map(|at| random.random_range(-4.0..4.0) * f64::from(at % 3)).collect();
+    let moved = |x: &f64| {
+        x * (1.0 + random.random_range(-1.0..1.0) * 2f64.powi(-random.random_range(4..56)))
+    };
+    let left: Vec<f64> = right.iter().map(moved).collect();
+    let [a, b] = [&left, &right].map(|values| vector(Format::F64, values));
+    let steps = left.iter().zip(&right).map(|(&x, &y)| steps(Format::F64, x, y));
+    assert_eq!(diff(&a, &b).max_ulp.0, steps.fold(0.0, f64::max));
+    // A tolerance that some element of every block breaks rules the shortcut out.
+    let carefully = Comparison::of(&a, &b, Some(Tolerance::default())).0.unwrap();
+    assert!(at_each_width(|| diff(&a, &b)).iter().all(|found| *found == carefully));
+}
+
+#[test]
 fn every_figure_matches_plain_loops_in_every_format() {
     for (format, len) in Format::ALL.into_iter().flat_map(|f| [1, 63, 2500, 70_001].map(|n| (f, n)))
     {
@@ -230,4 +247,12 @@ fn a_map_holds_each_cell_s_largest_difference() {
     let lit: Vec<_> =
         map.cells.iter().map(|cell| cell.0).enumerate().filter(|cell| cell.1 > 0.0).collect();
     assert_eq!(lit, [(2 * 50 + 3, 5.0), (25 * 50 - 1, f64::INFINITY)]);
+}
+
+#[test]
+fn a_difference_beyond_the_range_of_f64_is_tested_at_its_true_size() {
+    let [left, right] = [-1e308, 1e308].map(|x| vector(Format::F64, &[x, 1.0]));
+    assert_eq!(diff(&left, &right).max_rel, Real(2.0));
+    let failures = [1.0, 1.9, 2.0].map(|rtol| Tolerance::close(0.0, rtol).failures(&left, &right));
+    assert_eq!(failures, [1, 1, 0]);
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use dtype::Dtype;
 pub use product::Product;
 pub use support::{Support, stored_row};
-pub use view::{broadcast_shapes, row_major_strides, shape_text, unravel};
+pub use view::{broadcast_shapes, long_axes, row_major_strides, shape_text, unravel};
 
 use crate::number::Format;
 
@@ -88,7 +88,7 @@ impl Tensor {
     /// In [`Self::last_places`], an element that its text gives exactly: a hex float, NaN, infinity.
     pub const PRINTED_EXACTLY: i16 = i16::MIN;
 
-    /// Past this many elements, a sparse tensor is neither hashed nor saved in its dense form.
+    /// Past this many elements, a sparse tensor is hashed and, where there is a choice, saved as such.
     pub const VAST: usize = 1 << 28;
 
     /// The rows and columns of a shape, with every axis but the last folded into the rows.
@@ -110,6 +110,11 @@ impl Tensor {
     /// The number of elements, stored or not.
     pub fn len(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    /// The number of elements that are stored.
+    pub fn stored(&self) -> usize {
+        self.sparse().map_or(self.len(), Csr::nnz)
     }
 
     /// Whether there are no elements.

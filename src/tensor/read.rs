@@ -35,7 +35,9 @@ macro_rules! float_readers {
                 Dtype::Uint(1) => convert!(bytes, out, $type, u8),
                 Dtype::Uint(2) => convert!(bytes, out, $type, u16),
                 Dtype::Uint(4) => convert!(bytes, out, $type, u32),
-                Dtype::Bool => out.iter_mut().zip(bytes.iter()).for_each(|(x, &byte)| *x = u8::from(byte != 0).into()),
+                Dtype::Bool => vectorized!(for (x, &byte) in out.iter_mut().zip(bytes.iter()) {
+                    *x = byte.min(1).into();
+                }),
                 _ => convert!(bytes, out, $type, u64),
             }
         }
@@ -62,9 +64,9 @@ macro_rules! decode {
 
 macro_rules! convert {
     ($bytes:ident, $out:ident, $type:ty, $integer:ty) => {
-        for (x, word) in $out.iter_mut().zip($bytes.as_chunks().0) {
+        vectorized!(for (x, word) in $out.iter_mut().zip($bytes.as_chunks().0) {
             *x = <$integer>::from_le_bytes(*word) as f64 as $type;
-        }
+        })
     };
 }
 

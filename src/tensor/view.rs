@@ -32,6 +32,11 @@ pub fn shape_text(shape: &[usize]) -> String {
     format!("{shape:?}")
 }
 
+/// A shape without its axes of length 1.
+pub fn long_axes(shape: &[usize]) -> Vec<usize> {
+    shape.iter().copied().filter(|&length| length != 1).collect()
+}
+
 /// The shape that two shapes broadcast to, by NumPy's rule.
 pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
@@ -100,15 +105,12 @@ impl Tensor {
     /// The same elements in the same row-major order. Copies only where strides cannot express it.
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         assert_eq!(shape.iter().product::<usize>(), self.len());
-        let long = |shape: &[usize]| {
-            shape.iter().copied().filter(|&length| length != 1).collect::<Vec<_>>()
-        };
         let reshaped = match &self.storage {
             Storage::Sparse(_) if shape.last() == self.shape.last() && !self.is_empty() => {
                 Self { shape: shape.to_vec(), ..self.clone() }
             }
             Storage::Sparse(_) => Self::from_entries(shape, self.dtype, self.entries()),
-            Storage::Dense(dense) if long(shape) == long(&self.shape) => {
+            Storage::Dense(dense) if long_axes(shape) == long_axes(&self.shape) => {
                 let mut kept = self
                     .shape
                     .iter()

@@ -171,13 +171,12 @@ fn selecting_from_sparse_rows_picks_what_the_dense_rows_give() {
 
 #[test]
 fn work_that_is_dense_by_nature_is_refused_with_the_reason() {
-    let (sandbox, ..) = with_factors();
-    let entry = [(5, 1.0)];
+    let (sandbox, entry) = (Sandbox::new(), [(5, 1.0)]);
     let wide = Tensor::from_entries(&[SIDE, 1 << 30], Format::F32, entry);
     files::write(sandbox.path("wide.npz"), &wide).unwrap();
     sandbox.run("exact div wide.npz wide.npz -o out.npz").assert_refused(&["memory", "0 / 0"]);
     sandbox.run("exact var wide.npz -o out.npy").assert_refused(&["memory"]);
-    sandbox.run("exact add a.npz b.npz -o out.npy").assert_refused(&[".npz"]);
+    sandbox.run("exact add wide.npz wide.npz -o out.npy").assert_refused(&[".npz"]);
 }
 
 #[test]

@@ -13,10 +13,10 @@ use crate::error::Result;
 use crate::keys;
 use crate::number::Format;
 use crate::op::{Form, Op};
-use crate::tensor::{Product, Tensor, memory};
+use crate::tensor::Product;
 
 use super::child::locate;
-use super::ndarray::{Native, matrix};
+use super::ndarray::{Native, each_batch, matrix};
 use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation};
 use library::{Cblas, Routine};
 
@@ -48,27 +48,18 @@ impl Blas {
         library::with(self.library.as_deref().map(Path::as_os_str), work)
     }
 
-    fn compute<T: Native>(&self, product: &Product, routine: Routine) -> Result<Run> {
-        let (mut values, mut seconds) = (Vec::new(), 0.0);
-        for one in (0..product.batches()).map(|index| product.batch(index)) {
-            let (a, b) = (matrix::<T>(&one.a), matrix::<T>(one.b.as_ref().expect("it multiplies")));
-            let mut c = match one.addend() {
-                Some(c) => matrix::<T>(&c.to_row_major()),
-                None => Array2::zeros((a.nrows(), b.ncols())),
-            };
-            let scales = [one.alpha, one.addend().map_or(0.0, |_| one.beta)].map(T::of);
-            seconds += self.with(|cblas| {
-                let multiply = || cblas.multiply(routine, self.integers, scales, [&a, &b], &mut c);
-                cblas.on_threads(self.threads, multiply)
-            })?;
-            values.extend(c.iter());
-        }
-        let result = Tensor::from_stored::<T>(&product.shape(), T::FORMAT, values);
-        self.with(|cblas| {
-            let threads = self.threads.map_or(String::new(), |count| format!(", threads: {count}"));
-            let run = Run::new(vec![result], seconds, format!("CPU, {}{threads}", cblas.name));
-            Ok(Run { environment: cblas.environment(self.library.is_some()), ..run })
-        })
+    fn multiply<T: Native>(&self, one: &Product, routine: Routine) -> Result<(Array2<T>, f64)> {
+        let (a, b) = (matrix::<T>(&one.a), matrix::<T>(one.b.as_ref().expect("it multiplies")));
+        let mut c = match one.addend() {
+            Some(c) => matrix::<T>(&c.to_row_major()),
+            None => Array2::zeros((a.nrows(), b.ncols())),
+        };
+        let scales = [one.alpha, one.addend().map_or(0.0, |_| one.beta)].map(T::of);
+        let seconds = self.with(|cblas| {
+            let multiply = || cblas.multiply(routine, self.integers, scales, [&a, &b], &mut c);
+            cblas.on_threads(self.threads, multiply)
+        })?;
+        Ok((c, seconds))
     }
 }
 
@@ -87,8 +78,7 @@ impl Backend for Blas {
     }
 
     fn run(&self, job: Job<'_>) -> Result<Run> {
-        let elements: f64 = job.inputs.numbers().map(|tensor| tensor.len() as f64).sum();
-        memory::require(elements * job.declared.bytes() as f64, "a dense copy of the inputs")?;
+        job.require_dense()?;
         let Form::Product(product) = job.op.form(job.inputs) else {
             unreachable!("the operation was checked")
         };
@@ -98,12 +88,14 @@ impl Backend for Blas {
             [true, false] => Routine::VectorMatrix,
             [false, false] => Routine::MatrixMatrix,
         };
-        let mut run = match job.declared {
-            Format::F64 => self.compute::<f64>(&product, routine)?,
-            _ => self.compute::<f32>(&product, routine)?,
+        let (result, seconds) = match job.declared {
+            Format::F64 => each_batch(&product, |one| self.multiply::<f64>(one, routine))?,
+            _ => each_batch(&product, |one| self.multiply::<f32>(one, routine))?,
         };
-        run.outputs[0] = run.outputs[0].reshaped(&job.op.outputs(job.inputs)?[0].shape);
-        Ok(run)
+        let (name, environment) =
+            self.with(|cblas| Ok((cblas.name.clone(), cblas.environment(self.library.is_some()))))?;
+        let threads = self.threads.map_or(String::new(), |count| format!(", threads: {count}"));
+        Ok(Run { environment, ..job.finished(&result, seconds, format!("CPU, {name}{threads}"))? })
     }
 
     fn executes(&self) -> Option<String> {

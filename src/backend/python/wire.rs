@@ -11,7 +11,7 @@ use crate::backend::Layout;
 use crate::bail;
 use crate::error::Result;
 use crate::op::Output;
-use crate::tensor::{Dtype, Strided, Tensor, row_major_strides};
+use crate::tensor::{Dtype, Strided, Tensor, long_axes, row_major_strides};
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -39,10 +39,7 @@ pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) 
         false => "dense".into(),
     });
     let strides = if let Some(entries) = tensor.sparse() {
-        let positions: Vec<i64> = entries
-            .iter()
-            .map(|(_, (row, column))| (row * entries.cols() + column) as i64)
-            .collect();
+        let positions: Vec<i64> = tensor.entries().map(|(index, _)| index as i64).collect();
         payloads.push(Tensor::from_values(&[entries.nnz()], dtype, entries.data()));
         payloads.push(Tensor::from_stored(&[entries.nnz()], Dtype::INDEX, positions));
         None
@@ -85,9 +82,8 @@ pub fn unpack(
         let shape = shape.map_or(vec![buffer.len() / dtype.bytes()], <[_]>::to_vec);
         Tensor::from_strided(&shape, dtype, Strided::row_major(Arc::new(buffer), 0, &shape))
     };
-    let long = |shape: &[usize]| shape.iter().copied().filter(|&n| n != 1).collect::<Vec<_>>();
     let tensor = |(header, expected): (&Header, &Output)| {
-        let fits = long(&header.shape) == long(&expected.shape);
+        let fits = long_axes(&header.shape) == long_axes(&expected.shape);
         let shape = if fits { &expected.shape } else { &header.shape };
         match header.strides {
             Some(_) => next(Some(shape), header.dtype),
@@ -98,13 +94,12 @@ pub fn unpack(
 }
 
 fn sparse(shape: &[usize], values: &Tensor, positions: &Tensor) -> Result<Tensor> {
-    let (len, columns) = (Tensor::checked_len(shape)?, shape.last().copied().unwrap_or(1));
+    let (len, (rows, columns)) = (Tensor::checked_len(shape)?, Tensor::folded(shape));
     let mut bits = vec![0; positions.len()];
     positions.read_bits(0, &mut bits);
     if bits.len() != values.len() || bits.iter().any(|&position| position >= len as u64) {
         bail!("its sparse result has entries outside its shape");
     }
-    let rows = shape.iter().rev().skip(1).product();
     let (row, column) =
         bits.iter().map(|&at| (at as usize / columns, at as usize % columns)).unzip();
     let entries = sprs::TriMat::from_triplets((rows, columns), row, column, values.to_f64().into());

@@ -138,7 +138,8 @@ impl Comparison {
             self.findings.extend(self.relation.as_ref().map(|found| found.sentence(&sample)));
         }
         let failing = self.tolerances.as_ref().and_then(|all| all.gate).map(|gate| gate.failing);
-        let place = place::find(sides, diff, &sample, gate.zip(failing));
+        let place =
+            place::find(place::Pass { sides, compact, tally }, diff, &sample, gate.zip(failing));
         let outliers_beyond = place.as_ref().and_then(|place| place.outliers_beyond);
         if let Some(place) = place {
             // That nearly all differ, or that they are flushed, says more than "scattered" does.

@@ -2,12 +2,21 @@
 
 use crate::measure::locate::{Marked, SCATTERED, locate_among};
 use crate::measure::sides::{Sides, map_ranges};
+use crate::measure::tally::Tally;
 use crate::measure::words::counted;
 use crate::measure::{Diff, Location, Tolerance, general, single};
 use crate::tensor::CHUNK;
 
 use super::SIDES;
 use super::sample::{Sample, quantile};
+
+/// Two sides, and the pass that was made over their compacted form.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub sides: &'a Sides,
+    pub compact: &'a Sides,
+    pub tally: &'a Tally,
+}
 
 /// Where some of the differences sit.
 pub struct Place {
@@ -26,19 +35,19 @@ impl Place {
 
 /// The first choice that shows a pattern, or else the outliers, or else all the differences.
 pub fn find(
-    sides: &Sides,
+    pass: Pass,
     diff: &Diff,
     sample: &Sample,
     gate: Option<(Tolerance, u64)>,
 ) -> Option<Place> {
-    let all = known(sides, Tolerance::default(), diff.differing, "difference");
+    let all = known(pass, Tolerance::default(), diff.differing, "difference");
     if all.as_ref().is_some_and(Place::is_patterned) {
         return all;
     }
-    let outliers = outliers(sides, diff, sample);
+    let outliers = outliers(pass, diff, sample);
     let failures = || match gate? {
         (tolerance, count) if tolerance.max_ulp.is_none() && count < diff.differing => {
-            known(sides, tolerance, count, "failing element").filter(Place::is_patterned)
+            known(pass, tolerance, count, "failing element").filter(Place::is_patterned)
         }
         _ => None,
     };
@@ -53,7 +62,8 @@ fn sentence(count: u64, noun: &str, place: &str) -> String {
 }
 
 /// Locates the `count` elements beyond a tolerance.
-fn known(sides: &Sides, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
+fn known(pass: Pass, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
+    let sides = pass.sides;
     let share = count as f64 / sides.len() as f64;
     if count == 0 || share == 1.0 {
         return None;
@@ -63,9 +73,9 @@ fn known(sides: &Sides, tolerance: Tolerance, count: u64, noun: &str) -> Option<
     let start_len = start.iter().product::<usize>();
     let expected = share * start_len as f64;
     if 8 * start_len < sides.len()
-        && (sides.left.sparse().is_none() || sides.right.sparse().is_none())
+        && pass.compact.support().is_none()
         && expected > 50.0
-        && let Some(found) = search(sides, &start, tolerance)
+        && let Some(found) = search(pass, &start, tolerance)
         && !found.patterned
         && (found.marked as f64 / expected - 1.0).abs() < (0.25 * (1.0 - share)).max(0.02)
     {
@@ -74,7 +84,7 @@ fn known(sides: &Sides, tolerance: Tolerance, count: u64, noun: &str) -> Option<
         let sentence = sentence(count, noun, &place);
         return Some(Place { sentence, location: None, outliers_beyond: None });
     }
-    let location = search(sides, &sides.shape, tolerance)?;
+    let location = search(pass, &pass.sides.shape, tolerance)?;
     let sentence = sentence(count, noun, &location.place);
     Some(Place { sentence, location: Some(location), outliers_beyond: None })
 }
@@ -91,7 +101,7 @@ fn leading_shape(shape: &[usize]) -> Vec<usize> {
 }
 
 /// Locates the differences that stand far above a background of small ones.
-fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
+fn outliers(pass: Pass, diff: &Diff, sample: &Sample) -> Option<Place> {
     // A low quantile still lies in the background when most of a tensor is broken.
     let noise = quantile(sample.pairs.iter().map(|&pair| sample.score(pair)), 0.1);
     let limit = match noise {
@@ -103,10 +113,10 @@ fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
     if !has_large {
         let count = diff.nan_mismatches + diff.inf_mismatches;
         let finite = Tolerance::close(f64::INFINITY, 0.0);
-        return known(sides, finite, count, "mismatched NaN or infinite value")
+        return known(pass, finite, count, "mismatched NaN or infinite value")
             .filter(|_| count < diff.differing);
     }
-    let location = search(sides, &sides.shape, Tolerance::close(atol, limit))?;
+    let location = search(pass, &pass.sides.shape, Tolerance::close(atol, limit))?;
     // A tail of one distribution is not a separate population.
     let is_apart = location.patterned || diff.max_abs.0 > 64.0 * atol;
     if !is_apart || location.marked == diff.differing {
@@ -121,12 +131,22 @@ fn outliers(sides: &Sides, diff: &Diff, sample: &Sample) -> Option<Place> {
     Some(Place { sentence, location: Some(location), outliers_beyond: Some(limit) })
 }
 
-fn search(sides: &Sides, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
-    let (bounds, packed) = (tolerance.bounds(), sides.clone().packed());
-    let mark = |start: usize, marks: &mut [bool]| match packed.piece(start..start + marks.len()) {
-        piece if piece.is_identical() => {}
-        piece if sides.is_single() => single::mark(&piece, &bounds, marks),
-        piece => general::mark(&piece, &bounds, marks),
+fn search(pass: Pass, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
+    let (Pass { sides, compact, tally }, bounds) = (pass, tolerance.bounds());
+    let packed = if compact.is_in_order() { compact } else { sides };
+    let mark = |start: usize, marks: &mut [bool]| {
+        let range = start..start + marks.len();
+        let parts = match compact.is_in_order() {
+            true => tally.parts_reaching(bounds.atol, range),
+            false => vec![range],
+        };
+        for part in parts {
+            let marks = &mut marks[part.start - start..part.end - start];
+            match packed.piece(part) {
+                piece if sides.is_single() => single::mark(&piece, &bounds, marks),
+                piece => general::mark(&piece, &bounds, marks),
+            }
+        }
     };
     let named = [(SIDES[0], &sides.left), (SIDES[1], &sides.right)];
     let Some(support) = packed.support() else {

@@ -2,14 +2,10 @@
 
 use crate::measure::diff;
 use crate::measure::sides::{Sides, read_text};
-use crate::tensor::{Tensor, shape_text};
+use crate::tensor::{Tensor, long_axes, shape_text};
 
 use super::likeness;
 use super::sample::Sample;
-
-fn long_axes(shape: &[usize]) -> Vec<usize> {
-    shape.iter().copied().filter(|&length| length != 1).collect()
-}
 
 /// The two sides in one shape, if they have one. Text cannot show axes of length one.
 pub fn aligned(left: &Tensor, right: &Tensor) -> Option<[Tensor; 2]> {

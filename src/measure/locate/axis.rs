@@ -51,7 +51,9 @@ impl Axis {
         }
     }
 
-    fn set(&self, indices: Range<usize>) {
+    /// Adds these indices.
+    #[inline]
+    pub fn set(&self, indices: Range<usize>) {
         if indices.start < self.ends[0].load(Relaxed) || indices.end > self.ends[1].load(Relaxed) {
             self.ends[0].fetch_min(indices.start, Relaxed);
             self.ends[1].fetch_max(indices.end, Relaxed);

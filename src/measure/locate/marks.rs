@@ -39,6 +39,9 @@ impl Marks {
         Self::from_pieces(shape, shape.iter().product(), tensors, &|range| {
             let mut marks = vec![false; range.len()];
             mark(range.start, &mut marks);
+            if bytemuck::cast_slice::<_, u8>(&marks).iter().fold(0, |any, mark| any | mark) == 0 {
+                return Vec::new();
+            }
             runs(&marks).map(|run| range.start + run.start..range.start + run.end).collect()
         })
     }
@@ -66,9 +69,19 @@ impl Marks {
             let runs = runs_of(range);
             let (end, mut own) = (runs.last()?.end, vec![0; grid.len()]);
             let first_few: Vec<usize> = runs.iter().cloned().flatten().take(FEW).collect();
+            let (mut row, mut within) = (0, 0..0);
             for run in &runs {
+                // Another run in the same row has only its columns to add.
+                if let Some(last) = axes.last().filter(|_| run.end <= within.end) {
+                    let columns = run.start - within.start..run.end - within.start;
+                    grid.add_rectangle(row, 1, columns.clone(), &mut own);
+                    last.set(columns);
+                    continue;
+                }
                 axes.iter().for_each(|axis| axis.touch(run));
                 grid.add_run(run, &mut own);
+                row = (run.end - 1) / grid.extent[1];
+                within = row * grid.extent[1]..(row + 1) * grid.extent[1];
             }
             let mut cells = cells.lock().expect("no holder panics");
             cells.iter_mut().zip(own).for_each(|(cell, own)| *cell += own);
@@ -122,9 +135,12 @@ fn fill(tensor: &Tensor, runs: &[Range<usize>]) -> Option<u64> {
 fn runs(marks: &[bool]) -> impl Iterator<Item = Range<usize>> {
     let bytes: &[u8] = bytemuck::cast_slice(marks);
     let skip = move |from: usize, value: u8| {
-        let rest = &bytes[from..];
-        let whole = 32 * rest.as_chunks().0.iter().take_while(|x| **x == [value; 32]).count();
-        from + whole + rest[whole..].iter().take_while(|&&byte| byte == value).count()
+        let (words, tail) = bytes[from..].as_chunks::<8>();
+        let others = |word: &[u8; 8]| u64::from_le_bytes(*word) ^ u64::from_le_bytes([value; 8]);
+        match words.iter().map(others).enumerate().find(|word| word.1 != 0) {
+            Some((at, word)) => from + 8 * at + word.trailing_zeros() as usize / 8,
+            None => from + 8 * words.len() + tail.iter().take_while(|&&x| x == value).count(),
+        }
     };
     let mut end = 0;
     std::iter::from_fn(move || {
