@@ -36,7 +36,7 @@ pub struct Args {
     /// Keep the journal of finished cases here, and leave it afterwards
     #[arg(long, value_name = "FILE")]
     journal: Option<PathBuf>,
-    /// Write each case's inputs, results and exact result as .npy files under DIR/<case>/
+    /// Write each case's inputs, results and exact result as .npy files under DIR/CASE/
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
     /// Time N runs of each variant, after a warm-up

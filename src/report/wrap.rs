@@ -101,7 +101,7 @@ pub fn columns(mut rows: Vec<Vec<String>>, indent: usize) -> String {
     let Some(others) = least.get(1..) else { return String::new() };
     let room = (WIDTH - indent).saturating_sub(GAP * others.len());
     let for_names = room.saturating_sub(others.iter().sum());
-    if count > 2 && for_names < widths[0].min(NARROW / 2) {
+    if count > 2 && for_names < widths[0].clamp(1, NARROW / 2) {
         let part = |range: std::ops::Range<usize>| {
             columns(
                 rows.iter().map(|row| [&row[..1], &row[range.clone()]].concat()).collect(),
@@ -267,7 +267,8 @@ mod tests {
             let words = ["run", &"it's/".repeat(length), "", &"k=1,$x ".repeat(length), "-v"];
             let broken = command("  Rerun: ", &shlex::try_join(words).unwrap());
             assert_fits(&broken);
-            assert_eq!(shlex::split(&broken).unwrap()[1..], words);
+            // A shell joins the lines first, which this library does not.
+            assert_eq!(shlex::split(&broken.replace("\\\n", "")).unwrap()[1..], words);
 
             let (spaced, solid) = ("(1, 2) ".repeat(length) + "x", "(1+2)".repeat(length));
             let keys: toml::Table = format!(

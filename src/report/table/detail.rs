@@ -5,7 +5,7 @@ use crate::number::Format;
 use crate::number::print::shortest;
 use crate::report::outline::{bins, rows};
 use crate::report::text::{compact, number, seconds};
-use crate::report::wrap::{columns, paragraph};
+use crate::report::wrap::{WIDTH, columns, hanging, paragraph, toml_table};
 use crate::report::{Timing, Variant};
 
 /// The speed, in the unit that suits the operation.
@@ -26,7 +26,14 @@ pub fn render(variant: &Variant) -> String {
         4,
     );
     out += &paragraph(&format!("elements by ULPs: {}", bins(error)), 4);
-    out.extend(variant.recipe_text().map(|keys| paragraph(&format!("recipe: {keys}"), 4)));
+    if let Some(recipe) = variant.diagnosis.cause.as_ref().and_then(|cause| cause.recipe.as_ref()) {
+        let keys = toml::Table::try_from(recipe).unwrap_or_default();
+        // An inline table could not be pasted once it was wrapped.
+        out += &match format!("    recipe: {}", toml::Value::from(keys.clone())) {
+            line if line.len() <= WIDTH => hanging(&line),
+            _ => hanging(&format!("    recipe:\n{}", toml_table("[variants.replay]", &keys, 6))),
+        };
+    }
     if let Some(timing) = &variant.timing {
         out += &paragraph(
             &format!("{} on {}, {}", seconds(timing.median_seconds.0), timing.place, rate(timing)),
