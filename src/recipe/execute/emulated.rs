@@ -213,8 +213,12 @@ impl Short {
 
     #[inline(always)]
     fn run(self, terms: Terms, takes_any_term: bool, sums: &mut [f64]) {
-        let mut buffers = [[0.0; WIDTH]; 4];
-        let [spare, products, errors, old] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
+        let mut buffers = [[0.0; WIDTH]; 2];
+        let [spare, products] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
+        // Most calls take a few terms, and would spend longer clearing room that they do not use.
+        let kept = if terms.running == Running::Kahan { sums.len() } else { 0 };
+        let mut compensation = vec![0.0; 2 * kept];
+        let (errors, old) = compensation.split_at_mut(kept);
         let (unit, group, mut taken) = (self.unit, terms.group(), 0);
         for row in 0..terms.rows.count {
             let [a, b] = terms.factors(row, spare);
