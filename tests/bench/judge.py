@@ -29,6 +29,8 @@ def cases(size: int) -> dict[str, Case]:
         "dropped tail": (a, b, a[:, :-3] @ b[:-3]),
         "zero tile": (a, b, holed),
         "tf32, unknown order": (a, b, short_a[:, order] @ short_b[order]),
+        "transposed": (a, b, np.ascontiguousarray((a @ b).T)),
+        "all NaN": (a, b, np.full_like(holed, np.nan)),
         "constant inputs": (constant, constant, constant @ constant),
     }
 
