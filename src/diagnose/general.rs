@@ -1,62 +1,93 @@
-//! The tolerance and the replay for operations that are not sums of products.
+//! The tolerance for operations that are not sums of products.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{BinaryHeap, HashSet};
 
 use crate::error::Result;
 use crate::exact::{Accumulator, Reference};
 use crate::number::Format;
-use crate::op::{Arithmetic, Departure, Evidence, Expected, Explanation, Inputs, lookalikes};
-use crate::recipe::Recipe;
-use crate::tensor::{CHUNK, Product, Tensor};
+use crate::op::{Arithmetic, Departure, Evidence, Expected, Explanation, Form, Inputs, Part};
+use crate::tensor::{Product, Tensor};
 
-use super::replay::{Match, mismatches};
-use super::subject::{Fit, Flushing, Hypothesis, Subject};
-use super::{hypotheses, product, stability};
+use super::fit::{Extent, Fit};
+use super::hypothesis::{Flushing, Hypothesis, Reading};
+use super::subject::Subject;
+use super::{product, stability};
 
 /// How many terms may be walked through for elements that are outside their allowance.
 const BUDGET: usize = 1 << 22;
 
-/// Tests a hypothesis against the operation's own allowance.
-pub fn fit(subject: &Subject, hypothesis: &Hypothesis, replayed: Option<&Tensor>) -> Result<Fit> {
-    let mut hypothesis = hypothesis.clone();
-    let declared = &mut hypothesis.arithmetic.declared;
-    *declared =
-        subject.standard.intermediate.map_or(*declared, |stored| stored.narrower(*declared));
-    let fit = fit_allowance(subject, &hypothesis, replayed)?;
-    let is_of_true_inputs =
-        Arc::ptr_eq(&hypothesis.reference.remainder, &subject.main().reference.remainder);
-    if !subject.is_layer() {
+/// Tests a hypothesis, with its inputs and their true value, against the operation's own allowance.
+pub fn fit(
+    subject: &Subject,
+    mut hypothesis: Hypothesis,
+    inputs: &Inputs,
+    reference: &Reference,
+    replayed: Option<&Tensor>,
+) -> Result<Fit> {
+    hypothesis.arithmetic = storing_as_declared(subject, hypothesis.arithmetic);
+    let fit = fit_allowance(subject, hypothesis, inputs, reference, replayed)?;
+    let is_as_declared =
+        hypothesis.reading == Reading::AsGiven && hypothesis.arithmetic.output == subject.output();
+    if fit.holds() || !is_as_declared || !subject.is_layer() {
         return Ok(fit);
     }
-    let evidence = Evidence { arithmetic: hypothesis.arithmetic, ..subject.evidence() };
-    if hypothesis.arithmetic.output != subject.output() {
-        // Cancellation or a mistake may leave few bits too, as if they were stored in a narrow format.
-        let is_rivalled = fit.holds()
-            && departure(subject.op.explanations(subject.evidence()))?
-                .is_some_and(|departure| departure != Departure::ReducedPrecision);
-        return Ok(if is_rivalled { Fit { outliers: vec![0], ..fit } } else { fit });
-    }
-    if !is_of_true_inputs {
-        // Rounded inputs can be so ill-conditioned that anything fits. The explanations try them more strictly.
-        let formats = |inputs: &Inputs| inputs.numbers().map(Tensor::format).collect::<Vec<_>>();
-        let is_rounded = formats(&hypothesis.inputs) != formats(subject.inputs);
-        return Ok(if is_rounded && fit.holds() { Fit { outliers: vec![0], ..fit } } else { fit });
-    }
-    if fit.holds() {
-        return Ok(Fit { outliers: lookalikes::subtle_outliers(&**subject.op, evidence)?, ..fit });
-    }
+    let excused = |mut fit: Fit| {
+        fit.is_excused = true;
+        fit
+    };
     // Asking for narrow factors covers those that are made on the way, such as probabilities.
     if let Some(rounding) = subject.input_rounding(subject.standard) {
-        let mut narrow = hypotheses::rounded_inputs(subject, rounding)?;
+        let mut narrow = subject.with_rounded_inputs(rounding);
         narrow.arithmetic.declared = rounding.format.narrower(hypothesis.arithmetic.declared);
-        return fit_allowance(subject, &narrow, replayed);
+        let inputs = narrow.reading.of_all(inputs);
+        let reference = subject.reference_for(&inputs)?;
+        return fit_allowance(subject, narrow, &inputs, &reference, replayed).map(excused);
     }
     // A formula that is legal but loses more is still rounding until it loses half the digits.
-    let is_legal = departure(subject.op.hazards(evidence))? == Some(Departure::Unstable)
+    let evidence = Evidence { arithmetic: hypothesis.arithmetic, ..subject.evidence() };
+    let is_unsound = |explanations| -> Result<bool> {
+        Ok(first_to_fit(explanations)?.is_some_and(|found| found.departure == Departure::Unstable))
+    };
+    let is_legal = is_unsound(subject.op.hazards(evidence))?
         && stability::instability(subject)?.is_none()
-        && departure(subject.op.explanations(evidence))? == Some(Departure::Unstable);
-    Ok(if is_legal { Fit::default() } else { fit })
+        && is_unsound(subject.op.explanations(evidence))?;
+    Ok(if is_legal { excused(Fit::default()) } else { fit })
+}
+
+/// The same arithmetic, which may store tensors in the format that the subject declares for them.
+pub fn storing_as_declared(subject: &Subject, arithmetic: Arithmetic) -> Arithmetic {
+    let stored = subject.standard.intermediate.unwrap_or(arithmetic.declared);
+    Arithmetic { declared: stored.narrower(arithmetic.declared), ..arithmetic }
+}
+
+/// The first of these explanations to fit.
+pub fn first_to_fit(explanations: Vec<Explanation>) -> Result<Option<Explanation>> {
+    for explanation in explanations {
+        if (explanation.fits)()? {
+            return Ok(Some(explanation));
+        }
+    }
+    Ok(None)
+}
+
+/// The inputs and the result of one element, if the operation is elementwise on dense inputs.
+pub fn isolated(subject: &Subject, index: usize) -> Option<(Inputs, Tensor)> {
+    let result = &subject.main().result;
+    let is_apt = subject.inputs.numbers().all(|input| input.sparse().is_none())
+        && matches!(subject.op.form(subject.inputs), Form::Elementwise(..));
+    let element = |whole: &Tensor| Part::gather(&whole.broadcast_to(result.shape()), &[index]);
+    is_apt.then(|| (subject.inputs.map(|_, input| element(input)), element(result)))
+}
+
+/// Whether one element is enough to show that a hypothesis does not hold.
+pub fn refutes(subject: &Subject, hypothesis: Hypothesis, index: usize) -> Result<bool> {
+    let alone = isolated(subject, index).filter(|_| hypothesis.flushing == Flushing::Nothing);
+    let Some((inputs, result)) = alone else { return Ok(false) };
+    let inputs = hypothesis.reading.of_all(&inputs);
+    let arithmetic = storing_as_declared(subject, hypothesis.arithmetic);
+    let reference = subject.reference_for(&inputs)?;
+    let expected = Expected::of(&**subject.op, &inputs, &reference, arithmetic)?;
+    Ok(!expected.admits(&result, arithmetic.output))
 }
 
 /// The median tolerance in the first rows of a layer's result.
@@ -71,32 +102,19 @@ pub fn typical_tolerance(subject: &Subject) -> Option<f64> {
     tolerances.get(tolerances.len() / 2).copied()
 }
 
-/// What the first of these explanations to fit means.
-fn departure(explanations: Vec<Explanation>) -> Result<Option<Departure>> {
-    for explanation in explanations {
-        if (explanation.fits)()? {
-            return Ok(Some(explanation.departure));
-        }
-    }
-    Ok(None)
-}
-
 /// Elements outside their allowance get a closer look, the worst first, until one fails that too.
 fn fit_allowance(
     subject: &Subject,
-    hypothesis: &Hypothesis,
+    hypothesis: Hypothesis,
+    inputs: &Inputs,
+    reference: &Reference,
     replayed: Option<&Tensor>,
 ) -> Result<Fit> {
-    let Hypothesis { inputs, reference, arithmetic, flushing, .. } = hypothesis;
+    let Hypothesis { arithmetic, flushing, .. } = hypothesis;
     let (result, output) = (&subject.main().result, arithmetic.output);
-    let expected = Expected::of(&**subject.op, inputs, reference, *arithmetic)?;
-    if result.format().is_none() {
-        return Ok(Fit {
-            outliers: expected.outliers(result, output),
-            proven: true,
-            ..Fit::default()
-        });
-    }
+    let expected = Expected::of(&**subject.op, inputs, reference, arithmetic)?;
+    let mut fit = Fit::default();
+    fit.proven = expected.allowance.is_empty() || result.format().is_none();
     let tiny = arithmetic.accumulator.min_normal();
     let is_excused = |index: usize| {
         let flushed = || {
@@ -104,23 +122,23 @@ fn fit_allowance(
                 && reference.rounded.get(index).abs()
                     <= tiny + expected.tolerance(result, index, 0.0, output)
         };
-        *flushing != Flushing::Nothing && flushed()
+        flushing != Flushing::Nothing && flushed()
             || replayed.is_some_and(|replayed| replayed.bits(index) == result.bits(index))
     };
-    let mut suspects = expected.ranked_outliers(result, output);
-    suspects.retain(|&(_, index)| !is_excused(index));
-    let mut fit = Fit { proven: expected.allowance.is_empty(), ..Fit::default() };
-    let (mut cleared, mut spent) = (HashSet::new(), 0);
-    for (place, &(ratio, index)) in suspects.iter().enumerate() {
+    let mut suspects = expected.suspects(result, output);
+    suspects.retain(|suspect| !is_excused(suspect.index()));
+    let (mut suspects, mut cleared, mut spent) = (BinaryHeap::from(suspects), HashSet::new(), 0);
+    while let Some(suspect) = suspects.pop() {
+        let index = suspect.index();
         // Copies of an element are not looked at again.
-        if !cleared.insert((ratio.to_bits(), result.bits(index))) {
+        if !cleared.insert((suspect.ratio().to_bits(), result.bits(index))) {
             continue;
         }
         if spent > BUDGET && cleared.len() > 8 {
-            fit.unexamined = suspects.len() - place;
+            fit.unexamined = suspects.len() + 1;
             break;
         }
-        let anatomy = subject.op.anatomy(inputs, index, *arithmetic);
+        let anatomy = subject.op.anatomy(inputs, index, arithmetic);
         let (error, tolerance) = expected.standing(result, index, output);
         let (excess, sums) = (error.abs() - tolerance - anatomy.extra, anatomy.sums.len() as f64);
         let mut is_cleared = excess <= 0.0 && anatomy.extra > 0.0;
@@ -129,15 +147,16 @@ fn fit_allowance(
             is_cleared = is_cleared || may_err_by(excess / sums / weight, terms, hypothesis)?;
         }
         if !is_cleared {
-            fit.outliers = suspects[place..].iter().map(|suspect| suspect.1).collect();
-            break;
+            // The first few of a heap are among its greatest.
+            let others = suspects.drain().map(|suspect| suspect.index());
+            [index].into_iter().chain(others).for_each(|index| fit.add(result.len(), index));
         }
     }
     Ok(fit)
 }
 
 /// Whether the rule for sums allows this error in adding these terms.
-fn may_err_by(error: f64, terms: Vec<f64>, hypothesis: &Hypothesis) -> Result<bool> {
+fn may_err_by(error: f64, terms: Vec<f64>, hypothesis: Hypothesis) -> Result<bool> {
     if !error.is_finite() {
         return Ok(false);
     }
@@ -149,71 +168,9 @@ fn may_err_by(error: f64, terms: Vec<f64>, hypothesis: &Hypothesis) -> Result<bo
         Tensor::from_stored(&[1, count], Format::F64, terms),
         single(1.0).broadcast_to(&[count, 1]),
     );
-    let hypothesis = Hypothesis {
-        reference: Reference::unrounded(single(sum)),
-        arithmetic: Arithmetic { output: Format::F64, ..hypothesis.arithmetic },
-        ..hypothesis.clone()
-    };
-    Ok(product::fit(&product, &single(sum + error), &hypothesis, None)?.holds())
-}
-
-/// The first element from `start` on that is not correctly rounded.
-fn next_misrounded(subject: &Subject, start: usize) -> Option<usize> {
-    const RUN: usize = CHUNK / 64;
-    let main = subject.main();
-    (start..main.result.len()).step_by(RUN).find_map(|first| {
-        let [mut values, mut truths] =
-            [(); 2].map(|()| vec![0.0; RUN.min(main.result.len() - first)]);
-        main.result.read_f64(first, &mut values);
-        main.reference.rounded.read_f64(first, &mut truths);
-        let differs =
-            |(value, truth): (&f64, &f64)| value != truth && !(value.is_nan() && truth.is_nan());
-        Some(first + values.iter().zip(&truths).position(differs)?)
-    })
-}
-
-/// Keeps the recipes that reproduce a row in each of a few places where rounding shows.
-fn screen(subject: &Subject, candidates: &mut Vec<Recipe>) {
-    const PLACES: usize = 6;
-    /// The inputs that all the candidates together may read in one place.
-    const READING: usize = 1 << 21;
-    let (result, mut start) = (&subject.main().result, 0);
-    for place in 1..=PLACES {
-        let index = next_misrounded(subject, start).filter(|_| !candidates.is_empty());
-        let Some(part) = index.and_then(|index| subject.op.part(subject.inputs, index, 1)) else {
-            return;
-        };
-        candidates.truncate(READING / part.inputs.numbers().map(Tensor::len).sum::<usize>().max(1));
-        let own = part.gathered(result);
-        candidates.retain(|recipe| {
-            let replayed = part.operation.evaluate(&part.inputs, recipe, subject.declared);
-            replayed.is_ok_and(|replayed| mismatches(&own, &replayed[0].reshaped(own.shape())) == 0)
-        });
-        start = (place * result.len() / PLACES).max(index.unwrap_or(0) + 1);
-    }
-}
-
-/// The first of the operation's candidate recipes that reproduces every output.
-pub fn replay(subject: &Subject) -> Option<Match> {
-    /// With fewer elements off the correctly rounded value, many recipes give the same bits.
-    const DECISIVE: u64 = 16;
-    let reproduces = |recipe: &Recipe| {
-        subject.op.evaluate(subject.inputs, recipe, subject.declared).is_ok_and(|replayed| {
-            subject
-                .outputs
-                .iter()
-                .all(|output| mismatches(&output.result, &replayed[output.position]) == 0)
-        })
-    };
-    let output = Some(subject.output())
-        .filter(|&output| output != subject.op.output_format(subject.declared));
-    let mut candidates = subject.op.candidates(subject.inputs, subject.declared);
-    candidates.iter_mut().for_each(|recipe| recipe.output = recipe.output.or(output));
-    screen(subject, &mut candidates);
-    let mut candidates = candidates.into_iter();
-    let recipe = candidates.find(reproduces)?;
-    let decisive = subject.main().error.misrounded >= Some(DECISIVE);
-    let rivals = (!decisive && subject.main().result.len() <= 4096)
-        .then(|| candidates.filter(reproduces).count());
-    Some(Match { recipe, matched: 1.0, decisive, rivals, replayed: None })
+    let arithmetic = Arithmetic { output: Format::F64, ..hypothesis.arithmetic };
+    let (result, reference) = (single(sum + error), Reference::unrounded(single(sum)));
+    let source = product::Source::new(&product, &result, &reference);
+    let hypothesis = Hypothesis { arithmetic, ..hypothesis };
+    Ok(product::fit(&source, hypothesis, None, Extent::FirstOutlier)?.holds())
 }

@@ -1,9 +1,13 @@
 //! Is it rounding or a bug, and what caused it?
 
 mod advice;
+mod candidates;
+mod departures;
 mod diagnosis;
+mod fit;
 mod general;
-mod hypotheses;
+mod hypothesis;
+mod misfit;
 mod printing;
 mod product;
 mod repeats;

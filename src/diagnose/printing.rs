@@ -9,7 +9,8 @@ use crate::tensor::generate::{Distribution, Generator};
 use super::subject::Subject;
 use super::{Basis, Diagnosis, Verdict, advice};
 
-/// The diagnosis of a result that lost digits in printing, given that of the result behind the text.
+/// The diagnosis of a result that lost digits in printing, given that of the result behind the
+/// text.
 pub fn after_printing(diagnosis: Diagnosis, how: &str) -> Diagnosis {
     let lost = format!("digits lost in printing{how}");
     match diagnosis.verdict {
@@ -43,7 +44,8 @@ pub fn is_coarse(tensor: &Tensor, format: Format) -> bool {
     2 * coarse > telling().count()
 }
 
-/// Withdraws a failing verdict if the digits missing from printed inputs could account for the error.
+/// Withdraws a failing verdict if the digits missing from printed inputs could account for the
+/// error.
 pub fn doubt_inputs(subject: &Subject, diagnosis: Diagnosis) -> Result<Diagnosis> {
     // Whole numbers are taken as written.
     let is_vague = |input: &Tensor| {
@@ -72,11 +74,8 @@ pub fn doubt_inputs(subject: &Subject, diagnosis: Diagnosis) -> Result<Diagnosis
                 });
             Tensor::from_stored(tensor.shape(), Format::F64, values.collect())
         });
-        reach = reach.max(
-            measure::error(&subject.with_inputs(shaken)?.reference.rounded, &main.reference)
-                .max_abs
-                .0,
-        );
+        let moved = measure::error(&subject.reference_for(&shaken)?.rounded, &main.reference);
+        reach = reach.max(moved.max_abs.0);
     }
     if main.error.max_abs.0 > 3.0 * reach
         || main.error.nan_mismatches + main.error.inf_mismatches > 0

@@ -9,7 +9,7 @@ use crate::recipe::{Order, Recipe, Subnormals};
 use crate::tensor::Tensor;
 
 use super::subject::{Origin, Subject};
-use super::{Cause, general, search};
+use super::{Cause, candidates, search};
 
 /// A recipe that reproduces some or all of a result.
 pub struct Match {
@@ -50,7 +50,7 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
         _ => {}
     }
     let Some(product) = subject.product(subject.inputs) else {
-        return Ok(general::replay(subject));
+        return Ok(candidates::replay(subject));
     };
     let (main, shape) = (subject.main(), product.shape());
     let found = search::search(
@@ -84,7 +84,8 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
     }))
 }
 
-fn reproduces(subject: &Subject, recipe: &Recipe) -> Result<bool> {
+/// Whether a recipe gives every bit of every output.
+pub fn reproduces(subject: &Subject, recipe: &Recipe) -> Result<bool> {
     let replayed = subject.op.evaluate(subject.inputs, recipe, subject.declared)?;
     Ok(subject
         .outputs

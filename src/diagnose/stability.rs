@@ -85,7 +85,8 @@ fn is_negligible(subject: &Subject) -> Result<bool> {
         && expected()?.admits(&main.result, arithmetic.output))
 }
 
-/// Whether an element is not finite although its true value is well in range, or is NaN for an infinity.
+/// Whether an element is not finite although its true value is well in range, or is NaN for an
+/// infinity.
 pub fn overflows_needlessly(subject: &Subject) -> bool {
     let (main, output) = (subject.main(), subject.output());
     let in_range = output.max_finite() * (1.0 - 4.0 * output.epsilon());

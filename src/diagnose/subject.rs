@@ -1,14 +1,11 @@
 //! A result to be judged, and the standard that it is held to.
 
-use crate::error::Result;
 use crate::exact::Reference;
 use crate::measure::Diff;
 use crate::number::{Format, Rounding};
-use crate::op::{Arithmetic, Evidence, Form, Inputs, Op};
+use crate::op::{Evidence, Form, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Product, Support, Tensor};
-
-use super::{general, product};
 
 /// One output of a result, beside its true value.
 #[derive(Clone)]
@@ -55,49 +52,6 @@ pub struct Subject<'a> {
     pub support: Option<&'a Support>,
 }
 
-/// A guess at how a result was computed, which it fits or does not.
-#[derive(Clone)]
-pub struct Hypothesis {
-    pub inputs: Inputs,
-    /// The true value for those inputs.
-    pub reference: Reference,
-    pub arithmetic: Arithmetic,
-    /// Whether sums may truncate, as on tensor cores.
-    pub truncating: bool,
-    /// Whether sums may keep only the few bits of an fp8 tensor core.
-    pub short_sums: bool,
-    pub flushing: Flushing,
-}
-
-/// How much of a computation may have been flushed to zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flushing {
-    Nothing,
-    /// A subnormal result.
-    Output,
-    /// Every product and partial sum too. This only widens the tolerance, so a fit is no evidence.
-    Steps,
-}
-
-/// How a result stands against a hypothesis.
-#[derive(Debug, Clone, Default)]
-pub struct Fit {
-    /// The elements that it cannot explain, the surest first.
-    pub outliers: Vec<usize>,
-    /// Whether one of them is beyond every order of summation.
-    pub proven: bool,
-    /// Whether they are outliers only beside the other elements, and each within its own tolerance.
-    pub is_subtle: bool,
-    /// Elements that failed a first test and were too many to examine further.
-    pub unexamined: usize,
-}
-
-impl Fit {
-    pub fn holds(&self) -> bool {
-        self.outliers.is_empty()
-    }
-}
-
 impl<'a> Subject<'a> {
     /// The floating-point output, or else the indices.
     pub(super) fn main(&self) -> &'a Measured {
@@ -136,44 +90,6 @@ impl<'a> Subject<'a> {
         match self.op.form(inputs) {
             Form::Product(product) => Some(product),
             _ => None,
-        }
-    }
-
-    /// The hypothesis that it was computed as it declares.
-    pub(super) fn as_declared(&self) -> Hypothesis {
-        let narrow_factors = self
-            .inputs
-            .numbers()
-            .filter_map(Tensor::format)
-            .take(2)
-            .all(|format| Format::Tf32.contains(format));
-        Hypothesis {
-            inputs: self.inputs.clone(),
-            reference: self.main().reference.clone(),
-            arithmetic: Arithmetic {
-                declared: self.declared,
-                accumulator: self.accumulator(),
-                output: self.output(),
-            },
-            truncating: narrow_factors && self.accumulator() == Format::F32
-                || self.standard.tensor_core.is_some(),
-            short_sums: false,
-            flushing: Flushing::Nothing,
-        }
-    }
-
-    /// The hypothesis that it was computed as it declares, but from other inputs.
-    pub(super) fn with_inputs(&self, inputs: Inputs) -> Result<Hypothesis> {
-        let reference =
-            self.op.reference(&inputs, self.output())?.swap_remove(self.main().position);
-        Ok(Hypothesis { inputs, reference, ..self.as_declared() })
-    }
-
-    /// Tests a hypothesis on the main output. Elements equal to those of `replayed` need no test.
-    pub(super) fn fit(&self, hypothesis: &Hypothesis, replayed: Option<&Tensor>) -> Result<Fit> {
-        match self.product(&hypothesis.inputs) {
-            Some(product) => product::fit(&product, &self.main().result, hypothesis, replayed),
-            None => general::fit(self, hypothesis, replayed),
         }
     }
 

@@ -1,46 +1,19 @@
-//! The rule: replay first, then the tolerance, then what else could explain a misfit.
+//! The rule: replay first, then the tolerance, then in `misfit` what else could explain a result.
 
 use crate::error::Result;
-use crate::measure;
-use crate::number::{Format, Real, Rounding};
-use crate::op::Departure;
-use crate::recipe::{InputRounding, Magnitudes, Order, Recipe};
+use crate::number::{Format, Real};
+use crate::op::{Explanation, lookalikes};
+use crate::recipe::{InputRounding, Order, Recipe};
 
-use super::product::Examiner;
+use super::fit::{Extent, Fit};
+use super::hypothesis::{Flushing, Hypothesis};
+use super::product::{Examiner, Model, Source};
 use super::replay::{self, Match};
-use super::subject::{Fit, Flushing, Hypothesis, Origin, Subject};
-use super::{Basis, Cause, Diagnosis, Verdict, advice, general, hypotheses, stability};
+use super::subject::Subject;
+use super::{Basis, Cause, Diagnosis, Verdict, advice, general, stability};
 
 /// The share of the misrounded elements that a partial replay must reproduce to count as evidence.
 const CONVINCING: f64 = 0.75;
-
-impl Diagnosis {
-    pub(super) fn new(
-        verdict: Verdict,
-        basis: Basis,
-        cause: impl Into<Cause>,
-        next_step: impl Into<String>,
-    ) -> Self {
-        Self {
-            verdict: Some(verdict),
-            cause: Some(cause.into()),
-            basis: Some(basis),
-            next_step: Some(next_step.into()),
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn noting(mut self, note: impl IntoIterator<Item = String>) -> Self {
-        self.notes.extend(note);
-        self
-    }
-}
-
-impl<T: Into<String>> From<T> for Cause {
-    fn from(summary: T) -> Self {
-        Self { summary: summary.into(), recipe: None, matched: 0.0, witness: false, rivals: None }
-    }
-}
 
 /// Judges a binary result, or text with the interval that each number stands for.
 pub fn judge(subject: &Subject) -> Result<Diagnosis> {
@@ -75,12 +48,17 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
     });
     if uses_its_sums
         && narrow == Some(subject.declared)
-        && subject.fit(&subject.as_declared(), None)?.holds()
+        && subject.admits(subject.as_declared(), &Fit::default())?
     {
         (found, narrow) = (None, None);
     }
     let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
-    let examiner = product.as_ref().map(|product| Examiner::new(subject, product));
+    let main = subject.main();
+    let studied = product.as_ref().map(|product| {
+        let model = Model::new(product, subject.as_declared());
+        (Source::new(product, &main.result, &main.reference), model)
+    });
+    let examiner = studied.as_ref().map(|(source, model)| Examiner::new(subject, source, model));
     let inquiry = Inquiry { subject, examiner, found, narrow, conventions };
     match &inquiry.found {
         Some(found) if found.matched == 1.0 && (found.decisive || inquiry.trusts_a_witness()) => {
@@ -91,19 +69,19 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
 }
 
 /// What is known of a result that is not exact.
-struct Inquiry<'a> {
-    subject: &'a Subject<'a>,
+pub struct Inquiry<'a> {
+    pub subject: &'a Subject<'a>,
     /// The tests that only a sum of products has.
-    examiner: Option<Examiner<'a>>,
-    found: Option<Match>,
+    pub examiner: Option<Examiner<'a>>,
+    pub found: Option<Match>,
     /// The undeclared format that the recipe found uses.
-    narrow: Option<Format>,
+    pub narrow: Option<Format>,
     /// The conventions that it follows.
     conventions: Option<Recipe>,
 }
 
 impl Inquiry<'_> {
-    fn is_ordinary(&self) -> bool {
+    pub(super) fn is_ordinary(&self) -> bool {
         self.narrow.is_none() && self.conventions.is_none()
     }
 
@@ -113,8 +91,10 @@ impl Inquiry<'_> {
     }
 
     /// The verdict that a recipe implies.
-    fn replayed(&self, found: &Match) -> Result<Diagnosis> {
-        let basis = if found.matched == 1.0 { Basis::Proven } else { Basis::Statistical };
+    pub(super) fn replayed(&self, found: &Match) -> Result<Diagnosis> {
+        // A witness proves that such arithmetic suffices, but not that it was used.
+        let is_proven = found.matched == 1.0 && (found.decisive || self.narrow.is_none());
+        let basis = if is_proven { Basis::Proven } else { Basis::Statistical };
         let cause = found.cause(self.subject);
         if let Some(format) = self.narrow {
             let in_inputs = self.subject.input_rounding(&found.recipe).is_some();
@@ -173,49 +153,41 @@ impl Inquiry<'_> {
     }
 
     /// A recipe that reproduces enough of the result to be evidence.
-    fn convincing(&self) -> Option<&Match> {
+    pub(super) fn convincing(&self) -> Option<&Match> {
         self.found
             .as_ref()
             .filter(|found| found.decisive && found.explained(self.subject) >= CONVINCING)
     }
 
+    /// The verdict by tolerance, on a result that no recipe settles.
     fn tested(&self) -> Result<Diagnosis> {
         let subject = self.subject;
-        if let Some(found) = self.convincing().filter(|_| !self.is_ordinary())
-            && subject.fit(&self.hypothesis_of(found)?, found.replayed.as_ref())?.holds()
-        {
-            return self.replayed(found);
+        if let Some(found) = self.convincing().filter(|_| !self.is_ordinary()) {
+            let (hypothesis, replayed) = (self.hypothesis_of(found), found.replayed.as_ref());
+            if subject.fit(hypothesis, replayed, Extent::FirstOutlier)?.holds() {
+                return self.replayed(found);
+            }
         }
         let ordinary = self.found.as_ref().filter(|_| self.is_ordinary());
         let on_fp8_cores = |found: &Match| {
             found.recipe.tensor_core.is_some()
                 && subject.inputs.numbers().take(2).all(|input| input.dtype().bytes() == 1)
         };
-        let declared = Hypothesis {
-            short_sums: self.convincing().is_some_and(on_fp8_cores),
-            ..subject.as_declared()
-        };
-        let mut fit = subject.fit(&declared, ordinary.and_then(|found| found.replayed.as_ref()))?;
-        if subject.outputs[1..].iter().any(|output| output.error.misrounded != Some(0))
-            && fit.holds()
-        {
-            return self.other_indices();
-        }
+        let short_sums = self.convincing().is_some_and(on_fp8_cores);
+        let declared = Hypothesis { short_sums, ..subject.as_declared() };
+        let replayed = ordinary.and_then(|found| found.replayed.as_ref());
+        let fit = subject.fit(declared, replayed, Extent::EveryOutlier)?;
         let convincing = self.convincing().filter(|_| self.is_ordinary());
-        if let Some(examiner) = &self.examiner {
-            if convincing.is_none()
-                && let Some(diagnosis) = self.narrow_inputs(examiner.rounded_inputs(&fit))?
-            {
-                return Ok(diagnosis);
-            }
-            if fit.holds() {
-                fit.is_subtle = true;
-                fit.outliers =
-                    examiner.subtle_outliers(convincing.and_then(|found| found.replayed.as_ref()));
-            }
+        if let Some(examiner) = self.examiner.as_ref().filter(|_| convincing.is_none())
+            && let Some(diagnosis) = self.narrow_inputs(&examiner.rounded_inputs(&fit), &fit)?
+        {
+            return Ok(diagnosis);
         }
         if !fit.holds() {
             return self.misfit(&fit);
+        }
+        if let Some(diagnosis) = self.despite_fitting(&fit, convincing)? {
+            return Ok(diagnosis);
         }
         let cause = match ordinary.filter(|found| found.explained(subject) >= 0.25) {
             Some(found) => found.cause(subject),
@@ -233,12 +205,47 @@ impl Inquiry<'_> {
         Ok(self.legal(Basis::Statistical, cause)?.noting(unexamined))
     }
 
+    /// What shows a result not to be rounding, although each element is within its tolerance.
+    fn despite_fitting(&self, fit: &Fit, convincing: Option<&Match>) -> Result<Option<Diagnosis>> {
+        let subject = self.subject;
+        if subject.outputs[1..].iter().any(|output| output.error.misrounded != Some(0)) {
+            let cause = "the indices do not point at the values";
+            let wrong = || Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX);
+            return Ok(Some(self.explanation()?.map_or_else(wrong, Diagnosis::from)));
+        }
+        if subject.is_layer() && !fit.is_excused {
+            let mut evidence = subject.evidence();
+            evidence.arithmetic = general::storing_as_declared(subject, evidence.arithmetic);
+            let found = lookalikes::within_allowance(&**subject.op, evidence);
+            return Ok(general::first_to_fit(found)?.map(Diagnosis::from));
+        }
+        let Some(examiner) = &self.examiner else { return Ok(None) };
+        let replayed = convincing.and_then(|found| found.replayed.as_ref());
+        let subtle = examiner.subtle_outliers(replayed);
+        if !subtle.holds() {
+            return self.misfit(&subtle).map(Some);
+        }
+        let Some(controls) = convincing.is_none().then(|| examiner.controls(fit)).flatten() else {
+            return Ok(None);
+        };
+        let narrow = self.found.as_ref().filter(|_| self.narrow.is_some());
+        if let Some(found) = narrow.filter(|found| found.explained(subject) >= CONVINCING)
+            && controls.are_exceeded()
+        {
+            return self.witnessed(found).map(Some);
+        }
+        Ok(controls.mistake().filter(|_| !subject.is_packed).map(|mistake| {
+            let cause = format!("{mistake}; each error is small, but no rounding has this pattern");
+            Diagnosis::new(Verdict::Wrong, Basis::Statistical, cause, advice::FIX)
+        }))
+    }
+
     /// What a recipe's formats and flushing allow, in any order.
-    fn hypothesis_of(&self, found: &Match) -> Result<Hypothesis> {
-        let recipe = &found.recipe;
-        let mut hypothesis = match self.subject.input_rounding(recipe) {
-            Some(rounding) => hypotheses::rounded_inputs(self.subject, rounding)?,
-            None => self.subject.as_declared(),
+    fn hypothesis_of(&self, found: &Match) -> Hypothesis {
+        let (subject, recipe) = (self.subject, &found.recipe);
+        let mut hypothesis = match subject.input_rounding(recipe) {
+            Some(rounding) => subject.with_rounded_inputs(rounding),
+            None => subject.as_declared(),
         };
         let arithmetic = &mut hypothesis.arithmetic;
         arithmetic.accumulator = [recipe.accumulate, recipe.partials, recipe.combine_in]
@@ -248,234 +255,38 @@ impl Inquiry<'_> {
         hypothesis.truncating &= arithmetic.accumulator == Format::F32;
         hypothesis.flushing =
             if recipe.subnormals.is_some() { Flushing::Steps } else { Flushing::Nothing };
-        Ok(hypothesis)
+        hypothesis
     }
 
     /// Confirms on every element that the inputs were rounded in the first of these ways.
-    fn narrow_inputs(&self, likeliest_first: Vec<InputRounding>) -> Result<Option<Diagnosis>> {
+    pub(super) fn narrow_inputs(
+        &self,
+        likeliest_first: &[InputRounding],
+        fit: &Fit,
+    ) -> Result<Option<Diagnosis>> {
         let subject = self.subject;
         let Some(&best) = likeliest_first.first() else { return Ok(None) };
         // Eight bits overflow on ordinary numbers, so a NaN alone is no sign of them.
-        if best.format.bytes() == 1
-            && subject.main().error.relative_rms.0 <= subject.output().epsilon()
-        {
-            return Ok(None);
-        }
-        if !subject.fit(&hypotheses::rounded_inputs(subject, best)?, None)?.holds() {
+        let has_only_nans = best.format.bytes() == 1
+            && subject.main().error.relative_rms.0 <= subject.output().epsilon();
+        if has_only_nans || !subject.admits(subject.with_rounded_inputs(best), fit)? {
             return Ok(None);
         }
         let mut names: Vec<_> =
             likeliest_first.iter().map(|rounding| rounding.format.name()).collect();
         names.dedup();
-        let how = if best.direction == Rounding::TowardZero { "truncated" } else { "rounded" };
-        let cause = format!("inputs {how} to {}", names.join(" or "));
+        let cause = format!("{} {}", lookalikes::how_rounded(best), names.join(" or "));
         let allowed = subject.input_rounding(subject.standard).map(|rounding| rounding.format);
-        Ok(Some(match allowed.filter(|allowed| allowed.precision() <= best.format.precision()) {
-            Some(_) => self.legal(Basis::Statistical, format!("{cause}, as declared").into())?,
-            None => Diagnosis::new(
-                Verdict::ReducedPrecision,
-                Basis::Statistical,
-                cause,
-                advice::for_narrow(subject, best.format, true),
-            ),
-        }))
+        if allowed.is_some_and(|allowed| allowed.precision() <= best.format.precision()) {
+            let cause = format!("{cause}, as declared").into();
+            return self.legal(Basis::Statistical, cause).map(Some);
+        }
+        let next_step = advice::for_narrow(subject, best.format, true);
+        Ok(Some(Diagnosis::new(Verdict::ReducedPrecision, Basis::Statistical, cause, next_step)))
     }
 
-    /// The values of a selection are right, and its indices are not the reference's.
-    fn other_indices(&self) -> Result<Diagnosis> {
-        let wrong = || {
-            Diagnosis::new(
-                Verdict::Wrong,
-                Basis::Proven,
-                "the indices do not point at the values",
-                advice::FIX,
-            )
-        };
-        Ok(self.explained_by_operation()?.unwrap_or_else(wrong))
-    }
-
-    fn explained_by_operation(&self) -> Result<Option<Diagnosis>> {
-        for explanation in self.subject.op.explanations(self.subject.evidence()) {
-            if (explanation.fits)()? {
-                let verdict = match explanation.departure {
-                    Departure::Convention => Verdict::Convention,
-                    Departure::Unstable => Verdict::Unstable,
-                    Departure::ReducedPrecision => Verdict::ReducedPrecision,
-                    Departure::Mistake => Verdict::Wrong,
-                };
-                return Ok(Some(Diagnosis::new(
-                    verdict,
-                    Basis::Statistical,
-                    explanation.summary,
-                    explanation.next_step,
-                )));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Looks for what explains a result that its declared arithmetic does not.
-    fn misfit(&self, fit: &Fit) -> Result<Diagnosis> {
-        let subject = self.subject;
-        if let Some(found) = self.found.as_ref().filter(|found| found.matched == 1.0) {
-            // There are so many ways to split a sum that one of them may hit a lone wrong value.
-            if found.recipe.partials.is_some() && subject.main().result.len() < 4 {
-                let mut cause = found.cause(subject);
-                cause.summary = format!("not rounding: a bug, or {}", cause.summary);
-                return Ok(Diagnosis::new(
-                    Verdict::Undecided,
-                    Basis::Statistical,
-                    cause,
-                    advice::MORE_EVIDENCE,
-                ));
-            }
-            let zeros = Magnitudes::of_tensor(&subject.main().result).greatest == 0.0;
-            let caution = zeros.then(|| {
-                "The result is all zeros, as one that was never written would be too.".to_string()
-            });
-            return Ok(self.replayed(found)?.noting(caution));
-        }
-        // Most elements are proven to be ordinary arithmetic, so the rest are not flushed or narrow.
-        let mostly_ordinary = self.convincing().filter(|_| self.is_ordinary());
-        if subject.main().result.format().is_some() {
-            // Any looser hypothesis would hold for elements that are each within tolerance.
-            if !fit.is_subtle
-                && let Some(convention) = self.convention(fit)?
-            {
-                return Ok(convention);
-            }
-            if mostly_ordinary.is_none()
-                && let Some(format) = hypotheses::narrow_storage(subject)?
-            {
-                let cause = format!("computed or stored in {format}: every value fits that format");
-                return Ok(Diagnosis::new(
-                    Verdict::ReducedPrecision,
-                    Basis::Statistical,
-                    cause,
-                    advice::for_narrow(subject, format, false),
-                ));
-            }
-        }
-        let usual = subject.declared.accumulator();
-        if usual.precision() < subject.accumulator().precision() {
-            let mut hypothesis = subject.as_declared();
-            hypothesis.arithmetic.accumulator = usual;
-            if subject.fit(&hypothesis, None)?.holds() {
-                let advice = advice::for_narrow(subject, usual, false);
-                return Ok(Diagnosis::new(
-                    Verdict::ReducedPrecision,
-                    Basis::Statistical,
-                    format!("sums in {usual}"),
-                    advice,
-                ));
-            }
-        }
-        if let Some(diagnosis) = self.explained_by_operation()? {
-            return Ok(diagnosis);
-        }
-        // A layer's own explanations have tried these roundings already, on a part of it.
-        if self.examiner.is_none()
-            && !subject.is_layer()
-            && subject.main().result.format().is_some()
-        {
-            for rounding in hypotheses::input_roundings(subject.declared) {
-                if let Some(diagnosis) = self.narrow_inputs(vec![rounding])? {
-                    return Ok(diagnosis);
-                }
-            }
-        }
-        let fault = self.examiner.as_ref().and_then(|examiner| examiner.fault(fit));
-        if mostly_ordinary.is_none()
-            && let Some(doubt) = self.doubt(fit, fault.is_some())?
-        {
-            return Ok(doubt);
-        }
-        let rest = mostly_ordinary.map(|found| {
-            format!(
-                "{:.0} elements are reproduced bit for bit by {}.",
-                found.matched * subject.main().result.len() as f64,
-                replay::describe(subject, &found.recipe)
-            )
-        });
-        let device = matches!(subject.origin, Origin::Intended(_))
-            .then(|| "It does not follow its recipe.".to_string());
-        let basis = if fit.proven { Basis::Proven } else { Basis::Statistical };
-        Ok(Diagnosis::new(Verdict::Wrong, basis, self.locate(fit, fault), advice::FIX)
-            .noting(rest)
-            .noting(device))
-    }
-
-    fn convention(&self, fit: &Fit) -> Result<Option<Diagnosis>> {
-        let subject = self.subject;
-        let (cause, next_step) = if hypotheses::skipped_zeros(subject, fit)? {
-            ("zeros skipped, so that they make no NaN", advice::UNSTORED)
-        } else if hypotheses::saturated(subject, fit)? {
-            ("overflow saturates at the largest finite number", advice::SATURATION)
-        } else if hypotheses::flushed(subject, fit, Flushing::Output)? {
-            ("subnormals flushed to zero", advice::FLUSHING)
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Diagnosis::new(Verdict::Convention, Basis::Statistical, cause, next_step)))
-    }
-
-    /// An innocent explanation that can be neither shown nor ruled out.
-    fn doubt(&self, fit: &Fit, fault_fits: bool) -> Result<Option<Diagnosis>> {
-        let Some(examiner) = &self.examiner else { return Ok(None) };
-        let cause = if let Some(format) = examiner.truncation_doubt(fit)? {
-            Some(format!("not rounding: narrow inputs, such as {format}, or a bug"))
-        } else if examiner.fits_fp8_cores()? {
-            Some(
-                "the short sums of an fp8 tensor core in an order that was not found, or a bug"
-                    .into(),
-            )
-        } else if fault_fits {
-            None
-        } else if !fit.is_subtle && hypotheses::flushed(self.subject, fit, Flushing::Steps)? {
-            Some(
-                "not plain rounding: flushed subnormals or a bug, as the values are near underflow"
-                    .into(),
-            )
-        } else {
-            examiner.narrow_doubt(fit)?.map(|narrow| format!("not rounding: {narrow} or a bug"))
-        };
-        Ok(cause.map(|cause| {
-            Diagnosis::new(Verdict::Undecided, Basis::Statistical, cause, advice::MORE_EVIDENCE)
-        }))
-    }
-
-    /// The fault, if it has a name, and where it is.
-    fn locate(&self, fit: &Fit, fault: Option<String>) -> String {
-        let result = &self.subject.main().result;
-        let mut outliers = fit.outliers.clone();
-        outliers.sort_unstable();
-        // A packed problem has other rows and another k, so what a fault is called there would mislead.
-        let fault = fault.filter(|_| !self.subject.is_packed);
-        let result = &match self.subject.support {
-            Some(support) => {
-                outliers.iter_mut().for_each(|at| *at = support.index(*at));
-                support.unpack(result)
-            }
-            None => result.clone(),
-        };
-        let place = measure::locate_at(&outliers, result).filter(|_| result.len() > 1).map_or(
-            String::new(),
-            |location| {
-                let is_most = !location.patterned
-                    && (result.len() / 10 * 9..result.len()).contains(&fit.outliers.len())
-                    && result.len() >= 100;
-                format!(", {}", if is_most { "nearly everywhere" } else { &location.place })
-            },
-        );
-        let count = match result.len() {
-            1 => "the result is".into(),
-            len => format!(
-                "{} of {len} elements {}",
-                fit.outliers.len(),
-                if fit.outliers.len() == 1 { "is" } else { "are" }
-            ),
-        };
-        let beyond = format!("{count} beyond rounding{place}");
-        fault.map_or_else(|| beyond.clone(), |fault| format!("{fault}; {beyond}"))
+    /// The first of the operation's own explanations to fit.
+    pub(super) fn explanation(&self) -> Result<Option<Explanation<'_>>> {
+        general::first_to_fit(self.subject.op.explanations(self.subject.evidence()))
     }
 }

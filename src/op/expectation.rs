@@ -1,6 +1,8 @@
 //! What an operation tells diagnosis: how far a legitimate result may stray, and what else a
 //! result might be.
 
+use std::cmp::Reverse;
+
 use rayon::prelude::*;
 
 use crate::error::Result;
@@ -58,7 +60,8 @@ pub struct Explanation<'a> {
     pub summary: String,
     /// What to do about it.
     pub next_step: String,
-    /// Whether the result is what this mechanism gives. Called only after the result failed as it is.
+    /// Whether the result is what this mechanism gives. Called only after the result failed as it
+    /// is.
     pub fits: Box<dyn Fn() -> Result<bool> + 'a>,
 }
 
@@ -86,12 +89,15 @@ pub struct Part {
 impl Part {
     /// The elements of `whole` that it gives, as a vector.
     pub fn gathered(&self, whole: &Tensor) -> Tensor {
-        let values: Vec<f64> = self.elements.iter().map(|&index| whole.get(index)).collect();
+        Self::gather(whole, &self.elements)
+    }
+
+    /// The elements of `whole` at these indices, as a vector.
+    pub fn gather(whole: &Tensor, indices: &[usize]) -> Tensor {
+        let values: Vec<f64> = indices.iter().map(|&index| whole.get(index)).collect();
         let gathered = Tensor::from_values(&[values.len()], whole.dtype(), &values);
         match whole.last_places() {
-            Some(places) => {
-                gathered.printed(self.elements.iter().map(|&index| places[index]).collect())
-            }
+            Some(places) => gathered.printed(indices.iter().map(|&index| places[index]).collect()),
             None => gathered,
         }
     }
@@ -119,6 +125,25 @@ pub struct Knob {
     pub turned: Box<dyn Fn(f64) -> Lookalike>,
 }
 
+/// An element that is outside its allowance. The greatest is the worst, and of equals the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Suspect {
+    ratio_bits: u64,
+    index: Reverse<usize>,
+}
+
+impl Suspect {
+    /// Its position in row-major order.
+    pub fn index(self) -> usize {
+        self.index.0
+    }
+
+    /// How many times its tolerance it is off by.
+    pub fn ratio(self) -> f64 {
+        f64::from_bits(self.ratio_bits)
+    }
+}
+
 /// True values, and how far from each a legitimate result may be before its final rounding.
 pub struct Expected {
     /// The true values.
@@ -128,7 +153,8 @@ pub struct Expected {
 }
 
 impl Expected {
-    /// The largest legitimate error of `value` at `index`, once it is rounded to `output` and printed.
+    /// The largest legitimate error of `value` at `index`, once it is rounded to `output` and
+    /// printed.
     pub fn tolerance(&self, result: &Tensor, index: usize, value: f64, output: Format) -> f64 {
         self.allowance.get(index).unwrap_or(&0.0)
             + output.ulp(value) / 2.0
@@ -150,52 +176,59 @@ impl Expected {
 
     /// An element's error and its tolerance, which is above zero.
     pub fn standing(&self, result: &Tensor, index: usize, output: Format) -> (f64, f64) {
-        let truth = self.reference.rounded.get(index);
-        let tolerance = self.tolerance(result, index, truth.abs().min(output.max_finite()), output);
-        (
-            (result.get(index) - truth) - self.reference.remainder_at(index),
-            tolerance.max(f64::from_bits(1)),
-        )
+        let (value, truth) = (result.get(index), self.reference.rounded.get(index));
+        self.standing_of(result, index, value, truth, output)
     }
 
-    /// The elements of `result` that are outside, after how many times their tolerance they are
-    /// off by, the worst first.
-    pub fn ranked_outliers(&self, result: &Tensor, output: Format) -> Vec<(f64, usize)> {
-        let ranked = |index: usize| {
-            let (error, tolerance) = self.standing(result, index, output);
-            ((error.abs() / tolerance).min(f64::INFINITY), index)
-        };
-        let mut outliers: Vec<_> =
-            self.outliers(result, output).into_par_iter().map(ranked).collect();
-        outliers.par_sort_by_key(|(ratio, _)| std::cmp::Reverse(ratio.to_bits()));
-        outliers
+    fn standing_of(
+        &self,
+        result: &Tensor,
+        index: usize,
+        value: f64,
+        truth: f64,
+        output: Format,
+    ) -> (f64, f64) {
+        let tolerance = self.tolerance(result, index, truth.abs().min(output.max_finite()), output);
+        ((value - truth) - self.reference.remainder_at(index), tolerance.max(f64::from_bits(1)))
     }
 
     /// The elements of `result` that are outside, in order.
-    pub fn outliers(&self, result: &Tensor, output: Format) -> Vec<usize> {
+    pub fn suspects(&self, result: &Tensor, output: Format) -> Vec<Suspect> {
         let starts = (0..result.len()).into_par_iter().step_by(CHUNK);
-        let within_chunk = |start: usize| {
-            let count = CHUNK.min(result.len() - start);
-            let (mut values, mut truths) = (vec![0.0; count], vec![0.0; count]);
-            result.read_f64(start, &mut values);
-            self.reference.rounded.read_f64(start, &mut truths);
-            if self.are_plainly_inside(start, &values, &truths, output) {
-                return Vec::new();
+        starts.flat_map_iter(|start| self.suspects_from(start, result, output)).collect()
+    }
+
+    /// The positions of the elements of `result` that are outside, in order.
+    pub fn outliers(&self, result: &Tensor, output: Format) -> Vec<usize> {
+        self.suspects(result, output).into_iter().map(Suspect::index).collect()
+    }
+
+    /// Those in the chunk that begins at `start`.
+    fn suspects_from(&self, start: usize, result: &Tensor, output: Format) -> Vec<Suspect> {
+        const BLOCK: usize = 1024;
+        let (end, limit) = (result.len().min(start + CHUNK), output.max_finite());
+        let ([mut values, mut truths], mut suspects) = ([[0.0; BLOCK]; 2], Vec::new());
+        for first in (start..end).step_by(BLOCK) {
+            let count = BLOCK.min(end - first);
+            let (values, truths) = (&mut values[..count], &mut truths[..count]);
+            result.read_f64(first, values);
+            self.reference.rounded.read_f64(first, truths);
+            if self.are_plainly_inside(first, values, truths, output) {
+                continue;
             }
-            let outside = |&index: &usize| {
-                let (value, truth) = (values[index - start], truths[index - start]);
-                let tolerance = self.tolerance(
-                    result,
-                    index,
-                    value.clamp(-output.max_finite(), output.max_finite()),
-                    output,
-                );
-                !admits(value, truth, self.reference.remainder_at(index), tolerance, output)
+            for ((index, &value), &truth) in (first..).zip(&*values).zip(&*truths) {
+                let tolerance = self.tolerance(result, index, value.clamp(-limit, limit), output);
+                let remainder = self.reference.remainder_at(index);
+                if !admits(value, truth, remainder, tolerance, output)
                     && self.allowance.get(index) != Some(&f64::INFINITY)
-            };
-            (start..start + count).filter(outside).collect::<Vec<_>>()
-        };
-        starts.flat_map_iter(within_chunk).collect()
+                {
+                    let (error, tolerance) = self.standing_of(result, index, value, truth, output);
+                    let ratio_bits = (error.abs() / tolerance).min(f64::INFINITY).to_bits();
+                    suspects.push(Suspect { ratio_bits, index: Reverse(index) });
+                }
+            }
+        }
+        suspects
     }
 
     /// The quick test of the elements from `start` on, which most stretches of a result pass.
@@ -210,7 +243,7 @@ impl Expected {
         let (Some(allowance), Some(remainder)) =
             (self.allowance.get(range.clone()), self.reference.remainder.get(range))
         else {
-            return false;
+            return values == truths;
         };
         let each = values.iter().zip(truths).zip(allowance).zip(remainder);
         vectorized!(each.fold(
@@ -231,7 +264,8 @@ impl Expected {
 
     /// Whether every element of `result` is inside.
     pub fn admits(&self, result: &Tensor, output: Format) -> bool {
-        self.outliers(result, output).is_empty()
+        let starts = (0..result.len()).into_par_iter().step_by(CHUNK);
+        starts.all(|start| self.suspects_from(start, result, output).is_empty())
     }
 }
 

@@ -100,7 +100,10 @@ fn a_blocked_product_is_replayed_and_its_recipe_works_in_a_scenario() {
     let variant = matmul.assert_judged(&result, "", "rounding", "blocks of 48");
     assert_eq!((&variant["cause"]["matched"], &variant["basis"]), (&1.0.into(), &"proven".into()));
     let recipe = toml::to_string(&variant["cause"]["recipe"]).unwrap();
-    matmul.sandbox.scenario(&format!("op = 'matmul'\ninputs = {{ a.file = 'a.npy', b.file = 'b.npy' }}\n[variants.pasted]\n{recipe}"));
+    matmul.sandbox.scenario(&format!(
+        "op = 'matmul'\ninputs = {{ a.file = 'a.npy', b.file = 'b.npy' }}\n\
+         [variants.pasted]\n{recipe}"
+    ));
     assert_eq!(*matmul.sandbox.load("out/s/pasted.npy").to_f32(), result);
 }
 
@@ -234,7 +237,8 @@ fn several_results_tell_reordering_from_a_race_and_trace_shows_where_they_part()
         matmul.save(name, &result);
     }
     let notes = |results| {
-        matmul.sandbox.run(&format!("judge matmul a.npy b.npy {results} --format json")).json()["cases"][0]["notes"].to_string()
+        let command = format!("judge matmul a.npy b.npy {results} --format json");
+        matmul.sandbox.run(&command).json()["cases"][0]["notes"].to_string()
     };
     assert!(notes("-r one.npy -r raced.npy").contains("points to a race"));
     let traced = notes("-r one.npy -r two.npy --trace 3,4");
@@ -255,7 +259,8 @@ fn several_results_tell_reordering_from_a_race_and_trace_shows_where_they_part()
 #[test]
 fn a_stalled_sum_and_a_needless_overflow_are_unstable() {
     let report = Sandbox::new().scenario(
-        "op = 'mean'\ndtype = 'f16'\ninputs.x = { shape = [5000], value = 1 }\n[variants.half]\naccumulate = 'f16'\nexpect = 'unstable'",
+        "op = 'mean'\ndtype = 'f16'\ninputs.x = { shape = [5000], value = 1 }\n\
+         [variants.half]\naccumulate = 'f16'\nexpect = 'unstable'",
     );
     assert_eq!(report["passed"], true, "{report}");
     let sandbox = Sandbox::new();

@@ -47,7 +47,8 @@ fn the_printed_recipe_pastes_into_a_scenario() {
     let pasted = printed[printed.find("[variants.").unwrap()..].split("\n\n").next().unwrap();
     let report = sandbox.scenario(&format!(
         "op = 'matmul'\ndtype = 'f32'\ninputs.a = {{ shape = [9, 270], random = 'normal' }}\n\
-         inputs.b = {{ shape = [270, 10], random = 'uniform' }}\n[variants.real]\nbackend = 'ndarray'\n{pasted}"
+         inputs.b = {{ shape = [270, 10], random = 'uniform' }}\n\
+         [variants.real]\nbackend = 'ndarray'\n{pasted}"
     ));
     assert_eq!(variant(&report, "like-ndarray")["digest"], variant(&report, "real")["digest"]);
 }
@@ -119,4 +120,11 @@ fn a_large_product_takes_few_calls() {
 fn numpy_gives_a_lone_row_other_bits() {
     let found = only("invariance matmul --backend numpy --shape 64,512,64");
     assert!(changing(&found, "batch size").contains(&"1"));
+}
+
+#[test]
+fn a_lone_output_takes_few_calls() {
+    let found = only("reveal dot --backend ndarray --shape 300");
+    assert_eq!(found["cause"]["matched"], 1.0);
+    assert!(found["reveal"]["calls"].as_u64().unwrap() <= 250, "{}", found["reveal"]["calls"]);
 }

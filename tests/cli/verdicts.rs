@@ -2,12 +2,13 @@
 
 use std::f64::consts::TAU;
 
-use fpaudit::diagnose::{Measured, Origin, Subject, Verdict, diagnose};
+use fpaudit::diagnose::{Diagnosis, Measured, Origin, Subject, Verdict, diagnose};
 use fpaudit::measure;
 use fpaudit::number::Format;
 use fpaudit::op::{Inputs, Kind};
 use fpaudit::recipe::Recipe;
 use fpaudit::tensor::Tensor;
+use fpaudit::tensor::generate::{Distribution, Generator};
 
 use crate::support::Sandbox;
 
@@ -40,33 +41,12 @@ const ORDERS: &[&str] = &[
     "lanes(4, inner=shuffle(4))",
 ];
 
-fn verdict(
-    format: Format,
-    k: usize,
-    family: &Family,
-    order: &str,
-    corrupt: impl Fn(&mut [f64]),
-) -> Verdict {
+/// The diagnosis of `a @ b` as `recipe` computes it and `corrupt` then changes it.
+fn judged(factors: [&Tensor; 2], recipe: &Recipe, corrupt: impl Fn(&mut [f64])) -> Diagnosis {
     let op = Kind::named("matmul").unwrap().with(toml::Table::new()).unwrap();
-    let factors = |factor: fn(f64, f64, f64) -> f64| {
-        let values: Vec<f64> =
-            (0..SIDE * k).map(|at| factor((at / k) as f64, (at % k) as f64, k as f64)).collect();
-        Tensor::from_values(&[SIDE, k], Format::F64, &values).to_format(format)
-    };
-    let inputs = Inputs(
-        op.kind
-            .inputs
-            .iter()
-            .copied()
-            .zip([factors(family.1), factors(family.2).transposed()])
-            .collect(),
-    );
-    let recipe = Recipe {
-        order: Some(order.parse().unwrap()),
-        fma: Some(k.is_multiple_of(2)),
-        ..Recipe::default()
-    };
-    let result = op.evaluate(&inputs, &recipe, format).unwrap()[0].mapped(Format::F64, &|_| ());
+    let format = factors[0].format().unwrap();
+    let inputs = Inputs(op.kind.inputs.iter().copied().zip(factors.map(Tensor::clone)).collect());
+    let result = op.evaluate(&inputs, recipe, format).unwrap().remove(0);
     let mut values = result.to_f64().into_owned();
     corrupt(&mut values);
     let result = Tensor::from_values(result.shape(), Format::F64, &values).to_format(format);
@@ -84,7 +64,83 @@ fn verdict(
         origin: Origin::Unknown,
         outputs: &outputs,
     };
-    diagnose(&subject).unwrap().verdict.unwrap()
+    diagnose(&subject).unwrap()
+}
+
+fn in_order(order: &str, fma: bool) -> Recipe {
+    Recipe { order: Some(order.parse().unwrap()), fma: Some(fma), ..Recipe::default() }
+}
+
+fn verdict(
+    format: Format,
+    k: usize,
+    family: &Family,
+    order: &str,
+    corrupt: impl Fn(&mut [f64]),
+) -> Verdict {
+    let factors = |factor: fn(f64, f64, f64) -> f64| {
+        let values: Vec<f64> =
+            (0..SIDE * k).map(|at| factor((at / k) as f64, (at % k) as f64, k as f64)).collect();
+        Tensor::from_values(&[SIDE, k], Format::F64, &values).to_format(format)
+    };
+    let (a, b) = (factors(family.1), factors(family.2).transposed());
+    judged([&a, &b], &in_order(order, k.is_multiple_of(2)), corrupt).verdict.unwrap()
+}
+
+fn normal(name: &str, shape: &[usize]) -> Tensor {
+    let generator = Generator::new(Distribution::Normal { mean: 0.0, std: 1.0 }, 3, name);
+    generator.draw(shape).to_format(Format::F32)
+}
+
+#[track_caller]
+fn assert_found(diagnosis: Diagnosis, verdict: Verdict, words: &str) {
+    let summary = &diagnosis.cause.as_ref().unwrap().summary;
+    assert!(diagnosis.verdict == Some(verdict) && summary.contains(words), "{diagnosis:?}");
+}
+
+#[test]
+fn the_shortcuts_for_large_products_hide_no_fault_and_raise_no_alarm() {
+    let (a, b) = (normal("a", &[128, 1024]), normal("b", &[1024, 128]));
+    let plain = in_order("shuffle(1)", true);
+    let nudge = |by: f64| move |values: &mut [f64]| values[5 * 128 + 7] += by;
+    assert_found(judged([&a, &b], &plain, nudge(1e-3)), Verdict::Wrong, "1 of 16384");
+    let tf32 = Recipe { round_inputs: Some("tf32".parse().unwrap()), ..plain.clone() };
+    assert_found(judged([&a, &b], &tf32, nudge(0.0)), Verdict::ReducedPrecision, "tf32");
+    assert_found(judged([&a, &b], &tf32, nudge(2.0)), Verdict::Wrong, "at [5, 7]");
+    // The first terms, from which tolerances are first estimated, say nothing of the rest.
+    let late = a.mapped(Format::F32, &|values| {
+        values.chunks_mut(1024).for_each(|row| row[..512].iter_mut().for_each(|x| *x /= 4096.0))
+    });
+    assert_found(judged([&late, &b], &plain, nudge(1e-3)), Verdict::Wrong, "1 of 16384");
+}
+
+#[test]
+fn a_factor_within_every_tolerance_is_found_by_its_pattern() {
+    let (a, b) = (normal("a", &[20, 2000]), normal("b", &[2000, 20]));
+    let scaled = |values: &mut [f64]| values.iter_mut().for_each(|x| *x *= 1.0 + 3e-6);
+    let diagnosis = judged([&a, &b], &in_order("pairwise", true), scaled);
+    assert_found(diagnosis, Verdict::Wrong, "no rounding has this pattern");
+}
+
+#[test]
+fn a_sparse_factor_too_large_to_be_dense_has_its_faults_named() {
+    const SIZE: usize = 20_000;
+    let values = normal("a", &[SIZE * 5]).to_f64().into_owned();
+    // Every row stores the last column, and four others.
+    let place = |at: usize| match (at / 5, at % 5) {
+        (row, 4) => row * SIZE + SIZE - 1,
+        (row, entry) => row * SIZE + entry * 4000 + row * 37 % 4000,
+    };
+    let entries = values.iter().enumerate().map(|(at, &x)| (place(at), x));
+    let (a, b) =
+        (Tensor::from_entries(&[SIZE, SIZE], Format::F32, entries), normal("b", &[SIZE, 1]));
+    let recipe = in_order("shuffle(1)", false);
+    assert_found(judged([&a, &b], &recipe, |_| ()), Verdict::Rounding, "");
+    let without_last = |sums: &mut [f64]| {
+        sums.iter_mut().zip(values.chunks(5)).for_each(|(x, row)| *x -= row[4] * b.get(SIZE - 1))
+    };
+    let diagnosis = judged([&a, &b], &recipe, without_last);
+    assert_found(diagnosis, Verdict::Wrong, "the last term (k = 19999) is missing");
 }
 
 #[test]

@@ -164,7 +164,8 @@ impl Prober<'_, '_> {
         Ok([None].into_iter().chain(roundings).find(fits).flatten())
     }
 
-    /// `least` is the smallest normal number. One subnormal that survives shows that none is flushed.
+    /// `least` is the smallest normal number. One subnormal that survives shows that none is
+    /// flushed.
     fn flushing(&mut self, least: f64) -> Result<Subnormals> {
         let last = self.bench.sizes().1 - 1;
         let places = [(0, last), (last, 0), (last.saturating_sub(1), last), (0, last.min(1))];
@@ -175,7 +176,8 @@ impl Prober<'_, '_> {
                 terms[places[probe].1] = second;
             })
         };
-        // With one term only the second value is sent, and no subnormal result can be made of normal terms.
+        // With one term only the second value is sent, and no subnormal result can be made of
+        // normal terms.
         let whole = if last == 0 { 0.5 } else { 1.5 };
         let reads = sums(least, least / 2.0, scale)?.contains(&(whole * least * scale));
         let gives = match last {

@@ -67,7 +67,8 @@ fn terms(operands: &[Tree]) -> Vec<usize> {
     operands.iter().flat_map(of).collect()
 }
 
-/// Terms by name. Only a long stretch of evenly spaced ones is left to `...`, unless the line says so.
+/// Terms by name. Only a long stretch of evenly spaced ones is left to `...`, unless the line says
+/// so.
 fn listed(terms: &[usize], between: &str) -> String {
     const MOST_WORDS: usize = 10;
     let name = |term: &usize| format!("t{term}");

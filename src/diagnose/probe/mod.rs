@@ -67,7 +67,7 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
     let first = Trial::run(&mut bench)?;
     if !first.repeats(&mut bench)? {
         let revelation = Revelation { calls: bench.calls, varies: true, ..Revelation::default() };
-        return Ok((unexplained("the order varies from run to run"), revelation));
+        return Ok(("the order varies from run to run".into(), revelation));
     }
     let mut classes = Classes::find(&mut bench)?;
     let probed = Probed::measure(&mut bench, &classes.list()[0].lines, first.output())?;
@@ -100,7 +100,7 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
         ..Revelation::default()
     };
     let Some((recipe, missed)) = best else {
-        return Ok((unexplained("no recipe reproduces it"), revelation));
+        return Ok(("no recipe reproduces it".into(), revelation));
     };
     revelation.orders = used_orders(&recipe, bench.sizes());
     let matched = 1.0 - missed as f64 / replayed as f64;
@@ -119,10 +119,6 @@ fn confirms(class: &Class, recipe: &Recipe, k: usize) -> bool {
     let fits_shuffled =
         |seed| class.samples.all_fit(&Recipe { order: Some(Order::Shuffle(seed)), ..own.clone() });
     class.samples.all_fit(&own) && (k < FEWEST_TO_SHUFFLE || !(1..=2).all(fits_shuffled))
-}
-
-fn unexplained(summary: &str) -> Cause {
-    Cause { summary: summary.into(), recipe: None, matched: 0.0, witness: false, rivals: None }
 }
 
 fn keep_better(best: &mut Option<(Recipe, usize)>, recipe: Recipe, missed: usize) {

@@ -77,7 +77,8 @@ fn each_part_of_the_arithmetic_is_found() {
 fn an_order_of_no_family_is_recovered_in_its_own_region() {
     let truth = recipe(
         "order='shuffle(987654)'; fma=true; \
-         regions=[{rows='15..', columns='16..', order='tree((9+2+(5)+7)+((1+0)+(3+11))+4+(10+8+6))'}]",
+         regions=[{rows='15..', columns='16..', \
+         order='tree((9+2+(5)+7)+((1+0)+(3+11))+4+(10+8+6))'}]",
     );
     let (cause, revelation) = of_recipe((16, 12, 17), Format::F32, &truth);
     assert_eq!(cause.matched, 1.0);

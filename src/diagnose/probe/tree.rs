@@ -1,4 +1,5 @@
-//! A summation as a plain binary tree, in which orders that are written differently can be compared.
+//! A summation as a plain binary tree, in which orders that are written differently can be
+//! compared.
 
 use crate::recipe::order::{Running, Tree};
 use crate::recipe::{Order, Plan, Step};

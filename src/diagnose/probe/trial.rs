@@ -1,6 +1,6 @@
 //! Products with the results that the black box gave, against which recipes are tried.
 
-use crate::diagnose::search::search;
+use crate::diagnose::search::{differences, search};
 use crate::error::Result;
 use crate::exact;
 use crate::number::Format;
@@ -48,6 +48,8 @@ impl Trial {
     pub fn run(bench: &mut Bench) -> Result<Self> {
         const ENOUGH_RESULTS: usize = 256;
         const ENOUGH_FACTORS: usize = 1 << 24;
+        /// A wrong order seldom gives even half the bits, so this many lone results refute it.
+        const MOST_CALLS: usize = 48;
         const FEWEST_RESULTS: usize = 16;
         let (m, k, n) = bench.sizes();
         let count = ENOUGH_RESULTS.div_ceil(m * n).min(ENOUGH_FACTORS / (k * (m + n)));
@@ -56,7 +58,7 @@ impl Trial {
             let product = bench.product(a, || b);
             bench.call(&product).map(|result| (product, result))
         };
-        let count = count.max(FEWEST_RESULTS.div_ceil(m * n));
+        let count = count.clamp(FEWEST_RESULTS.div_ceil(m * n), MOST_CALLS);
         let calls = (0..count).map(call).collect::<Result<Vec<_>>>()?;
         Ok(Self::of(&calls, bench.declared()))
     }
@@ -64,7 +66,7 @@ impl Trial {
     /// Whether the black box gives the same bits when asked again.
     pub fn repeats(&self, bench: &mut Bench) -> Result<bool> {
         let batches = self.product.batches();
-        for index in (0..batches).cycle().take(batches.clamp(2, 32)) {
+        for index in (0..batches).cycle().take(batches.clamp(2, 16)) {
             let again = bench.call(&self.product.batch(index))?;
             if !differing(&again, &self.result.matrix(index)).is_empty() {
                 return Ok(false);
@@ -112,6 +114,6 @@ impl Trial {
 }
 
 fn differing(left: &Tensor, right: &Tensor) -> Vec<usize> {
-    let (left, right) = (left.to_f64(), right.to_f64());
-    (0..left.len()).filter(|&at| bits(left[at]) != bits(right[at])).collect()
+    let each = differences(left, right).into_iter().enumerate();
+    each.filter_map(|(at, differs)| differs.then_some(at)).collect()
 }

@@ -2,22 +2,21 @@
 
 use std::ops::Range;
 
-use crate::exact;
-use crate::number::{Format, two_sum};
+use crate::number::two_sum;
 
-use super::sample::{Sample, dot};
-use super::terms::{Element, Source};
+use super::sample::Sample;
+use super::source::Element;
 
 /// How many tolerances a mistake may leave unexplained: its own sum has other partial sums.
-const SLACK: f64 = 1.5;
+pub const SLACK: f64 = 1.5;
 
-impl Sample {
-    /// The largest error that is left, in tolerances, if each element was moved by `shift`; infinite
-    /// unless that accounts for every one.
-    pub fn misfit(&self, shift: impl Fn(usize, &Element) -> f64) -> f64 {
+impl Sample<'_> {
+    /// The largest error that is left, in tolerances, if each element was moved by `shift`;
+    /// infinite unless that accounts for every one.
+    pub fn misfit(&self, shift: impl Fn(&Element) -> f64) -> f64 {
         let mut largest: f64 = 0.0;
-        for (position, (element, tolerance)) in self.elements.iter().zip(&self.scales).enumerate() {
-            let left = ((element.error - shift(position, element)) / tolerance).abs();
+        for (element, tolerance) in self.sized() {
+            let left = ((element.error - shift(&element)) / tolerance).abs();
             if left > SLACK || left.is_nan() {
                 return f64::INFINITY;
             }
@@ -29,24 +28,15 @@ impl Sample {
     /// Whether a mistake that fits is unlikely to be chance, when it is the best of `choices`.
     /// Each element whose error is many tolerances is evidence of that many to one.
     pub fn settles(&self, choices: f64) -> bool {
-        let odds: f64 = self
-            .normalised(|element| element.error.abs())
-            .iter()
-            .map(|ratio| (ratio / SLACK).clamp(1.1, 1e12).ln())
-            .sum();
+        let ratios = self.sized().map(|(element, tolerance)| element.error.abs() / tolerance);
+        let outside = ratios.filter(|&ratio| ratio > 1.0);
+        let odds: f64 = outside.map(|ratio| (ratio / SLACK).clamp(1.1, 1e12).ln()).sum();
         odds >= (20.0 * choices).ln()
-    }
-
-    /// How an element moves if its factors are these instead.
-    pub fn moved_by(&self, element: &Element, a: &[f64], b: &[f64]) -> f64 {
-        let [own_a, own_b] = &element.factors;
-        let sum = |a, b| exact::dot(a, b, Format::F64).0;
-        self.scale * (sum(a, b) - sum(own_a, own_b))
     }
 }
 
 /// The mistake that gives a sample of outliers, in a phrase.
-pub fn name(source: &Source, sample: &Sample) -> Option<String> {
+pub fn name(sample: &Sample) -> Option<String> {
     let elements = &sample.elements;
     if elements.is_empty() {
         return Some(
@@ -56,10 +46,9 @@ pub fn name(source: &Source, sample: &Sample) -> Option<String> {
     if elements.iter().all(|element| element.value == 0.0) {
         return (elements.len() > 1).then(|| "a region was never written, or was zeroed".into());
     }
-    let fits = |shift: &dyn Fn(&Element) -> f64| {
-        sample.settles(1.0) && sample.misfit(|_, element| shift(element)).is_finite()
-    };
-    let product = source.product;
+    let fits =
+        |shift: &dyn Fn(&Element) -> f64| sample.settles(1.0) && sample.misfit(shift).is_finite();
+    let product = sample.source.product;
     if product.addend().is_some() {
         let beta = product.beta;
         let slips = [
@@ -78,14 +67,16 @@ pub fn name(source: &Source, sample: &Sample) -> Option<String> {
         .map(|(excess, misfit)| (misfit, scaling(excess, product.alpha)));
     let offset = fitted(sample, |_| 1.0)
         .map(|(offset, misfit)| (misfit, format!("{offset:.4e} was added to each element")));
-    // Where the terms are nearly equal, a missing one also looks like a factor or an offset, but fits better.
-    let candidates = [terms(sample, product.sizes().1), factor, offset].into_iter().flatten();
+    // Where the terms are nearly equal, a missing one also looks like a factor or an offset, but
+    // fits better.
+    let candidates = [terms(sample), factor, offset].into_iter().flatten();
     candidates
         .reduce(|best, other| if other.0 < best.0 / 2.0 { other } else { best })
         .map(|(_, phrase)| phrase)
 }
 
-fn scaling(excess: f64, alpha: f64) -> String {
+/// The phrase for a result that is `1 + excess` times the true one.
+pub fn scaling(excess: f64, alpha: f64) -> String {
     match 1.0 + excess {
         factor if alpha != 1.0 && (factor * alpha - 1.0).abs() < 1e-4 => "alpha was ignored".into(),
         _ if excess.abs() < 0.01 => format!("scaled by a constant factor of 1{excess:+.2e}"),
@@ -96,75 +87,120 @@ fn scaling(excess: f64, alpha: f64) -> String {
     }
 }
 
-/// The multiple of `basis` that accounts for the errors, with its misfit. One element is spent on finding it.
+/// The multiple of `basis` that accounts for the errors, with its misfit. One element is spent on
+/// finding it.
 fn fitted(sample: &Sample, basis: impl Fn(&Element) -> f64) -> Option<(f64, f64)> {
-    let (errors, mut along) =
-        (sample.normalised(|element| element.error), sample.normalised(&basis));
-    let size = along.iter().fold(0.0, |size: f64, x| size.max(x.abs()));
-    along.iter_mut().for_each(|x| *x /= size);
-    let multiple = dot(&errors, &along) / dot(&along, &along) / size;
+    let (errors, (multiple, _)) =
+        (sample.normalised(|element| element.error), sample.projection(&basis));
     let choices = errors.iter().fold(1.0, |most: f64, error| most.max(error.abs()));
-    let misfit = sample.misfit(|_, element| multiple * basis(element));
+    let misfit = sample.misfit(|element| multiple * basis(element));
     (misfit.is_finite() && errors.len() > 1 && sample.settles(choices))
         .then_some((multiple, misfit))
 }
 
-/// The range of terms that is missing or counted twice, with its misfit.
-pub fn terms(sample: &Sample, k: usize) -> Option<(f64, String)> {
-    /// The most ranges tried that neither start, end nor are a single term.
-    const INNER_RANGES: usize = 1 << 21;
-    sample.elements.first()?;
-    // Sums of the first terms, in two parts so that a difference of them is accurate.
-    let prefixes = |element: &Element| {
-        let [a, b] = &element.factors;
-        let sums = a.iter().zip(b).scan((0.0, 0.0), |(high, low), (x, y)| {
+/// A range of terms that is missing or counted twice.
+struct Slip {
+    range: Range<usize>,
+    /// -1 if they are missing, and 1 if they are counted twice.
+    sign: f64,
+    /// The largest error that it leaves so far, in tolerances.
+    misfit: f64,
+}
+
+impl Slip {
+    fn new(range: Range<usize>, sign: f64) -> Self {
+        Self { range, sign, misfit: 0.0 }
+    }
+
+    /// Whether it also accounts for an element, given that one's [`prefixes`].
+    fn survives(&mut self, sums: &[(f64, f64)], (element, tolerance): (Element, f64)) -> bool {
+        let (end, start) = (sums[self.range.end], sums[self.range.start]);
+        let shift = self.sign * ((end.0 - start.0) + (end.1 - start.1));
+        let left = ((element.error - shift) / tolerance).abs();
+        self.misfit = self.misfit.max(left);
+        left <= SLACK
+    }
+
+    /// Its misfit, and its phrase in a sum of `k` terms.
+    fn named(&self, k: usize) -> (f64, String) {
+        let Range { start, end } = self.range;
+        let subject = match end - start {
+            1 if end == k => format!("the last term (k = {start}) is"),
+            1 => format!("the term k = {start} is"),
+            count if end == k => format!("the last {count} terms (k = {start} to {}) are", k - 1),
+            count => format!("{count} terms (k = {start} to {}) are", end - 1),
+        };
+        let fate = if self.sign < 0.0 { "missing" } else { "counted twice" };
+        (self.misfit, format!("{subject} {fate}"))
+    }
+}
+
+/// The sums of an element's first 0 to k terms, in two parts so that a difference is accurate.
+fn prefixes(sample: &Sample, element: &Element) -> Vec<(f64, f64)> {
+    let k = sample.source.product.sizes().1;
+    let (mut sums, (mut high, mut low)) = (Vec::with_capacity(k + 1), (0.0, 0.0));
+    sample.source.read(element, &mut |start, a, b| {
+        sums.resize(start + 1, (high, low));
+        sums.extend(a.iter().zip(b).map(|(x, y)| {
             let lost;
-            (*high, lost) = two_sum(*high, sample.scale * x * y);
-            *low += lost;
-            Some((*high, *low))
-        });
-        std::iter::once((0.0, 0.0)).chain(sums).collect::<Vec<_>>()
-    };
-    let sums: Vec<_> = sample.elements.iter().map(prefixes).collect();
-    let misfit = |range: &Range<usize>, sign: f64| {
-        sample.misfit(|position, _| {
-            let (end, start) = (sums[position][range.end], sums[position][range.start]);
-            sign * ((end.0 - start.0) + (end.1 - start.1))
-        })
-    };
-    let best = |ranges: &mut dyn Iterator<Item = (Range<usize>, f64)>| {
-        let scored = ranges
-            .map(|(range, sign)| (misfit(&range, sign), range, sign))
-            .filter(|entry| entry.0.is_finite());
-        scored.reduce(|best, other| if other.0 < best.0 { other } else { best })
+            (high, lost) = two_sum(high, sample.model.scale * x * y);
+            low += lost;
+            (high, low)
+        }));
+    });
+    sums.resize(k + 1, (high, low));
+    sums
+}
+
+/// The last term, if it is missing, with its misfit. It is so common that less evidence will do.
+pub fn last_term(sample: &Sample) -> Option<(f64, String)> {
+    const CHOICES: f64 = 50.0;
+    let k = sample.source.product.sizes().1;
+    let last = k.checked_sub(1)?;
+    let misfit = sample.misfit(|element| -sample.model.scale * sample.source.term(element, last));
+    (misfit.is_finite() && sample.settles(CHOICES))
+        .then(|| Slip { misfit, ..Slip::new(last..k, -1.0) }.named(k))
+}
+
+/// The range of terms that is missing or counted twice, with its misfit.
+pub fn terms(sample: &Sample) -> Option<(f64, String)> {
+    /// The most ranges that are kept after the first element.
+    const RANGES: usize = 1 << 20;
+    let k = sample.source.product.sizes().1;
+    let (element, tolerance) = sample.sized().next()?;
+    if !sample.settles(6.0 * k as f64) {
+        return last_term(sample);
+    }
+    let first = prefixes(sample, &element);
+    let best = |slips: &mut dyn Iterator<Item = Slip>| {
+        let kept = |mut slip: Slip| slip.survives(&first, (element, tolerance)).then_some(slip);
+        let mut slips: Vec<Slip> = slips.filter_map(kept).take(RANGES).collect();
+        for other in sample.sized().skip(1) {
+            slips.first()?;
+            let sums = prefixes(sample, &other.0);
+            slips.retain_mut(|slip| slip.survives(&sums, other));
+        }
+        slips.iter().min_by(|a, b| a.misfit.total_cmp(&b.misfit)).map(|slip| slip.named(k))
     };
     let tails = (0..k).rev().map(|start| start..k);
-    let mut simple = tails
-        .chain((1..k).map(|end| 0..end))
-        .chain((0..k).map(|term| term..term + 1))
-        .flat_map(|range| [(range.clone(), -1.0), (range, 1.0)]);
-    let found = best(&mut simple).filter(|_| sample.settles(6.0 * k as f64)).or_else(|| {
-        // The first element's error picks out the few pairs of prefixes that differ by it.
-        let (first, error, reach) = (&sums[0], sample.elements[0].error, SLACK * sample.scales[0]);
-        let mut by_sum: Vec<usize> = (0..=k).collect();
-        by_sum.sort_unstable_by(|&a, &b| first[a].0.total_cmp(&first[b].0));
-        let partners = |from: usize| {
-            let position = |sum: f64| by_sum.partition_point(|&to| first[to].0 < sum);
-            let near = &by_sum
-                [position(first[from].0 + error - reach)..position(first[from].0 + error + reach)];
-            near.iter().map(move |&to| if to > from { (from..to, 1.0) } else { (to..from, -1.0) })
+    let simple = tails.chain((1..k).map(|end| 0..end)).chain((0..k).map(|term| term..term + 1));
+    let found =
+        best(&mut simple.flat_map(|range| [-1.0, 1.0].map(|by| Slip::new(range.clone(), by))));
+    if found.is_some() || k > RANGES / 4 || !sample.settles(k as f64 * k as f64) {
+        return found;
+    }
+    // The first element's error picks out the few pairs of prefixes that differ by it.
+    let mut by_sum: Vec<usize> = (0..=k).collect();
+    by_sum.sort_unstable_by(|&a, &b| first[a].0.total_cmp(&first[b].0));
+    let partners = |from: usize| {
+        let position = |by: f64| {
+            let sum = first[from].0 + element.error + by * SLACK * tolerance;
+            by_sum.partition_point(|&to| first[to].0 < sum)
         };
-        best(&mut (0..=k).flat_map(partners).take(INNER_RANGES))
-            .filter(|_| sample.settles((k * k) as f64))
-    });
-    let (misfit, range, sign) = found?;
-    let subject = match range.len() {
-        1 if range.end == k => format!("the last term (k = {}) is", range.start),
-        1 => format!("the term k = {} is", range.start),
-        count if range.end == k => {
-            format!("the last {count} terms (k = {} to {}) are", range.start, k - 1)
-        }
-        count => format!("{count} terms (k = {} to {}) are", range.start, range.end - 1),
+        by_sum[position(-1.0)..position(1.0)].iter().map(move |&to| match to > from {
+            true => Slip::new(from..to, 1.0),
+            false => Slip::new(to..from, -1.0),
+        })
     };
-    Some((misfit, format!("{subject} {}", if sign < 0.0 { "missing" } else { "counted twice" })))
+    best(&mut (0..=k).flat_map(partners).take(RANGES))
 }

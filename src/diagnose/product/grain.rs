@@ -15,8 +15,8 @@ pub fn grain(x: f64) -> f64 {
     }
 }
 
-/// The finest grain among a tensor's finite values, or zero once one of them has `bits` or more bits
-/// above it. For most data that shows in the first few.
+/// The finest grain among a tensor's finite values, or zero once one of them has `bits` or more
+/// bits above it. For most data that shows in the first few.
 pub fn finest(tensor: &Tensor, bits: i32) -> f64 {
     const BLOCK: usize = 1024;
     let (mut finest, mut largest, reach) = (f64::INFINITY, 0f64, 2f64.powi(bits));

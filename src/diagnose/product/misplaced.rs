@@ -1,23 +1,26 @@
 //! Mistakes in where a product reads its factors or writes its results.
 
-use crate::tensor::Tensor;
+use crate::exact;
+use crate::number::Format;
 
+use super::faults::SLACK;
 use super::sample::{Sample, scattered};
-use super::terms::{Element, Source};
+use super::source::Element;
 
 /// The mistake that gives a sample of outliers, in a phrase.
-pub fn name(source: &Source, sample: &Sample) -> Option<String> {
+pub fn name(sample: &Sample) -> Option<String> {
     let stale = || {
         let is_unrelated = |element: &&Element| element.error.abs() > element.truth.abs() / 4.0;
         let unrelated = sample.elements.iter().filter(is_unrelated).count();
         (!sample.is_few() && 4 * unrelated >= 3 * sample.elements.len())
             .then(|| "values unrelated to the inputs, as in a stale region".into())
     };
-    results(source, sample).or_else(|| factors(source, sample)).or_else(stale)
+    results(sample).or_else(|| factors(sample)).or_else(stale)
 }
 
 /// Right values in the wrong places.
-fn results(source: &Source, sample: &Sample) -> Option<String> {
+fn results(sample: &Sample) -> Option<String> {
+    let source = sample.source;
     let (m, _, n) = source.product.sizes();
     let reference = source.reference;
     let is_from = |origin: &dyn Fn(usize) -> usize, element: &Element| {
@@ -26,8 +29,8 @@ fn results(source: &Source, sample: &Sample) -> Option<String> {
         if at < source.result.len() { truth(at) - truth(element.index) } else { f64::NAN }
     };
     let fits = |choices: usize, origin: &dyn Fn(usize) -> usize| {
-        sample.settles(choices as f64)
-            && sample.misfit(|_, element| is_from(origin, element)).is_finite()
+        sample.misfit(|element| is_from(origin, element)).is_finite()
+            && sample.settles(choices as f64)
     };
     let within = |index: usize| (index / (m * n) * (m * n), index % (m * n));
     let column_major = |index| {
@@ -57,6 +60,12 @@ fn results(source: &Source, sample: &Sample) -> Option<String> {
         let moved = |index: usize, to: usize| index - line(index) * stride + to * stride;
         let first = line(sample.elements[0].index);
         for other in (0..length.min(1 << 16)).filter(|&other| other != first) {
+            // Each of these mistakes gives the first element the value of its like in that line.
+            let element = sample.elements[0];
+            let left = element.error - is_from(&|index| moved(index, other), &element);
+            if left.abs() > SLACK * sample.scales[0] {
+                continue;
+            }
             let exchanged = |at: usize| if at == first { other } else { first };
             if sample.elements.iter().all(|element| [first, other].contains(&line(element.index)))
                 && fits(length, &|index| moved(index, exchanged(line(index))))
@@ -85,32 +94,32 @@ fn results(source: &Source, sample: &Sample) -> Option<String> {
 }
 
 /// Factors read from the wrong places: `read(line, term)` gives a position in row-major storage.
-fn factors(source: &Source, sample: &Sample) -> Option<String> {
+fn factors(sample: &Sample) -> Option<String> {
     /// How far a wrong leading dimension may be from the right one, unless it is another dimension.
     const PADDING: usize = 64;
+    /// The most terms that are read in trying leading dimensions.
+    const TERMS: usize = 1 << 19;
     type Read<'a> = &'a dyn Fn(usize, usize) -> usize;
-    let product = source.product;
+    let product = sample.source.product;
     let (m, k, n) = product.sizes();
     let b = product.b.as_ref()?;
-    if product.a.sparse().is_some() || b.sparse().is_some() || k == 0 {
+    if product.a.sparse().is_some() || b.sparse().is_some() || k == 0 || m * n == 1 {
         return None;
     }
     let batch = sample.elements[0].index / (m * n);
-    let stored: [Tensor; 2] = [&product.a, b].map(|factors| factors.matrix(batch));
-    let stored = stored.each_ref().map(Tensor::to_f64);
-    let fits = |choices: usize, (left, read_a): (usize, Read), (right, read_b): (usize, Read)| {
-        let shift = |_, element: &Element| {
+    let stored = [&product.a, b].map(|factors| factors.matrix(batch).to_row_major());
+    let fits = |choices: usize, left: (usize, Read), right: (usize, Read)| {
+        let shift = |element: &Element| {
             if element.index / (m * n) != batch {
                 return element.error;
             }
-            let line = |values: &[f64], read: Read, line| {
-                (0..k).map(|term| values[read(line, term) % values.len()]).collect::<Vec<_>>()
+            let line = |(operand, read): (usize, Read), line| {
+                let (factors, len) = (&stored[operand], stored[operand].len());
+                (0..k).map(|term| factors.get(read(line, term) % len)).collect::<Vec<_>>()
             };
-            sample.moved_by(
-                element,
-                &line(&stored[left], read_a, element.index / n % m),
-                &line(&stored[right], read_b, element.index % n),
-            )
+            let (a, b) = (line(left, element.index / n % m), line(right, element.index % n));
+            let misread = sample.model.scale * exact::dot(&a, &b, Format::F64).0 + element.addend;
+            element.error - (element.value - misread)
         };
         sample.settles(choices as f64) && sample.misfit(shift).is_finite()
     };
@@ -132,9 +141,10 @@ fn factors(source: &Source, sample: &Sample) -> Option<String> {
         return Some(slip.into());
     }
     let near = |right: usize| {
-        (right.saturating_sub(PADDING / 8).max(1)..=right + PADDING)
-            .chain([m, k, n, right.next_power_of_two()])
-            .filter(move |&wrong| wrong != right)
+        let padded = right + 1..=right + PADDING;
+        let shorter = right.saturating_sub(PADDING / 8).max(1)..right;
+        let strides = [m, k, n, right.next_power_of_two()].into_iter().chain(padded).chain(shorter);
+        strides.filter(move |&wrong| wrong != right).take(TERMS / k)
     };
     let of_a = near(k)
         .find(|&stride| fits(PADDING, (0, &|row, term| row * stride + term), (1, columns)))

@@ -1,204 +1,160 @@
-//! The first test of every element, from one product of the factors' squares.
-//!
-//! Each statistic here is at most its true value, so an element that passes would also pass on its terms.
+//! The first test of every element, which grades its error against a cheap tolerance.
 
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::number::Format;
-use crate::recipe::{self, Magnitudes, Recipe, Unstored};
 use crate::tensor::{CHUNK, Product, Tensor};
 use crate::vectorized;
 
-use super::terms::{Source, exponent, scaled};
+use super::sample::scattered_among;
+use super::source::Source;
+use super::statistics::{Counts, Squares};
+use super::terms::scaled;
 use super::tolerance::Model;
+use super::walk::{Standing, Walk};
 
-/// An element that failed the first test, in one word that sorts the worst first: 24 bits of its
-/// error over its tolerance, then its index.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Suspect(u64);
+/// The grades for each doubling of an element's error.
+pub const OCTAVE: u8 = 8;
 
-impl Suspect {
-    const INDEX_BITS: u32 = 40;
+/// Each element's error over its tolerance, on a logarithmic scale: 0 passes, 1 is just outside,
+/// and the highest is kept for what is not finite.
+pub struct Grades {
+    pub of_elements: Vec<u8>,
+    /// The number of elements with each grade above 0.
+    pub counts: [usize; 256],
+}
 
-    fn new(index: usize, ratio: f64) -> Self {
-        Self(u64::from(!(ratio as f32).to_bits() >> 8) << Self::INDEX_BITS | index as u64)
-    }
+#[inline(always)]
+fn grade(ratio: f64) -> u8 {
+    const DROPPED: u32 = f32::MANTISSA_DIGITS - 1 - OCTAVE.ilog2();
+    let steps = ((ratio as f32).to_bits().wrapping_sub(1f32.to_bits()) >> DROPPED).min(253);
+    let finite = if ratio > 1.0 { steps + 1 } else { 0 };
+    if ratio == f64::INFINITY { u8::MAX } else { finite as u8 }
+}
 
-    pub fn index(self) -> usize {
-        (self.0 & ((1 << Self::INDEX_BITS) - 1)) as usize
-    }
-
-    pub fn ratio(self) -> f32 {
-        f32::from_bits(!((self.0 >> Self::INDEX_BITS) as u32) << 8)
-    }
-
-    /// What copies of an element share: the value, the true value and the tolerance.
-    pub fn likeness(self, source: &Source) -> [u64; 4] {
-        let (index, reference) = (self.index(), source.reference);
-        let truth = reference.rounded.get(index);
-        // Elements that are not finite look alike whatever their terms.
-        let rest = if truth.is_finite() && self.ratio().is_finite() {
-            reference.remainder_at(index).to_bits()
-        } else {
-            index as u64
+impl Grades {
+    /// Grades the elements. One that equals its like in `replayed` passes.
+    pub fn new(source: &Source, model: &Model, replayed: Option<&Tensor>) -> Result<Self> {
+        /// With no more elements, walking their terms is quicker than multiplying squares.
+        const FEW: usize = 4;
+        /// One in this many terms is enough for most results.
+        const THINNING: usize = 8;
+        let (product, (m, k, n)) = (source.product, source.product.sizes());
+        if source.result.len() <= FEW {
+            return Ok(Self::against(source, model, replayed, None));
+        }
+        let counts = Counts::new(product)?;
+        let graded = |product: &Product| -> Result<Self> {
+            Ok(Self::against(source, model, replayed, Some((&Squares::new(product)?, &counts))))
         };
-        [source.result.bits(index), truth.to_bits(), rest, self.0 >> Self::INDEX_BITS]
-    }
-}
-
-/// The elements that are not plainly within their tolerance, nor equal to those of `replayed`.
-pub fn suspects(source: &Source, model: &Model, replayed: Option<&Tensor>) -> Result<Vec<Suspect>> {
-    let Source { product, result, reference, .. } = source;
-    let statistics = Statistics::new(product)?;
-    // One unit of the statistics, in the units of the result.
-    let unit = scaled(model.scale.abs(), statistics.shift);
-    let tiny = scaled(1.0, model.accumulator.min_exponent() - statistics.shift).min(1e100);
-    let tiny = if tiny < 1e-140 { 0.0 } else { tiny };
-    let within_chunk = |start: usize| {
-        let len = CHUNK.min(result.len() - start);
-        let read = |tensor: Option<&Tensor>, otherwise: f64| {
-            let mut values = vec![otherwise; len];
-            tensor.inspect(|tensor| tensor.read_f64(start, &mut values));
-            values
-        };
-        let (values, truths, replayed) = (
-            read(Some(result), 0.0),
-            read(Some(&reference.rounded), 0.0),
-            read(replayed, f64::NAN),
-        );
-        let (squares, counts) = (
-            read(Some(&statistics.squares), 0.0),
-            read(statistics.counts.as_ref(), statistics.least_count),
-        );
-        let (addends, mut ratios) = (read(product.addend(), 0.0), vec![0.0; len]);
-        ratios
-            .iter_mut()
-            .zip(reference.remainder.get(start..).unwrap_or_default())
-            .for_each(|(slot, rest)| *slot = *rest);
-        let (beta, inverse) = (product.beta, unit.recip());
-        vectorized!(for at in 0..len {
-            let (value, truth, addend) = (values[at], truths[at], beta * addends[at]);
-            let (sum, norm) = ((truth - addend) * inverse, squares[at].sqrt());
-            let magnitudes = sum.abs().max(norm);
-            let spread = model.spread(
-                counts[at],
-                magnitudes,
-                norm,
-                Model::typical_path(counts[at], sum, magnitudes, norm),
-                tiny,
-            );
-            let may_round = magnitudes * unit >= model.exact_up_to;
-            let rounding = if may_round { model.limit(spread) * unit } else { 0.0 };
-            let tolerance = rounding + model.finishing(value, truth, addend);
-            let ratio = ((value - truth) - ratios[at]).abs() / tolerance;
-            let is_same =
-                (value == truth) | (value == replayed[at]) | (value.is_nan() & truth.is_nan());
-            ratios[at] = if is_same {
-                0.0
-            } else if (tolerance < f64::INFINITY) & (ratio >= 0.0) {
-                ratio
-            } else {
-                f64::INFINITY
-            };
-        });
-        let is_printed =
-            |at: usize| (values[at] - truths[at]).abs() <= result.half_last_place(start + at);
-        let suspect = |at: usize| Suspect::new(start + at, ratios[at]);
-        (0..len).filter(|&at| ratios[at] > 1.0 && !is_printed(at)).map(suspect).collect::<Vec<_>>()
-    };
-    Ok((0..result.len()).into_par_iter().step_by(CHUNK).flat_map_iter(within_chunk).collect())
-}
-
-/// Sums over each element's terms, in units of `2^shift`.
-struct Statistics {
-    /// The sum of their squares.
-    squares: Tensor,
-    /// How many are not zero, where zeros are common.
-    counts: Option<Tensor>,
-    /// Otherwise, at least how many.
-    least_count: f64,
-    shift: i32,
-}
-
-impl Statistics {
-    fn new(product: &Product) -> Result<Self> {
-        let finite = |factor: &Tensor| match Magnitudes::of_tensor(factor) {
-            range if range.greatest.is_finite() => (factor.clone(), range),
-            _ => {
-                let zeroed = |values: &mut [f64]| {
-                    values.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0)
-                };
-                let factor = factor.mapped(factor.format().unwrap_or(Format::F64), &zeroed);
-                let range = Magnitudes::of_tensor(&factor);
-                (factor, range)
+        if let Some(b) = &product.b
+            && product.a.sparse().or(b.sparse()).is_none()
+            && m.min(n) >= 128
+            && k >= 512
+        {
+            let (last, some) = (b.shape().len() - 1, 0..k / THINNING);
+            let (a, b) = (product.a.sliced(last, some.clone()), b.sliced(last - 1, some));
+            let rough = graded(&Product::new(a, b))?;
+            if rough.suffice(source, model)? {
+                return Ok(rough);
             }
-        };
-        let factors: Vec<_> =
-            [Some(&product.a), product.b.as_ref()].into_iter().flatten().map(finite).collect();
-        // Squares and their products must be normal, as subnormal arithmetic is slow. Smaller ones count as zero.
-        let is_compact =
-            factors.iter().all(|(_, range)| range.greatest <= range.least * 2f64.powi(50))
-                && product.sizes().1 < 1 << 18;
-        let (format, top, floor) =
-            if is_compact { (Format::F32, 20, 0.0) } else { (Format::F64, 200, 2f64.powi(-250)) };
-        let shifts: Vec<i32> = factors
-            .iter()
-            .map(|(_, range)| if range.greatest > 0.0 { exponent(range.greatest) - top } else { 0 })
-            .collect();
-        let squares = factors.iter().zip(&shifts).map(|((factor, _), &shift)| {
-            let halves = [shift / 2, shift - shift / 2].map(|half| scaled(1.0, -half));
-            factor.mapped(format, &|values| {
-                vectorized!(for x in values.iter_mut() {
-                    let size = (*x * halves[0] * halves[1]).abs();
-                    *x = if size < floor { 0.0 } else { size * size };
-                    *x = if is_compact { f64::from(*x as f32) } else { *x };
+        }
+        graded(product)
+    }
+
+    /// Whether closer grades would save nothing: few elements fail, or they do so rightly and
+    /// their grades are about what all the terms would give.
+    fn suffice(&self, source: &Source, model: &Model) -> Result<bool> {
+        let (grades, failed) = (&self.of_elements, self.counts.iter().sum::<usize>());
+        if failed <= grades.len() / 512 {
+            return Ok(true);
+        }
+        for index in scattered_among(grades.len(), failed, |index| grades[index] > 0).take(16) {
+            let element = source.exact_element(index)?;
+            let mut walk = Walk::new(model, source, element);
+            let fair = grade((element.error.abs() / walk.tolerance()).min(f64::INFINITY));
+            if grades[index] > fair.saturating_add(3 * OCTAVE)
+                || walk.standing() == Standing::Inside
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Without statistics, the sums are allowed no error.
+    fn against(
+        source: &Source,
+        model: &Model,
+        replayed: Option<&Tensor>,
+        statistics: Option<(&Squares, &Counts)>,
+    ) -> Self {
+        const BLOCK: usize = 512;
+        let Source { product, result, reference, .. } = source;
+        let shift = statistics.map_or(0, |(squares, _)| squares.shift);
+        // One unit of the statistics, in the units of the result.
+        let unit = scaled(model.scale.abs(), shift);
+        let tiny = scaled(1.0, model.accumulator.min_exponent() - shift).min(1e100);
+        let tiny = if tiny < 1e-140 { 0.0 } else { tiny };
+        let (beta, inverse) = (product.beta, unit.recip());
+        let within_chunk = |(chunk, grades): (usize, &mut [u8])| {
+            let [mut values, mut truths, mut remainders, mut addends] = [[0.0; BLOCK]; 4];
+            let [mut squares, mut counts, mut part] = [[0.0; BLOCK]; 3];
+            let (mut replays, mut tally) = ([f64::NAN; BLOCK], [0; 256]);
+            for (start, grades) in (chunk * CHUNK..).step_by(BLOCK).zip(grades.chunks_mut(BLOCK)) {
+                let len = grades.len().min(BLOCK);
+                result.read_f64(start, &mut values[..len]);
+                replayed.inspect(|replayed| replayed.read_f64(start, &mut replays[..len]));
+                if values[..len] == replays[..len] {
+                    continue;
+                }
+                reference.rounded.read_f64(start, &mut truths[..len]);
+                if let Some(own) = reference.remainder.get(start..start + len) {
+                    remainders[..len].copy_from_slice(own);
+                }
+                product.addend().inspect(|c| c.read_f64(start, &mut addends[..len]));
+                if let Some((Squares { sums, .. }, Counts { base, parts })) = statistics {
+                    sums.read_f64(start, &mut squares[..len]);
+                    counts.fill(*base);
+                    for own in parts {
+                        own.read_f64(start, &mut part[..len]);
+                        counts.iter_mut().zip(&part).for_each(|(count, more)| *count += more);
+                    }
+                }
+                let model = *model;
+                vectorized!(for at in 0..len {
+                    let (value, truth, addend) = (values[at], truths[at], beta * addends[at]);
+                    let (sum, norm) = ((truth - addend) * inverse, squares[at].sqrt());
+                    let (count, magnitudes) = (counts[at].max(0.0), sum.abs().max(norm));
+                    let path = Model::typical_path(count, sum, magnitudes, norm);
+                    let spread = model.spread(count, magnitudes, norm, path, tiny);
+                    let may_round = magnitudes * unit >= model.exact_up_to;
+                    let rounding = if may_round { model.limit(spread) * unit } else { 0.0 };
+                    let tolerance = rounding + model.finishing(value, truth, addend);
+                    let ratio = ((value - truth) - remainders[at]).abs() / tolerance;
+                    let is_sound = (tolerance < f64::INFINITY) & (ratio >= 0.0);
+                    let is_same = (value == truth)
+                        | (value == replays[at])
+                        | (value.is_nan() & truth.is_nan());
+                    let ratio = if is_sound { ratio } else { f64::INFINITY };
+                    grades[at] = grade(if is_same { 0.0 } else { ratio });
                 });
-            })
-        });
-        let squares = multiply(squares, format)?;
-
-        let k = product.sizes().1;
-        let zeros = most_zeros(&factors[0].0, k)
-            + factors.get(1).map_or(0, |(b, _)| most_zeros(&b.transposed(), k));
-        let stored = |(factor, _): &(Tensor, _)| {
-            factor.mapped(Format::F32, &|values| {
-                values.iter_mut().for_each(|x| *x = f64::from(*x != 0.0))
-            })
+                for at in (0..len).filter(|_| result.last_places().is_some()) {
+                    if (values[at] - truths[at]).abs() <= result.half_last_place(start + at) {
+                        grades[at] = 0;
+                    }
+                }
+                if grades.iter().fold(0, |any, grade| any | grade) > 0 {
+                    grades.iter().for_each(|&grade| tally[usize::from(grade)] += 1);
+                }
+            }
+            tally
         };
-        let counts = (4 * zeros > k)
-            .then(|| multiply(factors.iter().map(stored), Format::F32))
-            .transpose()?;
-        Ok(Self {
-            squares,
-            counts,
-            least_count: k.saturating_sub(zeros) as f64,
-            shift: shifts.iter().sum(),
-        })
+        let mut of_elements = vec![0; result.len()];
+        let tallies = of_elements.par_chunks_mut(CHUNK).enumerate().map(within_chunk);
+        let mut counts =
+            tallies.reduce(|| [0; 256], |a, b| std::array::from_fn(|grade| a[grade] + b[grade]));
+        counts[0] = 0;
+        Self { of_elements, counts }
     }
-}
-
-fn multiply(mut factors: impl Iterator<Item = Tensor>, format: Format) -> Result<Tensor> {
-    let a = factors.next().expect("a product has left factors");
-    let product = Product { b: factors.next(), ..Product::row_sums(a) };
-    let recipe = Recipe { fma: Some(true), unstored: Some(Unstored::Skip), ..Recipe::default() };
-    recipe::product(&product, &recipe, format)
-}
-
-/// The most zeros in any row of `length` elements.
-fn most_zeros(rows: &Tensor, length: usize) -> usize {
-    if rows.sparse().is_some() || length == 0 {
-        return length;
-    }
-    let band = CHUNK.div_ceil(length) * length;
-    let within_band = |start: usize| {
-        let mut values = vec![0.0; band.min(rows.len() - start)];
-        rows.read_f64(start, &mut values);
-        values
-            .chunks(length)
-            .map(|row| row.iter().filter(|x| **x == 0.0).count())
-            .max()
-            .unwrap_or(0)
-    };
-    (0..rows.len()).into_par_iter().step_by(band).map(within_band).max().unwrap_or(0)
 }

@@ -1,10 +1,11 @@
-//! One element of a product with its terms, scaled so that no statistic overflows or underflows.
+//! The terms of one element, scaled so that no statistic overflows or underflows.
 
-use std::sync::OnceLock;
-
-use crate::exact::Reference;
 use crate::number::{binade, power_of_two};
-use crate::tensor::{Product, Tensor};
+use crate::recipe::Magnitudes;
+use crate::vectorized;
+
+use super::orders::ROUND;
+use super::source::{Element, Source};
 
 /// `x * 2^exponent`, for any exponent.
 pub fn scaled(x: f64, exponent: i32) -> f64 {
@@ -19,116 +20,89 @@ pub fn exponent(x: f64) -> i32 {
     (binade(x).to_bits() >> 52) as i32 - 1023
 }
 
-/// A product, a result for it, and the true one.
-pub struct Source<'a> {
-    pub product: &'a Product,
-    pub result: &'a Tensor,
-    pub reference: &'a Reference,
-    /// The right factors with each column as a row.
-    columns: OnceLock<Option<Tensor>>,
-}
-
-/// One element of a result.
-pub struct Element {
-    /// Its position in row-major order.
-    pub index: usize,
-    /// What was computed.
-    pub value: f64,
-    /// The true value, correctly rounded.
-    pub truth: f64,
-    /// The computed value less the true one.
-    pub error: f64,
-    /// How far printing may have moved the value.
-    pub printing: f64,
-    /// Its left and right factors.
-    pub factors: [Vec<f64>; 2],
-    /// `beta * c`.
-    pub addend: f64,
-}
-
-impl<'a> Source<'a> {
-    pub fn new(product: &'a Product, result: &'a Tensor, reference: &'a Reference) -> Self {
-        Self { product, result, reference, columns: OnceLock::new() }
-    }
-
-    /// The row of `a` and the column of `b` that an element comes from, counted across batches.
-    pub fn lines(&self, index: usize) -> (usize, usize) {
-        let (m, _, n) = self.product.sizes();
-        (index / n, index / (m * n) * n + index % n)
-    }
-
-    pub fn element(&self, index: usize) -> Element {
-        let (product, k) = (self.product, self.product.sizes().1);
-        let (row, column) = self.lines(index);
-        let mut factors = [vec![0.0; k], vec![1.0; k]];
-        product.a.read_f64(row * k, &mut factors[0]);
-        if let Some(columns) =
-            self.columns.get_or_init(|| product.b.as_ref().map(Tensor::transposed))
-        {
-            columns.read_f64(column * k, &mut factors[1]);
-        }
-        let (value, truth) = (self.result.get(index), self.reference.rounded.get(index));
-        Element {
-            index,
-            value,
-            truth,
-            error: (value - truth) - self.reference.remainder_at(index),
-            printing: self.result.half_last_place(index),
-            factors,
-            addend: product.addend().map_or(0.0, |c| product.beta * c.get(index)),
-        }
-    }
-}
-
 /// The finite terms of an element's sum, in units of `2^shift`.
+#[derive(Default)]
 pub struct Terms {
-    /// Padded with zeros to a whole number of [`Self::ROUND`]s.
+    /// Padded with zeros to a whole number of [`ROUND`]s.
     pub values: Vec<f64>,
     pub shift: i32,
     /// How many are not zero.
     pub count: f64,
+    /// Whether a factor is not finite.
+    pub has_special: bool,
+    pub sum: f64,
+    /// The sum of their magnitudes.
+    pub magnitudes: f64,
+    /// The root of the sum of their squares.
+    pub norm: f64,
 }
 
 impl Terms {
-    /// The most lanes that an order is walked with.
-    pub const ROUND: usize = 64;
+    /// The products of an element's factors, then `addend`. The unit is at least `2^least_shift`.
+    pub fn new(source: &Source, element: &Element, addend: f64, least_shift: i32) -> Self {
+        let products = |shift| Self::products(source, element, addend, shift);
+        // Only f64 factors can leave the range.
+        let (mut terms, largest) = match products(0) {
+            (_, f64::INFINITY) => products(1100),
+            (terms, ..1e-250) if terms.count > 0.0 => products(-600),
+            plain => plain,
+        };
+        let unit = (exponent(largest) + terms.shift).max(least_shift);
+        let factor = scaled(1.0, terms.shift - unit);
+        terms.values.resize(terms.values.len().next_multiple_of(ROUND), 0.0);
+        let moments = vectorized!({
+            let [mut sums, mut magnitudes, mut squares] = [[0.0; 8]; 3];
+            for values in terms.values.as_chunks_mut::<8>().0 {
+                for (lane, x) in values.iter_mut().enumerate() {
+                    *x *= factor;
+                    sums[lane] += *x;
+                    magnitudes[lane] += x.abs();
+                    squares[lane] += *x * *x;
+                }
+            }
+            [sums, magnitudes, squares]
+        });
+        let [sum, magnitudes, squares] = moments.map(|lanes| lanes.iter().sum::<f64>());
+        let norm = squares.sqrt().max(magnitudes / terms.count.max(1.0).sqrt());
+        Self { shift: unit, sum, magnitudes, norm, ..terms }
+    }
 
-    /// The products of the factors, then `addend`. The unit is at least `2^least_shift`.
-    pub fn new([a, b]: &[Vec<f64>; 2], addend: f64, least_shift: i32) -> Self {
-        let finite = |x: &f64, y: &f64| x.is_finite() & y.is_finite();
-        let products = |multiply: fn(f64, f64) -> f64| {
-            let mut values = Vec::with_capacity((a.len() + 1).next_multiple_of(Self::ROUND));
-            values.extend(
-                a.iter().zip(b).map(|(x, y)| if finite(x, y) { multiply(*x, *y) } else { 0.0 }),
-            );
-            values.extend((addend != 0.0 && addend.is_finite()).then(|| multiply(addend, 1.0)));
-            let largest = values
-                .iter()
-                .fold(0.0, |largest: f64, x| if x.abs() > largest { x.abs() } else { largest });
-            (values, largest)
+    /// The terms in units of `2^shift`, without their moments, and the largest.
+    fn products(source: &Source, element: &Element, addend: f64, shift: i32) -> (Self, f64) {
+        let len: usize = source.stretches(element).iter().map(|stretch| stretch.len()).sum();
+        let values = Vec::with_capacity(len + ROUND);
+        let (mut terms, mut largest) = (Self { values, shift, ..Self::default() }, 0f64);
+        let mut multiply = |_, a: &[f64], b: &[f64]| {
+            let first = terms.values.len();
+            terms.values.resize(first + a.len(), 0.0);
+            let out = &mut terms.values[first..];
+            let (count, finite) = vectorized!({
+                let (mut count, mut finite) = (0usize, 0usize);
+                for ((out, x), y) in out.iter_mut().zip(a).zip(b) {
+                    let is_finite = x.is_finite() & y.is_finite();
+                    *out = if is_finite { x * y } else { 0.0 };
+                    count += usize::from((*x != 0.0) & (*y != 0.0));
+                    finite += usize::from(is_finite);
+                }
+                (count, finite)
+            });
+            if shift != 0 {
+                let pairs = out.iter_mut().zip(a.iter().zip(b));
+                for (out, (&x, &y)) in pairs.filter(|(_, (x, y))| x.is_finite() && y.is_finite()) {
+                    // Scaling the factor that is nearer the edge loses nothing that matters.
+                    let (near, far) =
+                        if (x.abs() > y.abs()) == (shift > 0) { (x, y) } else { (y, x) };
+                    *out = scaled(near, -shift) * far;
+                }
+            }
+            largest = largest.max(Magnitudes::of(out).greatest);
+            terms.count += count as f64;
+            terms.has_special |= finite < a.len();
         };
-        // Only f64 factors can leave the range. Scaling the one that is nearer the edge loses nothing that matters.
-        let ((mut values, largest), shift) = match products(|x, y| x * y) {
-            (_, f64::INFINITY) => (
-                products(|x, y| {
-                    if x.abs() > y.abs() { scaled(x, -1100) * y } else { x * scaled(y, -1100) }
-                }),
-                1100,
-            ),
-            (_, ..1e-250) => (
-                products(
-                    |x, y| if x.abs() < y.abs() { scaled(x, 600) * y } else { x * scaled(y, 600) },
-                ),
-                -600,
-            ),
-            plain => (plain, 0),
-        };
-        let unit = (exponent(largest) + shift).max(least_shift);
-        let factor = scaled(1.0, shift - unit);
-        values.iter_mut().for_each(|x| *x *= factor);
-        let count = a.iter().zip(b).filter(|(x, y)| (**x != 0.0) & (**y != 0.0)).count()
-            + usize::from(addend != 0.0);
-        values.resize(values.len().next_multiple_of(Self::ROUND), 0.0);
-        Self { values, shift: unit, count: count as f64 }
+        source.read(element, &mut multiply);
+        if addend != 0.0 {
+            multiply(0, &[addend], &[1.0]);
+        }
+        (terms, largest)
     }
 }

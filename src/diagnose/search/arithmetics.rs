@@ -3,11 +3,12 @@
 //! A few orders show where an arithmetic's results lie. Only one that comes near the result is
 //! searched further, so a faulty result costs little.
 
-use crate::diagnose::hypotheses::input_roundings;
 use crate::number::{Format, Rounding};
+use crate::op::lookalikes::input_roundings;
 use crate::recipe::order::{Running, Sizes};
 use crate::recipe::tensor_core::Unit;
 use crate::recipe::{Divide, Epilogue, InputRounding, Order, Prescale, Recipe, Sample, Subnormals};
+use crate::tensor::Product;
 
 use super::catalogue::{self, Catalogue};
 use super::screen::Screen;
@@ -25,12 +26,16 @@ pub struct Reach {
 pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
     let (mut low, mut high) = ([f64::INFINITY; Sample::LIMIT], [f64::NEG_INFINITY; Sample::LIMIT]);
     let (wanted, mut distances) = (screen.wanted.clone(), vec![f64::INFINITY; screen.wanted.len()]);
-    screen.attempt_orders(bases, catalogue::common(screen.k()), &mut |values| {
-        for (at, distance) in distances.iter_mut().enumerate() {
-            *distance = distance.min((values[at] - wanted[at]).abs());
-            (low[at], high[at]) = (low[at].min(values[at]), high[at].max(values[at]));
-        }
-    });
+    screen.attempt_orders(
+        bases,
+        catalogue::common(screen.k(), screen.evidence.is_long()),
+        &mut |values| {
+            for (at, distance) in distances.iter_mut().enumerate() {
+                *distance = distance.min((values[at] - wanted[at]).abs());
+                (low[at], high[at]) = (low[at].min(values[at]), high[at].max(values[at]));
+            }
+        },
+    );
     let (output, few) =
         (screen.evidence.result.format().unwrap_or(Format::F64), screen.wanted.len() < 8);
     let mut within = 0;
@@ -49,7 +54,7 @@ pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
 
 /// Searches the catalogue of orders, a tier at a time.
 pub fn search_orders(screen: &mut Screen, bases: &[Recipe], catalogue: &Catalogue, share: f64) {
-    screen.allow(share * bases.len().min(3) as f64);
+    screen.allow_amply(share * bases.len().min(3) as f64);
     for tier in catalogue.tiers() {
         if screen.is_settled_on(&bases[0]) || screen.is_spent() {
             return;
@@ -91,6 +96,13 @@ fn epilogues(screen: &Screen, base: &Recipe) -> Vec<Recipe> {
 pub fn explore(screen: &mut Screen) {
     let (evidence, base) = (screen.evidence, &screen.evidence.base);
     let (catalogue, ordinary) = (Catalogue::new(evidence.product, None), epilogues(screen, base));
+    let is_long = evidence.is_long();
+    if is_long {
+        // A library's own kernel is far likelier than the common orders, and quicker to try.
+        screen.allow(2.0);
+        screen.attempt_orders(&ordinary, catalogue.tiers()[0](&catalogue), &mut |_| {});
+        screen.allow_amply(2.0);
+    }
     let reach = survey(screen, &ordinary);
     if screen.is_settled() {
         return;
@@ -98,9 +110,11 @@ pub fn explore(screen: &mut Screen) {
     let accumulator = evidence.declared.accumulator();
     // Legitimate, and far enough from the common orders to be tried wherever those lie.
     screen.allow(0.5);
-    let wide = Recipe { accumulate: Some(Format::F64), ..base.clone() };
-    screen.attempt_all((accumulator != Format::F64).then_some(wide));
-    screen.attempt_orders(&ordinary, vec![Order::Running(Running::Kahan)], &mut |_| {});
+    if !is_long {
+        let wide = Recipe { accumulate: Some(Format::F64), ..base.clone() };
+        screen.attempt_all((accumulator != Format::F64).then_some(wide));
+        screen.attempt_orders(&ordinary, vec![Order::Running(Running::Kahan)], &mut |_| {});
+    }
     if evidence.declared.precision() < accumulator.precision() {
         tensor_cores(screen, base, accumulator, reach.within >= 0.25);
     }
@@ -125,7 +139,7 @@ pub fn explore(screen: &mut Screen) {
         return;
     }
     // Among thousands of unusual candidates, one would match a lone element by chance.
-    let is_telling = screen.distinct() >= 4;
+    let is_telling = screen.distinct() >= 4 && !is_long;
     if is_telling || reach.within < 0.5 || evidence.declared.precision() < accumulator.precision() {
         narrow_sums(screen);
     }
@@ -142,6 +156,14 @@ pub fn explore(screen: &mut Screen) {
         changed
             .inspect(|changed| search_orders(screen, &epilogues(screen, changed), &catalogue, 0.5));
     }
+    // Where terms cancel by symmetry, rounding the inputs moves nothing, and only truncation shows.
+    if is_telling && reach.within >= 0.25 && evidence.declared == Format::F32 {
+        for rounding in input_roundings(Format::F32).filter(|to| to.format.bytes() > 1) {
+            screen.allow(0.25);
+            let rounded = Recipe { round_inputs: Some(rounding), ..base.clone() };
+            tensor_cores(screen, &rounded, Format::F32, false);
+        }
+    }
 }
 
 /// The formats narrower than `than` that arithmetic is quietly done in.
@@ -149,6 +171,12 @@ fn narrower(than: Format) -> impl Iterator<Item = Format> + Clone {
     [Format::F32, Format::Bf16, Format::F16]
         .into_iter()
         .filter(move |format| !format.contains(than))
+}
+
+/// Whether `format` holds the probes. Zeros and NaNs alone are not worth the cost of long sums.
+fn seems_in(screen: &Screen, format: Format) -> bool {
+    screen.wanted.iter().all(|&x| format.holds(x))
+        && (!screen.evidence.is_long() || screen.wanted.iter().any(|x| x.abs() > 0.0))
 }
 
 /// Of the roundings of inputs and outputs and the ways of flushing, the one that comes nearest
@@ -161,13 +189,14 @@ fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
         let modes = [Subnormals::Flush, Subnormals::FlushResults, Subnormals::FlushInputs];
         changes.extend(modes.map(|mode| Recipe { subnormals: Some(mode), ..base.clone() }));
     }
-    let fitting = |format: &Format| screen.wanted.iter().all(|&x| format.holds(x));
+    let fitting = |format: &Format| seems_in(screen, *format);
     let outputs: Vec<Format> = narrower(evidence.result.format()?).filter(fitting).collect();
     changes.extend(outputs.iter().map(|&format| Recipe { output: Some(format), ..base.clone() }));
     // Rounding the inputs moves a result by about their own relative change, or more.
     let least = screen.wanted.iter().fold(f64::INFINITY, |least, x| least.min(x.abs()));
     let could_be = |format: Format| {
         !format.contains(inputs)
+            && (!evidence.is_long() || outputs.contains(&format))
             && (format.precision() > 8 || ordinary.distance * 4096.0 >= least * format.epsilon())
     };
     for rounding in input_roundings(Format::F64).filter(|rounding| could_be(rounding.format)) {
@@ -195,8 +224,7 @@ fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
 }
 
 /// `base` on each different tensor core.
-pub fn on_tensor_cores(screen: &Screen, base: &Recipe, accumulate: Format) -> Vec<Recipe> {
-    let product = screen.evidence.product;
+pub fn on_tensor_cores(product: &Product, base: &Recipe, accumulate: Format) -> Vec<Recipe> {
     let Some(inputs) = base.round_inputs.map(|to| to.format).or(product.a.format()) else {
         return Vec::new();
     };
@@ -219,7 +247,7 @@ pub fn on_tensor_cores(screen: &Screen, base: &Recipe, accumulate: Format) -> Ve
 
 /// Tries the tensor cores, and if `deeply`, their chains split along k and other epilogues.
 fn tensor_cores(screen: &mut Screen, base: &Recipe, accumulate: Format, deeply: bool) {
-    let (cores, k) = (on_tensor_cores(screen, base, accumulate), screen.k());
+    let (cores, k) = (on_tensor_cores(screen.evidence.product, base, accumulate), screen.k());
     screen.attempt_all(cores.clone());
     if !deeply || screen.is_settled() {
         return;
@@ -257,12 +285,14 @@ fn narrow_sums(screen: &mut Screen) {
         let bases: Vec<Recipe> = roundings
             .map(|round_inputs| Recipe { round_inputs, ..evidence.base.clone() })
             .collect();
-        let fits = screen.wanted.iter().all(|&x| format.holds(x));
+        let fits = seems_in(screen, format);
         if fits {
             let narrow: Vec<Recipe> = bases
                 .iter()
                 .map(|base| Recipe { accumulate: Some(format), ..base.clone() })
                 .collect();
+            screen.allow(1.0);
+            survey(screen, &narrow);
             screen.allow(2.0);
             let groups =
                 [2, 4, 8, 16, 32, 64, 128, 256].into_iter().filter(|&group| usize::from(group) < k);
@@ -270,10 +300,9 @@ fn narrow_sums(screen: &mut Screen) {
             screen.attempt_all(orders.flat_map(|order| {
                 narrow.iter().map(move |base| Recipe { order: order.clone(), ..base.clone() })
             }));
-            survey(screen, &narrow);
             bases.iter().for_each(|base| tensor_cores(screen, base, format, false));
         }
-        for base in bases.iter().rev() {
+        for base in bases.iter().rev().filter(|_| fits || !evidence.is_long()) {
             screen.allow(0.25);
             narrow_parts(screen, base, format, fits);
         }
@@ -356,7 +385,11 @@ pub fn siblings(screen: &Screen, recipe: &Recipe) -> Vec<Recipe> {
     let accumulate = recipe.accumulate.unwrap_or(Format::F32);
     let order =
         recipe.order.clone().filter(|_| recipe.tensor_core.is_some() || recipe.partials.is_some());
-    siblings.extend(on_tensor_cores(screen, &Recipe { order, ..recipe.clone() }, accumulate));
+    siblings.extend(on_tensor_cores(
+        screen.evidence.product,
+        &Recipe { order, ..recipe.clone() },
+        accumulate,
+    ));
     siblings.retain(|sibling| sibling != recipe);
     siblings
 }

@@ -23,18 +23,18 @@ pub fn cut(sizes: Sizes, inner: Order) -> Order {
 }
 
 /// The most common orders, and enough variety to show how far orders spread.
-pub fn common(k: usize) -> Vec<Order> {
+pub fn common(k: usize, are_long: bool) -> Vec<Order> {
+    let lanes = |count| Order::lanes(count, Order::SEQUENTIAL, Order::SEQUENTIAL, Tail::Wrap);
+    if are_long {
+        return vec![Order::SEQUENTIAL, blocks(256), lanes(8)];
+    }
     let mut orders = vec![Order::SEQUENTIAL];
     orders.extend([256, 192].into_iter().filter(|&size| size < k).map(blocks));
     if k > 2 {
-        orders.extend([
-            Order::lanes(2, Order::SEQUENTIAL, Order::SEQUENTIAL, Tail::Wrap),
-            Order::Pairwise,
-        ]);
+        orders.extend([lanes(2), Order::Pairwise]);
     }
     orders.extend((k > 1).then_some(Order::Reversed(None)));
-    orders
-        .extend((k > 8).then(|| Order::lanes(8, Order::SEQUENTIAL, Order::SEQUENTIAL, Tail::Wrap)));
+    orders.extend((k > 8).then(|| lanes(8)));
     orders
 }
 

@@ -6,7 +6,7 @@ use crate::tensor::Tensor;
 use super::Replay;
 use super::arithmetics::{search_orders, siblings, survey};
 use super::catalogue::Catalogue;
-use super::evidence::{Evidence, differences, same, scattered};
+use super::evidence::{Evidence, differences, same, stratified};
 use super::rectangle::{Cell, Grid, Rectangle};
 use super::screen::Screen;
 
@@ -139,7 +139,7 @@ impl<'a> Cover<'a> {
 
     fn screen(&self, among: &[usize]) -> (Screen<'a>, Vec<usize>) {
         let probes: Vec<usize> =
-            scattered(among.len(), self.evidence.sample_size()).map(|at| among[at]).collect();
+            stratified(among.len(), self.evidence.sample_size()).map(|at| among[at]).collect();
         (Screen::new(self.evidence, &probes).for_region(), probes)
     }
 
@@ -197,7 +197,7 @@ impl<'a> Cover<'a> {
             (0..probes.len()).filter(|at| matched >> at & 1 == 1).map(|at| probes[at]).collect();
         let needed = if self.is_cheap() { 1 } else { probes.len().div_ceil(2) };
         // A few probes leave several candidates, which their neighbours tell apart.
-        let others = screen.equals().iter().take((CHEAP / self.work()).min(48));
+        let others = screen.equals().iter().take((CHEAP / self.evidence.work().max(1)).min(48));
         let candidates = [candidate].into_iter().chain(others).filter(|_| seeds.len() >= needed);
         candidates
             .filter_map(|candidate| self.with_patch(candidate, self.patch(candidate, &seeds)?))
@@ -205,11 +205,7 @@ impl<'a> Cover<'a> {
     }
 
     fn is_cheap(&self) -> bool {
-        self.work() < CHEAP
-    }
-
-    fn work(&self) -> usize {
-        self.replayed.len().saturating_mul(self.evidence.product.sizes().1)
+        self.evidence.work() < CHEAP
     }
 
     /// Replays a candidate on the rows and columns that are missed where it matched at `seeds`.
@@ -307,7 +303,8 @@ impl<'a> Cover<'a> {
 }
 
 impl Patch {
-    /// The index in the whole result of the first element of the row that a line of the patch is in.
+    /// The index in the whole result of the first element of the row that a line of the patch is
+    /// in.
     fn first_of(&self, line: usize, m: usize, n: usize) -> usize {
         (line / self.rows.len() * m + self.rows[line % self.rows.len()]) * n
     }

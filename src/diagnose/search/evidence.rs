@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use crate::exact::Reference;
-use crate::number::Format;
-use crate::recipe::{Recipe, Sample, Unstored};
+use crate::number::{Format, Rounding};
+use crate::recipe::{Recipe, Sample, Settled, Unstored};
 use crate::tensor::{CHUNK, Product, Tensor};
 use crate::vectorized;
 
@@ -38,7 +38,7 @@ pub fn differences(left: &Tensor, right: &Tensor) -> Vec<bool> {
 }
 
 /// `count` indices below `limit`, spread evenly but in step with no tile, and all different.
-pub fn scattered(limit: usize, count: usize) -> impl Iterator<Item = usize> {
+pub fn stratified(limit: usize, count: usize) -> impl Iterator<Item = usize> {
     const GOLDEN: f64 = 0.618_033_988_749_895;
     let count = count.min(limit);
     (0..count).map(move |at| {
@@ -99,12 +99,45 @@ impl<'a> Evidence<'a> {
         Some(Self { product, declared, result, rounded, base })
     }
 
+    /// Whether the sums are so long that only the likeliest candidates are worth their cost.
+    pub fn is_long(&self) -> bool {
+        self.product.sizes().1 > 1 << 17
+    }
+
+    /// About how many multiplications a replay takes.
+    pub fn work(&self) -> usize {
+        let dense = self.result.len().saturating_mul(self.product.sizes().1);
+        // A stored term costs about ten times a dense one.
+        (dense as f64 * (10.0 * self.density()).min(1.0)) as usize
+    }
+
+    /// The share of the terms that are stored.
+    fn density(&self) -> f64 {
+        let share = |factor: &Tensor| Some(factor.sparse()?.nnz() as f64 / factor.len() as f64);
+        [&self.product.a].into_iter().chain(&self.product.b).filter_map(share).product()
+    }
+
+    /// Whether a recipe can be replayed without taking in each zero of a large sparse factor.
+    pub fn affords(&self, settled: &Settled) -> bool {
+        const ZEROS: usize = 1 << 24;
+        let is_vast = |factor: &Tensor| {
+            factor.sparse().is_some_and(|entries| factor.len() > ZEROS.max(8 * entries.nnz()))
+        };
+        let reads_zeros = || {
+            settled.tensor_core.is_some()
+                || settled.order.compensates()
+                || settled.order.widens()
+                || settled.unit.rounder().direction() == Rounding::Down
+        };
+        !([&self.product.a].into_iter().chain(&self.product.b).any(is_vast) && reads_zeros())
+    }
+
     /// How many elements a sample may have, so that long sums stay within bounds.
     pub fn sample_size(&self) -> usize {
         match self.product.sizes().1 {
             ..=4096 => Sample::LIMIT,
             4097..=131_072 => 16,
-            131_073..=1_048_576 => 8,
+            131_073..=524_288 => 8,
             _ => 4,
         }
     }
@@ -120,16 +153,16 @@ impl<'a> Evidence<'a> {
         let is_informative =
             |index: &usize| !same(self.result.get(*index), self.rounded.get(*index));
         let mut informative: Vec<usize> =
-            scattered(count, 2 * size).filter(is_informative).collect();
+            stratified(count, 2 * size).filter(is_informative).collect();
         if informative.len() < wanted {
             let differs = differences(&self.result, &self.rounded);
             informative = (0..count).filter(|&index| differs[index]).collect();
         }
         let mut probes: Vec<usize> =
-            scattered(informative.len(), wanted).map(|at| informative[at]).collect();
+            stratified(informative.len(), wanted).map(|at| informative[at]).collect();
         let others: Vec<usize> =
-            scattered(count, 2 * size + 1).filter(|index| !probes.contains(index)).collect();
-        probes.extend(scattered(others.len(), size - probes.len()).map(|at| others[at]));
+            stratified(count, 2 * size + 1).filter(|index| !probes.contains(index)).collect();
+        probes.extend(stratified(others.len(), size - probes.len()).map(|at| others[at]));
         probes
     }
 }

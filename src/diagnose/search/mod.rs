@@ -14,6 +14,9 @@ mod screen;
 mod tests;
 
 pub use crate::recipe::{PartialSum, Parting, Trace, trace};
+pub(super) use arithmetics::on_tensor_cores;
+pub(super) use catalogue::blocks;
+pub(super) use evidence::differences;
 
 use crate::exact::Reference;
 use crate::number::Format;

@@ -85,16 +85,25 @@ impl<'a> Screen<'a> {
     }
 
     fn replay_cost(&self) -> usize {
-        self.evidence.result.len().saturating_mul(self.k()) / 50
+        self.evidence.work() / 50
     }
 
     /// Allows the candidates that follow `share` of the usual work: thousands of short sums,
     /// hundreds of long ones, or an eighth of a replay.
     pub fn allow(&mut self, share: f64) {
+        self.allow_up_to(share, 50_000_000);
+    }
+
+    /// The same for the orders of the likeliest arithmetic, which are worth more on very long sums.
+    pub fn allow_amply(&mut self, share: f64) {
+        self.allow_up_to(share, 150_000_000);
+    }
+
+    fn allow_up_to(&mut self, share: f64, for_long_sums: usize) {
         let cost = self.native_cost();
         let usual = (6000 * cost)
             .min(20_000_000)
-            .max((400 * cost).min(400_000_000))
+            .max((400 * cost).min(for_long_sums))
             .max(self.replay_cost() / 8);
         if !self.is_perfect() {
             self.deadline = self.spent + (usual as f64 * share) as usize;
@@ -211,7 +220,7 @@ impl<'a> Screen<'a> {
     /// Tries one candidate, whatever the budget, and gives its values. `None` if it is impossible.
     pub fn attempt(&mut self, recipe: &Recipe) -> Option<Values> {
         let settled = self.settle(recipe)?;
-        Some(self.evaluate(&settled, &|| recipe.clone()))
+        self.evaluate(&settled, &|| recipe.clone())
     }
 
     /// Tries candidates until the budget is spent.
@@ -271,7 +280,7 @@ impl<'a> Screen<'a> {
                     continue;
                 }
                 std::mem::swap(&mut settled.order, &mut order);
-                seen(&self.evaluate(settled, &|| recipe(&settled.order)));
+                self.evaluate(settled, &|| recipe(&settled.order)).inspect(|values| seen(values));
                 std::mem::swap(&mut settled.order, &mut order);
             }
         }
@@ -289,15 +298,21 @@ impl<'a> Screen<'a> {
             && smallest < accumulator.min_normal() / accumulator.epsilon().powi(2)
     }
 
-    fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Values {
+    fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Option<Values> {
+        if !self.evidence.affords(settled) {
+            return None;
+        }
         let (mut values, width) = ([0.0; Sample::LIMIT], self.wanted.len());
         self.sample.evaluate(settled, &mut values[..width]);
+        let has_lanes = || settled.order.any(&|order| matches!(order, Order::Lanes(_)));
         let cost = match settled.order {
             Order::Running(Running::Fused(group)) => {
                 self.native_cost() * (3 + 16 / usize::from(group))
             }
-            _ if Sample::is_native(settled) => self.native_cost(),
-            _ => 300 + self.k() * (15 + 2 * width),
+            _ if !Sample::is_native(settled) => 300 + self.k() * (15 + 2 * width),
+            // Long sums run from memory, where only the lanes of a lone one fill a vector.
+            _ if self.evidence.is_long() && !(width == 1 && has_lanes()) => 4 * self.native_cost(),
+            _ => self.native_cost(),
         };
         self.spent += cost;
         let matched = (0..width)
@@ -314,7 +329,7 @@ impl<'a> Screen<'a> {
             self.equals.push(recipe());
             self.spent += 10 * cost.min(self.native_cost()) / 4;
         }
-        values
+        Some(values)
     }
 
     /// For probes that one region should explain: all of them count.

@@ -54,7 +54,8 @@ fn recipes_are_recovered_key_for_key() {
         "order = 'fused(16)'; round_inputs = 'f16'; accumulate = 'f16'",
         "order = 'split-k(4)'; fma = true; partials = 'bf16'",
         "order = 'sequential'; fma = true; rounding = 'toward-zero'",
-        "order = 'blocks(256)'; fma = true; regions = [{ rows = '0..20', columns = '0..2 every 6 until 14', order = 'blocks(256, inner=lanes(2))' }]",
+        "order = 'blocks(256)'; fma = true; regions = [{ rows = '0..20', \
+         columns = '0..2 every 6 until 14', order = 'blocks(256, inner=lanes(2))' }]",
     ] {
         let found = recovered(&product, text);
         assert_eq!(found.recipe, parsed(text), "{text}");
@@ -74,7 +75,8 @@ fn narrow_arithmetic_is_named_under_every_declared_format() {
         (Format::F16, "tensor_core = 'h100'; output = 'f32'"),
         (
             Format::Bf16,
-            "order = 'split-k(7, combine=pairwise)'; fma = true; partials = 'bf16'; combine_in = 'bf16'",
+            "order = 'split-k(7, combine=pairwise)'; fma = true; partials = 'bf16'; \
+             combine_in = 'bf16'",
         ),
     ] {
         assert_eq!(recovered(&matmul([20, 290, 18], format), text).recipe, parsed(text), "{text}");
@@ -95,7 +97,8 @@ fn epilogues_means_and_batches_are_replayed() {
         Product { divisor: 333.0, ..Product::row_sums(draw(4, &[50, 333], Format::F32, 1.0)) };
     recovered(
         &mean,
-        "order = 'halves(128, align=8, inner=lanes(8, combine=pairwise, tail=after))'; divide = 'reciprocal'",
+        "order = 'halves(128, align=8, inner=lanes(8, combine=pairwise, tail=after))'; \
+         divide = 'reciprocal'",
     );
     let batch = Product::new(
         draw(5, &[3, 9, 40], Format::F64, 1.0),
@@ -103,7 +106,8 @@ fn epilogues_means_and_batches_are_replayed() {
     );
     recovered(
         &batch,
-        "fma = true; regions = [{ rows = '8', order = 'blocks(8)' }, { columns = '12..', order = 'lanes(4)' }]",
+        "fma = true; regions = [{ rows = '8', order = 'blocks(8)' }, \
+         { columns = '12..', order = 'lanes(4)' }]",
     );
 }
 

@@ -1,0 +1,66 @@
+//! Replay for operations that are not sums of products: each lists its own candidate recipes.
+
+use crate::recipe::Recipe;
+use crate::tensor::{CHUNK, Tensor};
+
+use super::general::isolated;
+use super::replay::{Match, mismatches, reproduces};
+use super::subject::Subject;
+
+/// The first element from `start` on that is not correctly rounded.
+fn next_misrounded(subject: &Subject, start: usize) -> Option<usize> {
+    const RUN: usize = CHUNK / 64;
+    let main = subject.main();
+    (start..main.result.len()).step_by(RUN).find_map(|first| {
+        let [mut values, mut truths] =
+            [(); 2].map(|()| vec![0.0; RUN.min(main.result.len() - first)]);
+        main.result.read_f64(first, &mut values);
+        main.reference.rounded.read_f64(first, &mut truths);
+        let differs =
+            |(value, truth): (&f64, &f64)| value != truth && !(value.is_nan() && truth.is_nan());
+        Some(first + values.iter().zip(&truths).position(differs)?)
+    })
+}
+
+/// Keeps the recipes that reproduce a row, or an element, in each of a few places where rounding
+/// shows.
+fn screen(subject: &Subject, candidates: &mut Vec<Recipe>) -> Option<()> {
+    const PLACES: usize = 6;
+    /// The inputs that all the candidates together may read in one place.
+    const READING: usize = 1 << 21;
+    let (result, mut start) = (&subject.main().result, 0);
+    for place in 1..=PLACES {
+        candidates.first()?;
+        let index = next_misrounded(subject, start)?;
+        let part = subject.op.part(subject.inputs, index, 1);
+        let (operation, (inputs, own)) = match &part {
+            Some(part) => (&*part.operation, (part.inputs.clone(), part.gathered(result))),
+            None => (&**subject.op, isolated(subject, index)?),
+        };
+        candidates.truncate(READING / inputs.numbers().map(Tensor::len).sum::<usize>().max(1));
+        candidates.retain(|recipe| {
+            let replayed = operation.evaluate(&inputs, recipe, subject.declared);
+            replayed.is_ok_and(|replayed| mismatches(&own, &replayed[0].reshaped(own.shape())) == 0)
+        });
+        start = (place * result.len() / PLACES).max(index + 1);
+    }
+    Some(())
+}
+
+/// The first of the operation's candidate recipes that reproduces every output.
+pub fn replay(subject: &Subject) -> Option<Match> {
+    /// With fewer elements off the correctly rounded value, many recipes give the same bits.
+    const DECISIVE: u64 = 16;
+    let fits = |recipe: &Recipe| reproduces(subject, recipe).is_ok_and(|all| all);
+    let output = Some(subject.output())
+        .filter(|&output| output != subject.op.output_format(subject.declared));
+    let mut candidates = subject.op.candidates(subject.inputs, subject.declared);
+    candidates.iter_mut().for_each(|recipe| recipe.output = recipe.output.or(output));
+    screen(subject, &mut candidates);
+    let mut candidates = candidates.into_iter();
+    let recipe = candidates.find(fits)?;
+    let decisive = subject.main().error.misrounded >= Some(DECISIVE);
+    let rivals =
+        (!decisive && subject.main().result.len() <= 4096).then(|| candidates.filter(fits).count());
+    Some(Match { recipe, matched: 1.0, decisive, rivals, replayed: None })
+}
