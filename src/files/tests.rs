@@ -99,6 +99,16 @@ fn what_cannot_be_read_is_refused_by_name() {
 }
 
 #[test]
+fn a_pickled_array_keeps_the_order_of_its_axes_and_never_loses_a_mask() {
+    let array = b"\x80\x05cnumpy._core.numeric\n_frombuffer\n(C\x06\x01\x02\x03\x04\x05\x06\
+                  cnumpy\ndtype\nU\x02u1\x85RK\x02K\x03\x86U\x01KK\x01K\x00\x86tR.";
+    let tensor = load(array, "x.pkl").unwrap().remove(0);
+    assert_eq!(tensor.shape(), [3, 2]);
+    assert_eq!(*tensor.to_f64(), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+    refusal(load(b"\x80\x02cnumpy.ma.core\n_mareconstruct\n)R.", "x.pkl"), "masked array");
+}
+
+#[test]
 fn stored_as_changes_only_what_a_file_leaves_open() {
     let bits = |spec: &str, format: Format| {
         let options = ReadOptions {

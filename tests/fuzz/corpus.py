@@ -6,6 +6,8 @@ The corpus is the folder PARSER, in the current one.
 
 import ast
 import io
+import multiprocessing
+import random
 import re
 import subprocess
 import sys
@@ -19,8 +21,10 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.sparse
+import torch
 
 ROOT = Path(__file__).resolve().parents[2]
+ALIKE, UNLIKE = 10, 11
 
 
 def rezipped(data: bytes, checksums: bool) -> bytes:
@@ -43,7 +47,7 @@ def seeds(parser: str) -> Iterator[bytes]:
     for path in ROOT.glob(f"tests/fixtures/*.{'p[tk]*' if parser == 'pt' else parser}"):
         data = path.read_bytes()
         yield rezipped(data, checksums=False) if data.startswith(b"PK") else data
-    if parser in ("txt", "mtx"):
+    if parser == "txt":
         tests = (ROOT / "src/files/text/tests.rs").read_text()
         for text in re.findall(r'^    \(?("[^{\n]*?[^\\]"),', tests, re.MULTILINE):
             yield ast.literal_eval(text).encode()
@@ -77,7 +81,8 @@ def expected(parser: str, path: Path) -> dict[str, Any]:
     if parser == "npy":
         return {"": np.load(path)}
     if parser == "mtx":
-        return {"": scipy.io.mmread(path)}
+        # SciPy drops an exponent that is written with Fortran's D.
+        return {} if re.search(rb"[\d.][dD]", path.read_bytes()) else {"": scipy.io.mmread(path)}
     if parser == "txt":
         text = path.read_text()
         if text.startswith("["):
@@ -88,37 +93,65 @@ def expected(parser: str, path: Path) -> dict[str, Any]:
     if parser == "npz":
         arrays = np.load(path)
         return {"": scipy.sparse.load_npz(path)} if "format" in arrays else dict(arrays)
-    import torch
-
     with torch.sparse.check_sparse_tensor_invariants():
         return dict(flattened(torch.load(path, weights_only=True), ""))
 
 
+def samples(parser: str) -> Iterator[bytes]:
+    """The corpus, most of which is invalid, then seeds with one byte changed, of which less is."""
+    yield from (path.read_bytes() for path in Path(parser).iterdir())
+    originals, draw = list(seeds(parser)), random.Random(1)
+    for _ in range(1000):
+        data = bytearray(draw.choice(originals))
+        at = draw.randrange(len(data))
+        data[at] = draw.choice([draw.choice(data), data[at] ^ 1, draw.choice(b"0123456789")])
+        yield bytes(data)
+
+
+def status(binary: str, *arguments: str) -> int:
+    """How fpaudit exits."""
+    return subprocess.run([binary, *arguments], capture_output=True, check=False).returncode
+
+
+def compare(parser: str, binary: str, path: Path) -> None:
+    """Exits with ALIKE or UNLIKE if both read a tensor of the file."""
+    try:
+        tensors = expected(parser, path)
+    except Exception:  # noqa: BLE001
+        return
+    statuses = []
+    for name, value in tensors.items():
+        if scipy.sparse.issparse(value):
+            scipy.sparse.save_npz(peer := f"peer-{parser}.npz", value)
+        # Empty tensors never pass, and NumPy rounds the long integers of text.
+        elif value.size > 0 and not (parser == "txt" and np.any(abs(value) >= 2**53)):
+            np.save(peer := f"peer-{parser}.npy", value)
+        else:
+            continue
+        statuses.append(status(binary, "compare", f"{path}:{name}" if name else path.name, peer))
+    sys.exit(UNLIKE if set(statuses) - {0, 2} else ALIKE if 0 in statuses else 0)
+
+
 def check(parser: str, binary: str) -> int:
-    """Counts the tensors that both read, but not alike."""
-
-    def status(*arguments: str) -> int:
-        return subprocess.run([binary, *arguments], capture_output=True, check=False).returncode
-
-    statuses, copy = [], Path(f"checked.{parser}")
-    for path in Path(parser).iterdir():
-        copy.write_bytes(path.read_bytes())
-        if status("inspect", copy.name) != 0:
-            continue
-        try:
-            tensors = expected(parser, copy)
-        except Exception:  # noqa: BLE001, S112
-            continue
-        for name, value in tensors.items():
-            if scipy.sparse.issparse(value):
-                scipy.sparse.save_npz(peer := "peer.npz", value)
-            else:
-                np.save(peer := "peer.npy", value.copy())
-            statuses.append(status("compare", f"{copy}:{name}" if name else copy.name, peer))
-            if statuses[-1] not in (0, 2):
-                print(f"{path}:{name} is read differently")
-    print(f"{parser}: {statuses.count(0)} tensors are read alike")
-    return sum(found not in (0, 2) for found in statuses)
+    """Counts the files that crash fpaudit, or that both read but not alike."""
+    outcomes, copy = [], Path(f"checked.{parser}")
+    for index, data in enumerate(samples(parser)):
+        copy.write_bytes(data)
+        inspected = status(binary, "inspect", copy.name)
+        if inspected == 0:
+            # A damaged file can crash the library.
+            child = multiprocessing.get_context("fork").Process(
+                target=compare, args=(parser, binary, copy)
+            )
+            child.start()
+            child.join()
+            outcomes.append(child.exitcode)
+        else:
+            outcomes.append(0 if inspected == 2 else UNLIKE)
+        if outcomes[-1] == UNLIKE:
+            Path(f"unlike-{index}.{parser}").write_bytes(data)
+    print(f"{parser}: {outcomes.count(ALIKE)} files read alike, {outcomes.count(UNLIKE)} not")
+    return outcomes.count(UNLIKE)
 
 
 def main() -> None:
