@@ -100,12 +100,14 @@ impl<T, E: fmt::Display> Context<T> for std::result::Result<T, E> {
 }
 
 /// Builds an [`Error`] from a format string.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! error {
     ($($message:tt)*) => { $crate::error::Error::new(format!($($message)*)) };
 }
 
 /// Returns an [`Error`] built from a format string.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::error!($($message)*)) };

@@ -28,6 +28,7 @@ fn explain(message: &str) -> Error {
 }
 
 /// Implements `Serialize`, `Deserialize` and `JsonSchema` through `Display` and `FromStr`.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! serde_as_text {
     ($type:ty, $description:literal) => {

@@ -87,7 +87,8 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
             .map(|(output, reference)| (output.name.into(), elements(&reference.rounded, None)))
             .collect();
     }
-    if report.ran().all(|variant| variant.backend == "file")
+    let first_output = report.ran().next().and_then(|variant| variant.output);
+    if report.ran().all(|variant| variant.backend == "file" && variant.output == first_output)
         && report.pairs.iter().any(|pair| pair.diff.differing > 0)
     {
         let together = diagnose::reordering_or_race(

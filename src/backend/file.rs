@@ -47,13 +47,16 @@ pub fn relative_to(folder: &Path, tensor: &str) -> String {
 }
 
 impl File {
-    /// A lone tensor, or of an operation with several outputs one for each, by name.
+    /// A lone tensor, or of an operation with several outputs one for each, by name or in a tuple.
     fn read(&self, outputs: &[Output]) -> Result<Vec<Tensor>> {
         files::read(&self.file, &self.reading).map(|tensor| vec![tensor]).or_else(|error| {
-            let named = |output: &Output| {
-                files::read(&format!("{}:{}", self.file, output.name), &self.reading)
-            };
-            outputs.iter().map(named).collect::<Result<_>>().map_err(|_| error)
+            let named = |name: &str| files::read(&format!("{}:{name}", self.file), &self.reading);
+            let by_name: Result<_> = outputs.iter().map(|output| named(output.name)).collect();
+            let in_turn = || (0..outputs.len()).map(|at| named(&at.to_string())).collect();
+            let is_tuple = || outputs.len() > 1 && named(&outputs.len().to_string()).is_err();
+            by_name
+                .or_else(|cause| if is_tuple() { in_turn() } else { Err(cause) })
+                .map_err(|_| error)
         })
     }
 

@@ -6,6 +6,18 @@ use std::io::Write;
 /// The system's allocator, whose failure is an error message and exit status 2.
 pub struct Allocator;
 
+impl Allocator {
+    /// Makes glibc keep freed blocks of middling size, which the next step would fault in again.
+    pub(super) fn keep_freed_memory() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: `mallopt` takes no pointers, and no other thread has started.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+        }
+    }
+}
+
 #[inline]
 fn checked(memory: *mut u8, bytes: usize) -> *mut u8 {
     if memory.is_null() {

@@ -110,6 +110,7 @@ impl Cli {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    Allocator::keep_freed_memory();
     signals::survive_file_size_limit();
     let arguments: Vec<_> = inspect::with_negatives_shielded(std::env::args_os()).collect();
     let parsed = Cli::grammar()

@@ -96,6 +96,9 @@ impl Operation {
         let tensor = files::read(file, &self.reading)?;
         let Some(format) = self.dtype.filter(|_| role == Role::Operand) else { return Ok(tensor) };
         match tensor.first_not_held_by(format) {
+            None if tensor.last_places().is_none() && tensor.format().is_some() => {
+                Ok(tensor.to_format(format))
+            }
             None => Ok(tensor),
             Some(index) => {
                 let value =

@@ -70,13 +70,17 @@ pub fn first_to_fit(explanations: Vec<Explanation>) -> Result<Option<Explanation
     Ok(None)
 }
 
-/// The inputs and the result of one element, if the operation is elementwise on dense inputs.
+/// The inputs and the result of one element, if the operation is elementwise.
 pub fn isolated(subject: &Subject, index: usize) -> Option<(Inputs, Tensor)> {
     let result = &subject.main().result;
-    let is_apt = subject.inputs.numbers().all(|input| input.sparse().is_none())
-        && matches!(subject.op.form(subject.inputs), Form::Elementwise(..));
-    let element = |whole: &Tensor| Part::gather(&whole.broadcast_to(result.shape()), &[index]);
-    is_apt.then(|| (subject.inputs.map(|_, input| element(input)), element(result)))
+    let element = |whole: &Tensor| {
+        let whole = whole.broadcast_to(result.shape());
+        let Some(rows) = whole.sparse() else { return Part::gather(&whole, &[index]) };
+        let stored = rows.get(index / rows.cols(), index % rows.cols());
+        Tensor::from_entries(&[1], whole.dtype(), stored.map(|&value| (0, value)))
+    };
+    matches!(subject.op.form(subject.inputs), Form::Elementwise(..))
+        .then(|| (subject.inputs.map(|_, input| element(input)), Part::gather(result, &[index])))
 }
 
 /// Whether one element is enough to show that a hypothesis does not hold.

@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::measure;
 use crate::number::Format;
-use crate::tensor::Tensor;
 use crate::tensor::generate::{Distribution, Generator};
+use crate::tensor::{Support, Tensor};
 
 use super::subject::Subject;
 use super::{Basis, Diagnosis, Verdict, advice};
@@ -30,11 +30,32 @@ pub fn after_printing(diagnosis: Diagnosis, how: &str) -> Diagnosis {
     }
 }
 
+/// The numbers that a text gave: of a sparse tensor, its entries.
+fn as_written(tensor: &Tensor) -> Tensor {
+    Support::of([tensor]).map_or_else(|| tensor.clone(), |stored| stored.pack(tensor))
+}
+
+/// Each number moved to one end or the other of the interval that it stands for.
+fn shaken(tensor: &Tensor, seed: u64, name: &str) -> Tensor {
+    if let Some(stored) = Support::of([tensor]) {
+        return stored.unpack(&shaken(&stored.pack(tensor), seed, name));
+    }
+    let noise = Generator::new(Distribution::Uniform { low: -1.0, high: 1.0 }, seed, name);
+    let signs = noise.draw(tensor.shape());
+    Tensor::from_chunks(tensor.shape(), Format::F64, |start, out| {
+        tensor.read_f64(start, out);
+        for (index, x) in (start..).zip(out) {
+            *x += signs.get(index).signum() * tensor.half_last_place(index);
+        }
+    })
+}
+
 /// Whether most of a printed tensor's numbers have too few digits to identify a value of `format`.
 pub fn is_coarse(tensor: &Tensor, format: Format) -> bool {
     if tensor.last_places().is_none() {
         return false;
     }
+    let tensor = &as_written(tensor);
     // The shortest text that identifies a value can leave out up to one digit's worth.
     let values = tensor.to_f64();
     let telling = || values.iter().enumerate().filter(|(_, value)| value.is_finite());
@@ -49,8 +70,10 @@ pub fn is_coarse(tensor: &Tensor, format: Format) -> bool {
 pub fn doubt_inputs(subject: &Subject, diagnosis: Diagnosis) -> Result<Diagnosis> {
     // Whole numbers are taken as written.
     let is_vague = |input: &Tensor| {
-        is_coarse(input, subject.declared)
-            && input.to_f64().iter().any(|x| x.fract() != 0.0 || input.half_last_place(0) < 0.5)
+        is_coarse(input, subject.declared) && {
+            let numbers = as_written(input);
+            numbers.half_last_place(0) < 0.5 || numbers.to_f64().iter().any(|x| x.fract() != 0.0)
+        }
     };
     let (main, is_failing) = (subject.main(), diagnosis.verdict > Some(Verdict::Unstable));
     if !is_failing
@@ -61,20 +84,12 @@ pub fn doubt_inputs(subject: &Subject, diagnosis: Diagnosis) -> Result<Diagnosis
     }
     let mut reach: f64 = 0.0;
     for seed in 0..4 {
-        let shaken = subject.inputs.map(|input, tensor| {
-            if !is_vague(tensor) {
-                return tensor.clone();
-            }
-            let noise =
-                Generator::new(Distribution::Uniform { low: -1.0, high: 1.0 }, seed, input.name)
-                    .draw(tensor.shape());
-            let values =
-                tensor.to_f64().into_owned().into_iter().enumerate().map(|(index, x)| {
-                    x + noise.get(index).signum() * tensor.half_last_place(index)
-                });
-            Tensor::from_stored(tensor.shape(), Format::F64, values.collect())
+        let inputs = subject.inputs.map(|input, tensor| match is_vague(tensor) {
+            true => shaken(tensor, seed, input.name),
+            false => tensor.clone(),
         });
-        let moved = measure::error(&subject.reference_for(&shaken)?.rounded, &main.reference);
+        let reference = subject.op.exact(&inputs, subject.output())?.swap_remove(main.position);
+        let moved = measure::error(&reference.rounded, &main.reference);
         reach = reach.max(moved.max_abs.0);
     }
     if main.error.max_abs.0 > 3.0 * reach

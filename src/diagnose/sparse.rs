@@ -1,5 +1,5 @@
 //! Judges the result of a vast sparse problem in its packed form. The rest of diagnosis then sees
-//! only dense results and references.
+//! only dense references, unless there is no error to explain.
 
 use crate::error::Result;
 use crate::op::Packed;
@@ -10,6 +10,9 @@ use super::{Diagnosis, verdict};
 
 /// The verdict on any result.
 pub fn judge(subject: &Subject) -> Result<Diagnosis> {
+    if subject.is_correctly_rounded() {
+        return verdict::judge(subject);
+    }
     match packed(subject)? {
         Some(packed) => judge_packed(subject, &packed),
         None => {

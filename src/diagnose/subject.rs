@@ -58,6 +58,11 @@ impl<'a> Subject<'a> {
         &self.outputs[0]
     }
 
+    /// Whether every element of every output has the correctly rounded value.
+    pub(super) fn is_correctly_rounded(&self) -> bool {
+        self.outputs.iter().all(|output| output.error.misrounded == Some(0))
+    }
+
     /// The format of the result.
     pub(super) fn output(&self) -> Format {
         self.main().reference.rounded.format().unwrap_or(self.declared)

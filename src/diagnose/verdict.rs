@@ -17,7 +17,7 @@ const CONVINCING: f64 = 0.75;
 
 /// Judges a binary result, or text with the interval that each number stands for.
 pub fn judge(subject: &Subject) -> Result<Diagnosis> {
-    if subject.outputs.iter().all(|output| output.error.misrounded == Some(0)) {
+    if subject.is_correctly_rounded() {
         return Ok(match subject.main().error.zero_sign_mismatches {
             0 => Diagnosis {
                 verdict: Some(Verdict::Exact),

@@ -11,7 +11,6 @@ use crate::tensor::{Dtype, Tensor, memory};
 use crate::vectorized;
 
 use super::Reference;
-use super::scratch::zeroed;
 use super::settle::Output;
 use super::wide::{Double, Wide};
 
@@ -103,7 +102,7 @@ pub fn fill_reference<R: Send>(
 ) -> Result<(Reference, Vec<R>)> {
     let len = Tensor::checked_len(shape)?;
     memory::require(len as f64 * (8 + format.bytes()) as f64, "the exact result")?;
-    let (mut bytes, mut remainder) = (zeroed::<u8>(len * format.bytes()), zeroed(len));
+    let (mut bytes, mut remainder) = (vec![0u8; len * format.bytes()], vec![0.0; len]);
     let out =
         Output { format, first: 0, pending: 0, rounded: &mut bytes, remainder: &mut remainder };
     let each = |values: &mut Vec<f64>, (index, out): (usize, Output)| {

@@ -24,9 +24,7 @@ pub mod wide;
 
 pub use accumulator::Accumulator;
 pub use dot::dot;
-pub use gemm::{gemm, gemm_roundings};
 pub use matrix::Matrix;
 pub use product::product;
 pub use reference::Reference;
 pub use running::{running_sums, total};
-pub use scratch::zeroed;

@@ -9,7 +9,6 @@ use crate::number::Format;
 use crate::tensor::{Product, Strided, Tensor, memory, shape_text};
 
 use super::matrix::Matrix;
-use super::scratch::zeroed;
 use super::settle::{Finish, Output};
 use super::{Reference, sparse, streamed, tiled};
 
@@ -33,7 +32,8 @@ pub fn product(product: &Product, format: Format) -> Result<Reference> {
     memory::require(copies * len * (8 + format.bytes()) as f64, what)?;
 
     let (len, (m, k, n)) = (len as usize, product.sizes());
-    let (mut rounded, mut remainder) = (zeroed((len * format.bytes()).div_ceil(8)), zeroed(len));
+    let (mut rounded, mut remainder) =
+        (vec![0.0; (len * format.bytes()).div_ceil(8)], vec![0.0; len]);
     let bytes = &mut bytemuck::cast_slice_mut(&mut rounded)[..len * format.bytes()];
     let out = Output { format, first: 0, pending: 0, rounded: bytes, remainder: &mut remainder };
     let finish = Finish::new(product, format);
@@ -82,7 +82,7 @@ fn flipped(product: &Product, out: Output) {
     let a = product.b.as_ref().expect("there is a right factor").transposed();
     let (b, c) = (product.a.transposed(), product.addend().map(Tensor::transposed));
     let product = Product { a, b: Some(b), c, ..*product };
-    let (mut rounded, mut remainder) = (vec![0; out.rounded.len()], zeroed(out.len()));
+    let (mut rounded, mut remainder) = (vec![0; out.rounded.len()], vec![0.0; out.len()]);
     let transposed =
         Output { format, first: 0, pending: 0, rounded: &mut rounded, remainder: &mut remainder };
     sparse::multiply(&product.a, product.b.as_ref(), &Finish::new(&product, format), transposed);

@@ -44,7 +44,7 @@ impl Reference {
     pub fn packed(&self, support: &Support) -> Self {
         let remainder = match self.remainder.len() {
             len if len == 0 || len == support.count() => self.remainder.clone(),
-            _ => Arc::new(support.align(&self.rounded, &self.remainder)),
+            _ => Arc::new(support.align(&self.rounded, &self.remainder, 0.0)),
         };
         Self { rounded: support.pack(&self.rounded), remainder, ..self.clone() }
     }

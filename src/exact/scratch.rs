@@ -1,32 +1,13 @@
-//! Memory for results and working space, obtained with few page faults.
+//! Working space, obtained with few page faults.
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
-
-use bytemuck::Zeroable;
 
 const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
 const MOST_SPARES: usize = 24;
 
 thread_local!(static SPARES: RefCell<Vec<Vec<f64>>> = const { RefCell::new(Vec::new()) });
-
-/// Zeros, in huge pages where the system grants them.
-pub fn zeroed<T: Zeroable>(len: usize) -> Vec<T> {
-    let values = bytemuck::zeroed_vec::<T>(len);
-    #[cfg(target_os = "linux")]
-    {
-        let bytes = values.as_ptr_range();
-        let pages = bytes.start.addr().next_multiple_of(HUGE_PAGE)
-            ..bytes.end.addr() / HUGE_PAGE * HUGE_PAGE;
-        if !pages.is_empty() {
-            let start = bytes.start.with_addr(pages.start).cast_mut();
-            // SAFETY: the pages lie inside `values`, and this advice never changes their contents.
-            unsafe { libc::madvise(start.cast(), pages.len(), libc::MADV_HUGEPAGE) };
-        }
-    }
-    values
-}
 
 /// Aligned working space with arbitrary contents, which its thread reuses once it is dropped.
 pub(super) struct Scratch {
@@ -43,7 +24,7 @@ impl Scratch {
             let found = spares.iter().rposition(|spare| spare.len() == capacity);
             found.map(|index| spares.remove(index))
         });
-        let storage = spare.unwrap_or_else(|| zeroed(capacity));
+        let storage = spare.unwrap_or_else(|| vec![0.0; capacity]);
         let start = storage.as_ptr().addr().wrapping_neg() % alignment / 8;
         Self { storage, start, len }
     }

@@ -8,9 +8,8 @@ use crate::number::Format::{self, Bf16, E4m3, F16, F32, F64};
 use crate::number::vector::at_each_width;
 use crate::tensor::{Csr, Product, Tensor};
 
-use super::{
-    Accumulator, Matrix, Reference, dot, gemm, gemm_roundings, product, running_sums, total,
-};
+use super::gemm::{gemm, gemm_roundings};
+use super::{Accumulator, Matrix, Reference, dot, product, running_sums, total};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Data {

@@ -11,7 +11,6 @@ pub fn reserve<T>(items: &mut Vec<T>, more: usize, item_bytes: usize) -> Result<
         let count = (items.len() + more).max(2 * items.len());
         memory::require(count as f64 * item_bytes as f64, "reading it")?;
         items.reserve_exact(count - items.len());
-        prefer_huge_pages(items);
     }
     Ok(())
 }
@@ -19,9 +18,7 @@ pub fn reserve<T>(items: &mut Vec<T>, more: usize, item_bytes: usize) -> Result<
 /// A vector of zeros.
 pub fn zeroed<T: Pod>(count: usize) -> Result<Vec<T>> {
     memory::require(count as f64 * size_of::<T>() as f64, "reading it")?;
-    let mut items = bytemuck::zeroed_vec(count);
-    prefer_huge_pages(&mut items);
-    Ok(items)
+    Ok(bytemuck::zeroed_vec(count))
 }
 
 /// Moves the items of `later` to the end of `items`.
@@ -30,20 +27,3 @@ pub fn append<T>(items: &mut Vec<T>, later: &mut Vec<T>) -> Result<()> {
     items.append(later);
     Ok(())
 }
-
-/// Faults on small pages would take longer than parsing does.
-#[cfg(target_os = "linux")]
-fn prefer_huge_pages<T>(items: &mut Vec<T>) {
-    const PAGE: usize = 4096;
-    let bytes = items.capacity() * size_of::<T>();
-    if bytes >= 2 << 20 {
-        // Advice on only part of the allocator's mapping would stop it from growing in place.
-        let before = items.as_ptr().addr() % PAGE;
-        let start = items.as_mut_ptr().wrapping_byte_sub(before);
-        // SAFETY: each of the pages holds part of `items`, and this advice changes no contents.
-        unsafe { libc::madvise(start.cast(), before + bytes, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages<T>(_: &mut Vec<T>) {}

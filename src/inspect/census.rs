@@ -246,9 +246,8 @@ fn stored_values(tensor: &Tensor) -> Tensor {
 }
 
 fn first_non_finite(tensor: &Tensor) -> Option<usize> {
-    if let Some(entries) = tensor.sparse() {
-        let (_, (row, column)) = entries.iter().find(|(value, _)| !value.is_finite())?;
-        return Some(row * entries.cols() + column);
+    if tensor.sparse().is_some() {
+        return tensor.entries().find(|entry| !entry.1.is_finite()).map(|entry| entry.0);
     }
     chunks(tensor).by_exponential_blocks().find_map_first(|start| {
         let mut values = vec![0.0; CHUNK.min(tensor.len() - start)];

@@ -3,9 +3,9 @@
 
 use crate::number::power_of_two;
 use crate::number::vector::fearless_simd::{Simd, f64x4, f64x8, prelude::*, u64x4};
+use crate::number::vector::prefetch;
 
 use super::histogram::Row;
-use super::sides::prefetch;
 use super::sums::{Lanes, Sums, excess_exponent};
 use super::tally::Largest;
 use super::tolerance::Bounds;
@@ -24,7 +24,7 @@ pub fn measure<S: Simd>(
 ) -> Option<(Sums, Largest)> {
     let mut lanes = Lanes::new(simd);
     for (x, y) in left.as_chunks::<64>().0.iter().zip(right.as_chunks::<64>().0) {
-        prefetch(x.as_ptr().wrapping_add(left.len()));
+        prefetch(x, left.len());
         let x = f64x8::load_array(simd, bytemuck::cast(*x));
         let y = f64x8::load_array(simd, bytemuck::cast(*y));
         lanes.add(x - y, y);
@@ -38,7 +38,7 @@ pub fn measure<S: Simd>(
     let (signed, unsigned) = (1.5 * power_of_two(52), power_of_two(52));
     let elements = left.as_chunks::<32>().0.iter().zip(right.as_chunks::<32>().0);
     for (bins, (x, y)) in bins.iter_mut().zip(elements) {
-        prefetch(y.as_ptr().wrapping_add(right.len()));
+        prefetch(y, right.len());
         let x = f64x4::load_array(simd, bytemuck::cast(*x));
         let y = f64x4::load_array(simd, bytemuck::cast(*y));
         signs |= x.to_bits() ^ y.to_bits();

@@ -1,10 +1,11 @@
 //! The kernel for any two types, and for errors against a reference. It works in f64.
 
+use crate::number::vector::prefetch;
 use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
 use super::histogram::BitCounter;
-use super::sides::{Block, Piece, Unit, cut, prefetch};
+use super::sides::{Block, Piece, Unit, cut};
 use super::specials::{Census, Specials};
 use super::tally::{Largest, Tally};
 use super::tolerance::Bounds;
@@ -23,8 +24,7 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
     let (mut tally, mut counter) = (Tally::default(), BitCounter::default());
     let zeros = [0.0; Block::SIZE];
     let scratch = &mut Scratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
-    let stored =
-        piece.bytes().map(|bytes| (bytes.as_ptr(), bytes.len() / piece.range.len().max(1)));
+    let stored = piece.bytes().map(|bytes| (bytes, bytes.len() / piece.range.len().max(1)));
     let block = &mut Block::new();
     // Where the shortcut fails, it is not tried on the next few blocks.
     let mut shortcut_from = if unit == Unit::Step(Format::F64) { 0 } else { usize::MAX };
@@ -50,10 +50,10 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
         // Between the stages, the next block is fetched a sixth at a time.
         let next = block.range.end - piece.range.start;
         let fetch = |sixth: usize| {
-            for (start, size) in stored {
+            for (bytes, size) in stored {
                 let lines = Block::SIZE * size / 64;
                 for line in sixth * lines / 6..(sixth + 1) * lines / 6 {
-                    prefetch(start.wrapping_add(next * size + 64 * line));
+                    prefetch(bytes, next * size + 64 * line);
                 }
             }
         };

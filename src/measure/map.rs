@@ -25,17 +25,9 @@ pub struct Map {
 }
 
 impl Map {
-    /// The largest absolute difference in each cell: infinite for a NaN or infinity mismatch.
-    pub fn of_diff(left: &Tensor, right: &Tensor) -> Self {
-        Self::of_gaps(&Sides::between(left, right).packed())
-    }
-
     /// The largest absolute error in each cell: infinite for a NaN or infinity mismatch.
     pub fn of_error(result: &Tensor, reference: &Reference) -> Self {
-        Self::of_gaps(&Sides::against(result, reference))
-    }
-
-    fn of_gaps(sides: &Sides) -> Self {
+        let sides = Sides::against(result, reference);
         let grid = Grid::new(&sides.shape, [32, 64]);
         let cells = std::sync::Mutex::new(vec![0.0f64; grid.len()]);
         map_ranges(sides.len(), |range| {

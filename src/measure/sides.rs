@@ -204,18 +204,6 @@ pub fn map_ranges<R: Send>(len: usize, job: impl Fn(Range<usize>) -> R + Sync) -
     (0..len.div_ceil(size)).into_par_iter().map(|index| job(range(index))).collect()
 }
 
-/// Asks for the cache line at `address`, which may be anywhere.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
-
 /// `range` cut into parts of `size`.
 pub fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))

@@ -3,10 +3,11 @@
 
 use crate::number::Format;
 use crate::number::vector::fearless_simd::{Simd, f32x16, f64x8, i32x16, prelude::*, u32x16};
+use crate::number::vector::prefetch;
 use crate::vectorized;
 
 use super::histogram::{BitCounter, Row};
-use super::sides::{Piece, cut, prefetch};
+use super::sides::{Piece, cut};
 use super::specials::{Census, Specials};
 use super::sums::{Lanes, Sums};
 use super::tally::{Largest, Tally};
@@ -30,7 +31,7 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
     let mut expects_non_finite = false;
     vectorized!(simd => for range in cut(0..all_left.len(), BLOCK) {
         let (mut left, mut right) = (&all_left[range.clone()], &all_right[range.clone()]);
-        let (next_left, next_right) = (left.as_ptr_range().end, right.as_ptr_range().end);
+        let (next_left, next_right) = (&all_left[range.end..], &all_right[range.end..]);
         let indices = piece.range.start + range.start..piece.range.start + range.end;
         let count = range.len().next_multiple_of(64);
         let (mut sums, mut absolute) = (Sums::default(), f64::NAN);
@@ -126,10 +127,10 @@ fn loaded<S: Simd>(simd: S, words: &[Word; 16]) -> f32x16<S> {
 ///
 /// This loop and the scan each fetch one side's `next` block, so that memory is never idle.
 #[inline(always)]
-fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word], next: *const Word) -> (Sums, f64) {
+fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word], next: &[Word]) -> (Sums, f64) {
     let mut lanes = Lanes::new(simd);
     for (index, (x, y)) in left.as_chunks().0.iter().zip(right.as_chunks().0).enumerate() {
-        prefetch(next.wrapping_add(8 * index));
+        prefetch(next, 8 * index);
         let (x, y) = (widened(simd, x), widened(simd, y));
         lanes.add(x - y, y);
     }
@@ -162,7 +163,7 @@ impl Scan {
         left: &[Word],
         right: &[Word],
         bins: &mut [i32],
-        next: *const Word,
+        next: &[Word],
     ) -> Self {
         let (zero, all_ones) = (u32x16::splat(simd, 0), u32x16::splat(simd, u32::MAX));
         let (mut most_steps, mut largest, mut smallest) = (zero, zero, all_ones);
@@ -170,7 +171,7 @@ impl Scan {
         let mut quotient = zero.cast_signed();
         let elements = left.as_chunks().0.iter().zip(right.as_chunks().0);
         for (index, (bins, (x, y))) in bins.as_chunks_mut().0.iter_mut().zip(elements).enumerate() {
-            prefetch(next.wrapping_add(16 * index));
+            prefetch(next, 16 * index);
             let (x, y) = (loaded(simd, x), loaded(simd, y));
             let steps = steps(x, y);
             most_steps = most_steps.max(steps);

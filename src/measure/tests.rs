@@ -242,7 +242,10 @@ fn a_map_holds_each_cell_s_largest_difference() {
     let mut values = vec![0.0; 100 * 200];
     let zeros = Tensor::from_values(&[100, 200], Format::F32, &values);
     (values[200 * 9 + 13], values[200 * 10 + 14], values[19_999]) = (2.0, -5.0, f64::NAN);
-    let map = Map::of_diff(&Tensor::from_values(&[100, 200], Format::F32, &values), &zeros);
+    let map = Map::of_error(
+        &Tensor::from_values(&[100, 200], Format::F32, &values),
+        &Reference::unrounded(zeros),
+    );
     assert_eq!((map.rows, map.columns, map.cell_shape), (25, 50, [4, 4]));
     let lit: Vec<_> =
         map.cells.iter().map(|cell| cell.0).enumerate().filter(|cell| cell.1 > 0.0).collect();

@@ -5,7 +5,6 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::exact::Reference;
 use crate::number::{Format, Real};
 use crate::tensor::{Dtype, Tensor};
 
@@ -62,11 +61,6 @@ impl Tolerance {
     /// How many elements fail between two tensors of one length.
     pub fn failures(&self, left: &Tensor, right: &Tensor) -> u64 {
         Tally::of(&Sides::between(left, right).compacted(), &[*self]).failures(0)
-    }
-
-    /// How many elements of `result` fail against the unrounded true value.
-    pub fn failures_against(&self, result: &Tensor, reference: &Reference) -> u64 {
-        Tally::of(&Sides::against(result, reference).compacted(), &[*self]).failures(0)
     }
 
     pub(super) fn bounds(&self) -> Bounds {

@@ -84,10 +84,11 @@ pub fn update<T: Copy, U: Copy>(values: &mut [T], others: &[U], change: impl Fn(
 /// `vectorized!(body)` leaves the work to the auto-vectoriser; `vectorized!(simd => body)` also
 /// binds a `fearless_simd::Simd` token. Only what is inlined into the body is compiled wide, so
 /// mark the functions that it calls `#[inline(always)]`. The body runs in a closure.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! vectorized {
     ($simd:tt => $body:expr) => {{
-        use $crate::number::vector::fearless_simd::{Level, Simd};
+        use $crate::number::vector::fearless_simd::Level;
         match $crate::number::vector::width() {
             #[cfg(target_arch = "x86_64")]
             $crate::number::vector::Width::Avx512 => {
@@ -106,7 +107,7 @@ macro_rules! vectorized {
     (@on $token:expr, $simd:tt => $body:expr) => {{
         let token = $token.expect("the width was detected");
         let $simd = token;
-        Simd::vectorize(token, #[inline(always)] || $body)
+        $crate::number::vector::fearless_simd::Simd::vectorize(token, #[inline(always)] || $body)
     }};
     ($body:expr) => {
         $crate::vectorized!(_ => $body)

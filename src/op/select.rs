@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::exact::Reference;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
-use crate::recipe::{self, NanPolicy, Recipe, Subnormals, Ties};
+use crate::recipe::{self, Magnitudes, NanPolicy, Recipe, Subnormals, Ties};
 use crate::tensor::{CHUNK, Csr, Dtype, Support, Tensor, stored_row};
 
 use super::axes::{Along, Split};
@@ -300,7 +300,11 @@ impl Selection {
 }
 
 impl<T: Selects> Operation for T {
-    fn candidates(&self, _inputs: &Inputs, _declared: Format) -> Vec<Recipe> {
+    fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
+        let Magnitudes { least, greatest } = Magnitudes::of_tensor(&inputs["x"]);
+        let nan_policies = if greatest.is_nan() { &NAN_POLICIES[..] } else { &NAN_POLICIES[..1] };
+        let flushing = Recipe { subnormals: Some(Subnormals::Flush), ..Recipe::default() };
+        let floor = inputs["x"].format().map_or(0.0, Format::min_normal).max(declared.min_normal());
         let recipe = |nan, ties| Recipe {
             nan: Some(nan).filter(|nan| *nan != NanPolicy::Propagate),
             ties,
@@ -308,10 +312,8 @@ impl<T: Selects> Operation for T {
         };
         let policies = [None, Some(Ties::Last)]
             .into_iter()
-            .flat_map(|ties| NAN_POLICIES.map(|nan| recipe(nan, ties)));
-        policies
-            .chain([Recipe { subnormals: Some(Subnormals::Flush), ..Recipe::default() }])
-            .collect()
+            .flat_map(|ties| nan_policies.iter().map(move |&nan| recipe(nan, ties)));
+        policies.chain((least < floor).then_some(flushing)).collect()
     }
 
     fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {

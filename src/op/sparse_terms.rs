@@ -37,7 +37,7 @@ impl Terms {
         if !is_worthwhile(count as f64, shape.iter().product()) {
             return Ok(None);
         }
-        memory::require(64.0 * count as f64, "the terms of the sparse product")?;
+        memory::require(64.0 * count as f64, "listing the terms of the sparse product")?;
 
         let band = |mut band: Band, row: usize| {
             let (terms, values) = stored_row(a, row);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Fma, Mul, Sub};
 use crate::number::arithmetic::{Flags, Unit};
-use crate::tensor::{Product, Tensor};
+use crate::tensor::{Product, Tensor, stored_row};
 
 use super::order::Running;
 use super::{Plan, Settled, Step, Unstored};
@@ -45,13 +45,18 @@ impl Terms {
             read_column(&right.matrix(batch), column, &mut b);
         }
         let (left, right) = (product.a.sparse(), product.b.as_ref().and_then(Tensor::sparse));
-        let is_stored = |term| {
-            [
-                left.is_none_or(|left| left.get(row, term).is_some()),
-                right.is_none_or(|right| right.get(batch * k + term, column).is_some()),
-            ]
-        };
-        let stored = left.or(right).map(|_| (0..k).map(is_stored).collect());
+        let stored = left.or(right).map(|_| {
+            let mut stored = vec![[left.is_none(), right.is_none()]; k];
+            for &term in left.iter().flat_map(|left| stored_row(left, row).0) {
+                stored[term][0] = true;
+            }
+            if let Some(right) = right {
+                for (term, stored) in (batch * k..).zip(&mut stored) {
+                    stored[1] = right.get(term, column).is_some();
+                }
+            }
+            stored
+        });
         Self { a, b, c: product.addend().map(|c| c.get(index)), stored }
     }
 }

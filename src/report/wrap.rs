@@ -9,10 +9,7 @@ pub const WIDTH: usize = 100;
 
 /// The columns that one line of text takes.
 fn width(text: &str) -> usize {
-    if text.is_ascii() {
-        return text.len();
-    }
-    comfy_table::Table::new().add_row([text]).column_max_content_widths()[0].into()
+    unicode_width::UnicodeWidthStr::width(text)
 }
 
 /// The longest start of `text` that `fits`, of at least one character. Paths and names are cut

@@ -31,14 +31,6 @@ const MAX_KEYS: usize = 100;
 /// Stands in an error's key for a place on the command line.
 const COMMAND_LINE: &str = "--set";
 
-impl Scenario {
-    /// Every case at once, or the first fault in any. A run takes them one by one from a [`Sweep`].
-    pub fn cases(self) -> Result<Vec<Case>> {
-        let sweep = Sweep::new(self, &[])?;
-        (0..sweep.count()).map(|index| sweep.case(index)).collect()
-    }
-}
-
 impl Sweep {
     /// The most cases that a run may have, before any filter or shard.
     pub const MAX_CASES: usize = 1_000_000;

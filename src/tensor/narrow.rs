@@ -7,6 +7,17 @@ use crate::number::{Format, Rounder, Rounding};
 
 use super::{CHUNK, Tensor};
 
+/// Whether `printed` is a shortest decimal for `value`. Of two that are equally near, printers differ
+/// in which they give.
+fn is_shortest(printed: f64, value: f64, format: Format) -> bool {
+    shortest(value, format).parse().is_ok_and(|own: f64| {
+        let is_mirrored = ((own - value) + (printed - value)).abs() <= 2.0 * Format::F64.ulp(value);
+        own == printed
+            || is_mirrored
+                && shortest(printed, Format::F64).len() == shortest(own, Format::F64).len()
+    })
+}
+
 impl Tensor {
     /// The first element that is not a value of `format`. Printed text stands for the value that it
     /// parses to, so it fits unless it overflows or has digits that such a value would not print.
@@ -18,7 +29,7 @@ impl Tensor {
             let rounded = format.round(value);
             self.last_places().is_some()
                 && ((value - rounded).abs() <= self.half_last_place(index)
-                    || shortest(rounded, format).parse() == Ok(value))
+                    || is_shortest(value, rounded, format))
         };
         if self.sparse().is_some() {
             return self
@@ -31,6 +42,9 @@ impl Tensor {
             self.read_f64(start, &mut values);
             let mut rounded = values.clone();
             Rounder::new(format, Rounding::NearestEven).round_all(&mut rounded);
+            if bytemuck::cast_slice::<_, u8>(&values) == bytemuck::cast_slice::<_, u8>(&rounded) {
+                return None;
+            }
             let differs = |at: &usize| values[*at] != rounded[*at] && !values[*at].is_nan();
             (0..count)
                 .filter(differs)

@@ -113,28 +113,30 @@ impl Support {
         slots
     }
 
-    /// `values`, one for each entry of a sparse tensor, packed with zeros at the other places.
-    pub fn align(&self, tensor: &Tensor, values: &[f64]) -> Vec<f64> {
+    /// `values`, one for each entry of a sparse tensor, packed with `absent` at the other places.
+    pub fn align<T: Copy>(&self, tensor: &Tensor, values: &[T], absent: T) -> Vec<T> {
         if values.len() == self.count() {
             return values.to_vec();
         }
-        let mut packed = vec![0.0; self.count()];
+        let mut packed = vec![absent; self.count()];
         self.slots(tensor).into_iter().zip(values).for_each(|(at, &value)| packed[at] = value);
         packed
     }
 
     /// The packed elements of a sparse tensor that lies within the places, or of a smaller tensor
-    /// that broadcasts to their shape.
+    /// that broadcasts to their shape. A sparse one that was text stays marked as such.
     pub fn pack(&self, tensor: &Tensor) -> Tensor {
         let (shape, dtype) = ([self.count()], tensor.dtype());
-        match tensor.sparse().filter(|_| tensor.len() == self.0.len()) {
-            Some(entries) if entries.nnz() == self.count() => {
-                Tensor::from_values(&shape, dtype, entries.data())
-            }
-            Some(entries) => {
-                Tensor::from_values(&shape, dtype, &self.align(tensor, entries.data()))
-            }
-            None => self.pack_broadcast(tensor),
+        let Some(entries) = tensor.sparse().filter(|_| tensor.len() == self.0.len()) else {
+            return self.pack_broadcast(tensor);
+        };
+        let packed = match entries.nnz() == self.count() {
+            true => Tensor::from_values(&shape, dtype, entries.data()),
+            false => Tensor::from_values(&shape, dtype, &self.align(tensor, entries.data(), 0.0)),
+        };
+        match tensor.last_places() {
+            Some(own) => packed.printed(self.align(tensor, own.stored(), Tensor::PRINTED_EXACTLY)),
+            None => packed,
         }
     }
 

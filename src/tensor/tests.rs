@@ -101,6 +101,15 @@ fn random_view(
 }
 
 #[test]
+fn text_stands_for_an_f32_whichever_way_its_printer_breaks_a_tie() {
+    // 1.09765625 is an f32, and lies midway between the first two.
+    for (printed, is_held) in [(1.0976562, true), (1.0976563, true), (1.09765621, false)] {
+        let text = Tensor::from_values(&[1], Format::F64, &[printed]).printed(vec![-8]);
+        assert_eq!(text.first_not_held_by(Format::F32).is_none(), is_held, "{printed}");
+    }
+}
+
+#[test]
 fn views_of_a_sparse_tensor_stay_sparse_and_equal_those_of_the_dense_one() {
     let values: Vec<f64> =
         (0..120).map(|at| if at % 7 < 2 { f64::from(at) } else { 0.0 }).collect();

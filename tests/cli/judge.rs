@@ -323,6 +323,9 @@ fn any_choice_among_ties_is_a_convention_and_any_other_is_wrong() {
         .unwrap();
         assert_judged(&sandbox, "topk x.npy --k 2 -r r.npz", verdict, "");
         assert_judged(&sandbox, "topk x.npy --k 2 -r r.npz:indices", verdict, "");
+        let tuple = [("0", sandbox.load("r.npz:values")), ("1", sandbox.load("r.npz:indices"))];
+        fpaudit::files::write_all(sandbox.path("tuple.npz"), &tuple).unwrap();
+        assert_judged(&sandbox, "topk x.npy --k 2 -r tuple.npz", verdict, "");
     }
 }
 

@@ -107,6 +107,28 @@ fn faults_in_a_vast_sparse_product_are_found_where_they_are() {
 }
 
 #[test]
+fn sparse_text_is_held_only_to_its_printed_digits() {
+    let (sandbox, a, b) = with_factors();
+    let write = |name: &str, entries: &Entries| {
+        let line =
+            |(at, x): (&usize, &f64)| format!("{} {} {x:.3e}\n", at / SIDE + 1, at % SIDE + 1);
+        let head = "%%MatrixMarket matrix coordinate real general";
+        let lines: String = entries.iter().map(line).collect();
+        sandbox.write(name, format!("{head}\n{SIDE} {SIDE} {}\n{lines}", entries.len()));
+    };
+    let product = multiplied(&a, &b, in_f32);
+    save(&sandbox, "c.npz", &product);
+    write("c.mtx", &product);
+    write("a.mtx", &a);
+    for (files, verdict) in
+        [("a.npz b.npz -r c.mtx", "convention"), ("a.mtx b.npz -r c.npz", "undecided")]
+    {
+        let report = sandbox.run(&format!("judge matmul {files} --dtype f32 --format json")).json();
+        assert_eq!(report["cases"][0]["variants"][0]["verdict"], verdict, "{files}");
+    }
+}
+
+#[test]
 fn elementwise_results_of_vast_sparse_operands_stay_sparse() {
     let (sandbox, a, b) = with_factors();
     let at = |entries: &Entries, index| entries.get(index).copied().unwrap_or(0.0);

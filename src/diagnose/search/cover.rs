@@ -77,22 +77,21 @@ impl<'a> Cover<'a> {
     }
 
     /// The outcome of the search.
-    pub fn into_replay(self, rivals: usize, tried: usize, decisive: bool) -> Replay {
+    pub fn into_replay(self, rivals: usize, decisive: bool) -> Replay {
         let count = self.replayed.len();
         let matched = (count - self.misses) as f64 / count as f64;
-        Replay { recipe: self.recipe, matched, rivals, tried, decisive, replayed: self.replayed }
+        Replay { recipe: self.recipe, matched, rivals, decisive, replayed: self.replayed }
     }
 
-    /// Looks for a better recipe, or regions, among the missed elements. Gives the number of
-    /// candidates tried.
-    pub fn improve(&mut self) -> usize {
+    /// Looks for a better recipe, or regions, among the missed elements.
+    pub fn improve(&mut self) {
         // Regions too small to convince are kept only if they leave nothing unexplained.
-        let (mut convincing, mut doubtful, mut tried) = (None, 0, 0);
+        let (mut convincing, mut doubtful) = (None, 0);
         for _ in 0..ROUNDS {
             if self.is_complete() {
                 break;
             }
-            let Some((better, gained)) = self.round(&mut tried) else { break };
+            let Some((better, gained)) = self.round() else { break };
             if gained < CONVINCING {
                 doubtful += 1;
                 convincing.get_or_insert_with(|| self.clone());
@@ -105,16 +104,15 @@ impl<'a> Cover<'a> {
         if let Some(convincing) = convincing.filter(|_| !self.is_complete()) {
             *self = convincing;
         }
-        tried
     }
 
     /// One screening of the missed elements: a better cover, and how convincing its gain is.
-    fn round(&self, tried: &mut usize) -> Option<(Self, u32)> {
+    fn round(&self) -> Option<(Self, u32)> {
         let missed: Vec<usize> =
             (0..self.missed.len()).filter(|&index| self.missed[index]).collect();
         let main = self.recipe.within(None);
         if (self.recipe.regions.is_none() || self.is_cheap())
-            && let Some(better) = self.better_sibling(&main, &missed, tried)
+            && let Some(better) = self.better_sibling(&main, &missed)
         {
             return Some((better, CONVINCING));
         }
@@ -134,7 +132,7 @@ impl<'a> Cover<'a> {
             groups.extend([near(4), near(1)]);
             groups.dedup();
         }
-        groups.iter().find_map(|group| self.region_among(&main, group, tried))
+        groups.iter().find_map(|group| self.region_among(&main, group))
     }
 
     fn screen(&self, among: &[usize]) -> (Screen<'a>, Vec<usize>) {
@@ -143,12 +141,11 @@ impl<'a> Cover<'a> {
         (Screen::new(self.evidence, &probes).for_region(), probes)
     }
 
-    fn better_sibling(&self, main: &Recipe, missed: &[usize], tried: &mut usize) -> Option<Self> {
+    fn better_sibling(&self, main: &Recipe, missed: &[usize]) -> Option<Self> {
         let (mut screen, probes) = self.screen(missed);
         for sibling in siblings(&screen, main) {
             screen.attempt(&sibling);
         }
-        *tried += screen.tried();
         let (sibling, _) =
             screen.best().filter(|best| best.1.count_ones() as usize * 3 > probes.len() * 2)?;
         Self::replay(
@@ -176,12 +173,7 @@ impl<'a> Cover<'a> {
         missed.iter().copied().filter(is_worst).collect()
     }
 
-    fn region_among(
-        &self,
-        main: &Recipe,
-        missed: &[usize],
-        tried: &mut usize,
-    ) -> Option<(Self, u32)> {
+    fn region_among(&self, main: &Recipe, missed: &[usize]) -> Option<(Self, u32)> {
         let ((mut screen, probes), bases) = (self.screen(missed), std::slice::from_ref(main));
         if survey(&mut screen, bases).within > 0.1 {
             search_orders(
@@ -191,7 +183,6 @@ impl<'a> Cover<'a> {
                 1.0,
             );
         }
-        *tried += screen.tried();
         let (candidate, matched) = screen.best()?;
         let seeds: Vec<usize> =
             (0..probes.len()).filter(|at| matched >> at & 1 == 1).map(|at| probes[at]).collect();

@@ -1,5 +1,7 @@
 //! The result under study, and the choice of elements that tell recipes apart.
 
+use std::collections::HashSet;
+
 use rayon::prelude::*;
 
 use crate::exact::Reference;
@@ -102,6 +104,16 @@ impl<'a> Evidence<'a> {
     /// Whether the sums are so long that only the likeliest candidates are worth their cost.
     pub fn is_long(&self) -> bool {
         self.product.sizes().1 > 1 << 17
+    }
+
+    /// Whether the sums are too long for a full sample, yet so many different results are not
+    /// correctly rounded that no recipe gives them all by chance.
+    pub fn is_plentiful(&self) -> bool {
+        const ENOUGH: usize = 256;
+        let value =
+            |at: usize| Some(self.result.get(at)).filter(|&x| !same(x, self.rounded.get(at)));
+        let misrounded = stratified(self.result.len(), 64 * ENOUGH).filter_map(value);
+        self.is_long() && misrounded.map(f64::to_bits).collect::<HashSet<_>>().len() >= ENOUGH
     }
 
     /// About how many multiplications a replay takes.

@@ -13,7 +13,6 @@ mod screen;
 #[cfg(test)]
 mod tests;
 
-pub use crate::recipe::{PartialSum, Parting, Trace, trace};
 pub(super) use arithmetics::on_tensor_cores;
 pub(super) use catalogue::blocks;
 pub(super) use evidence::differences;
@@ -36,8 +35,6 @@ pub struct Replay {
     pub matched: f64,
     /// How many other arithmetics, among those tried, fit the screened elements as well.
     pub rivals: usize,
-    /// The number of candidates tried.
-    pub tried: usize,
     /// Whether enough elements tell recipes apart. If not, the match is only a witness that such
     /// arithmetic suffices.
     pub decisive: bool,
@@ -56,16 +53,17 @@ pub fn search(
     let evidence = Evidence::new(product, declared, result, reference)?;
     if product.sizes().1 == 0 {
         let cover = Cover::replay(&evidence, evidence.base.clone()).filter(Cover::is_complete)?;
-        return Some(cover.into_replay(0, 1, false));
+        return Some(cover.into_replay(0, false));
     }
     let mut screen = Screen::new(&evidence, &evidence.probes());
     arithmetics::explore(&mut screen);
     let mut cover = Cover::replay(&evidence, screen.promising()?.clone())?;
-    let tried = screen.tried() + cover.improve();
+    cover.improve();
     if !cover.is_complete()
         && !cover.beats_chance(if screen.is_decisive() { screen.chance() } else { 1.0 })
     {
         return None;
     }
-    Some(cover.into_replay(screen.rivals(), tried, screen.is_decisive()))
+    let decisive = screen.is_decisive() || cover.is_complete() && evidence.is_plentiful();
+    Some(cover.into_replay(screen.rivals(), decisive))
 }

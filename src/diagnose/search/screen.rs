@@ -192,11 +192,6 @@ impl<'a> Screen<'a> {
         worthwhile.then_some(recipe)
     }
 
-    /// The number of candidates tried.
-    pub fn tried(&self) -> usize {
-        self.scores.len()
-    }
-
     /// The number of different arithmetics that match every probe, besides the best.
     pub fn rivals(&self) -> usize {
         if self.equals.is_empty() {

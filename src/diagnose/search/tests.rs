@@ -155,5 +155,5 @@ fn faults_are_left_unmatched_and_unknown_orders_unclaimed() {
 #[test]
 fn a_match_on_two_elements_is_a_witness_with_rivals() {
     let found = recovered(&matmul([1, 9, 2], Format::F32), "order = 'lanes(8)'");
-    assert!(!found.decisive && found.rivals > 0 && found.rivals < found.tried);
+    assert!(!found.decisive && found.rivals > 0);
 }

@@ -98,7 +98,7 @@ impl Comparison {
         this.summary = summary(&diff, &sides);
         this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
 
-        let printing = Printing::of(&left, &right, &sides).filter(|_| diff.differing > 0);
+        let printing = (diff.differing > 0).then(|| Printing::of(&left, &right, &sides)).flatten();
         let mut flushed = tally.specials.flushed;
         if let Some(printing) = &printing {
             flushed = [0, 1].map(|side| flushed[side] - printing.seemingly_flushed[side]);

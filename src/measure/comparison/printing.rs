@@ -3,7 +3,7 @@
 use crate::measure::sides::{Block, Sides, cut};
 use crate::measure::words::{counted, grouped};
 use crate::number::{Class, Format};
-use crate::tensor::{CHUNK, Csr, Places, Tensor};
+use crate::tensor::{CHUNK, Places, Support, Tensor};
 
 use super::SIDES;
 
@@ -24,6 +24,9 @@ impl Printing {
     pub fn of(left: &Tensor, right: &Tensor, read: &Sides) -> Option<Self> {
         let places = [left.last_places(), right.last_places()];
         places[0].or(places[1])?;
+        if let Some(stored) = Support::of([left, right]) {
+            return Self::of(&stored.pack(left), &stored.pack(right), &read.clone().packed());
+        }
         let format = read.unit.format().unwrap_or(Format::F64);
         let mut this = Self::default();
         let mut half = (Tensor::PRINTED_EXACTLY, 0.0);
@@ -42,12 +45,7 @@ impl Printing {
                 this.count(values, format);
             }
         };
-        match [left, right, &read.left, &read.right].map(Tensor::sparse) {
-            [Some(a), Some(b), Some(c), Some(d)] => {
-                for_each_differing_entry([c, d], [a, b], places, &mut visit);
-            }
-            _ => for_each_differing(read, [left, right], places, &mut visit),
-        }
+        for_each_differing(read, [left, right], places, &mut visit);
         Some(this)
     }
 
@@ -94,16 +92,12 @@ impl Printing {
     }
 }
 
-/// Takes both sides' values as read, their values as given, and their last places.
-trait Visit: FnMut([f64; 2], [f64; 2], [i16; 2]) {}
-
-impl<F: FnMut([f64; 2], [f64; 2], [i16; 2])> Visit for F {}
-
+/// Gives `visit` both sides' values as read, their values as given, and their last places.
 fn for_each_differing(
     read: &Sides,
     given: [&Tensor; 2],
     places: [Option<&Places>; 2],
-    visit: &mut impl Visit,
+    visit: &mut impl FnMut([f64; 2], [f64; 2], [i16; 2]),
 ) {
     let mut written = [[0.0; Block::SIZE]; 2];
     for range in cut(0..read.len(), CHUNK) {
@@ -123,32 +117,5 @@ fn for_each_differing(
                 }
             }
         });
-    }
-}
-
-/// Visits only what either side stores. A side has one pattern, as read and as given.
-fn for_each_differing_entry(
-    read: [&Csr; 2],
-    given: [&Csr; 2],
-    places: [Option<&Places>; 2],
-    visit: &mut impl Visit,
-) {
-    for row in 0..read[0].rows() {
-        let mut spans = read.map(|side| side.indptr().outer_inds_sz(row));
-        while !(spans[0].is_empty() && spans[1].is_empty()) {
-            let next = [0, 1].map(|side| {
-                spans[side].clone().next().map_or(usize::MAX, |at| read[side].indices()[at])
-            });
-            let entries = [0, 1]
-                .map(|side| (next[side] <= next[1 - side]).then(|| spans[side].next()).flatten());
-            let values = |sides: [&Csr; 2]| {
-                [0, 1].map(|side| entries[side].map_or(0.0, |at| sides[side].data()[at]))
-            };
-            if values(read)[0] != values(read)[1] {
-                let place = |side: usize| Some(places[side]?.stored()[entries[side]?]);
-                let places = [0, 1].map(|side| place(side).unwrap_or(Tensor::PRINTED_EXACTLY));
-                visit(values(read), values(given), places);
-            }
-        }
     }
 }

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::exact::Reference;
 use crate::exact::certified::{self, Estimates, Estimator, runs};
 use crate::exact::wide::Wide;
-use crate::exact::{Reference, zeroed};
 use crate::number::vector::update;
 use crate::number::{Format, binade};
 use crate::op::{
@@ -95,7 +95,7 @@ impl<const WHICH: usize> Operation for Each<WHICH> {
             let error = ulps * ulp(own) + stored * ulp(narrow);
             if x.is_finite() { error + per_unit * x.abs().min(800.0) * truth } else { 0.0 }
         };
-        let mut allowance = zeroed(reference.rounded.len());
+        let mut allowance = vec![0.0; reference.rounded.len()];
         allowance.par_chunks_mut(BLOCK).enumerate().for_each(|(index, out)| {
             let mut x = vec![0.0; out.len()];
             inputs["x"].read_f64(index * BLOCK, &mut x);

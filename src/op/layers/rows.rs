@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::exact::Reference;
 use crate::exact::certified::{self, Estimates, Estimator, runs};
 use crate::exact::wide::Wide;
-use crate::exact::{Reference, zeroed};
 use crate::number::Format;
 use crate::op::axes::{Split, resolve};
 use crate::op::{
@@ -278,7 +278,7 @@ impl<F: RowFunction> Operation for ByRows<F> {
     ) -> Result<Vec<f64>> {
         let (rows, precision) = (Rows::of(&self.0, inputs)?, Precision::of(arithmetic));
         let (truths, block) = (rows.results(&reference.rounded), rows.block());
-        let mut allowance = zeroed(truths.len());
+        let mut allowance = vec![0.0; truths.len()];
         allowance.par_chunks_mut(block * rows.width).enumerate().for_each(|(index, out)| {
             let (values, mut truth) =
                 (rows.read(index * block, out.len() / rows.width), vec![0.0; out.len()]);

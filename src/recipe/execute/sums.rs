@@ -3,7 +3,6 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::exact::zeroed;
 use crate::number::arithmetic::Unit;
 use crate::number::{Format, Rounding};
 use crate::recipe::order::Running;
@@ -144,7 +143,7 @@ fn sum_in<V: Value>(
     let shape = product.shape();
     let mut out = match &product.c {
         Some(c) => V::elements(c).into_owned(),
-        None => zeroed(shape.iter().product()),
+        None => vec![V::default(); shape.iter().product()],
     };
     match product.a.sparse() {
         Some(a) => sum_sparse(product, a, settled, adder, &mut out)?,

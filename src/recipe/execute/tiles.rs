@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::exact::zeroed;
 use crate::number::vector::fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
 use crate::recipe::order::Running;
 use crate::recipe::{Plan, Step};
@@ -81,7 +80,7 @@ struct Room<V> {
 fn aligned<V: Value>(room: &mut Vec<V>, count: usize) -> &mut [V] {
     const LINE: usize = 64;
     if room.len() < count + LINE {
-        *room = zeroed(count + LINE);
+        *room = vec![V::default(); count + LINE];
     }
     let skipped = room.as_ptr().align_offset(LINE);
     &mut room[skipped..][..count]

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
+use crate::exact::Reference;
 use crate::exact::wide::{fold, largest, unit_near};
-use crate::exact::{Reference, zeroed};
 use crate::op::layers::precision::Precision;
 use crate::op::{Anatomy, Inputs};
 use crate::tensor::{Tensor, unravel};
@@ -72,7 +72,7 @@ impl Geometry {
         let truncation = if precision.is_mixed() { count / 4.0 * precision.summed } else { 0.0 };
         let stored = precision.last
             + if inputs.get("bias").is_some() { 1.01 * precision.stored } else { 0.0 };
-        let mut allowance = zeroed(reference.rounded.len());
+        let mut allowance = vec![0.0; reference.rounded.len()];
         allowance.par_chunks_mut(area).enumerate().with_min_len(4096 / area + 1).for_each(
             |(plane, out)| {
                 let (filter, group) = (plane % self.filters, plane / (self.filters / self.groups));
