@@ -59,7 +59,13 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
         &main.result.reshaped(&shape),
         &main.reference.clone().reshaped(&shape),
     );
-    Ok(found.map(|found| {
+    // The terms of a packed sparse product lie where its right factor happens to store them.
+    let is_meaningful = |found: &search::Replay| {
+        let Recipe { order, regions, .. } = &found.recipe;
+        subject.support.is_none()
+            || matches!(order, None | Some(Order::Running(_))) && regions.is_none()
+    };
+    Ok(found.filter(is_meaningful).map(|found| {
         let mut recipe = found.recipe;
         recipe.fma = recipe.fma.filter(|_| product.b.is_some());
         // Beside a declared accumulator, the usual one is worth naming.

@@ -7,11 +7,8 @@ use crate::number::vector::prefetch;
 
 use super::histogram::Row;
 use super::sums::{Lanes, Sums, excess_exponent};
-use super::tally::Largest;
+use super::tally::{CLOSE, Largest};
 use super::tolerance::Bounds;
-
-/// Values within this share of each other have one sign, and are under 2^51 steps apart.
-const CLOSE: f64 = 0.125;
 
 /// Measures the stored bytes of a block, and sets in `bins` the bit of each unequal element's bin.
 /// Gives nothing if the block needs more care.

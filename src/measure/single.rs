@@ -10,7 +10,7 @@ use super::histogram::{BitCounter, Row};
 use super::sides::{Piece, cut};
 use super::specials::{Census, Specials};
 use super::sums::{Lanes, Sums};
-use super::tally::{Largest, Tally};
+use super::tally::{CLOSE, Largest, Tally};
 use super::tolerance::Bounds;
 
 const BLOCK: usize = 1024;
@@ -29,6 +29,8 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
     // Blocks that are ragged or not all finite are measured in a copy.
     let mut copies: Option<Aligned<[[f32; BLOCK]; 2]>> = None;
     let mut expects_non_finite = false;
+    // Where the sides were not close, the quicker scan is not tried on the next few blocks.
+    let mut expects_close_from = 0;
     vectorized!(simd => for range in cut(0..all_left.len(), BLOCK) {
         let (mut left, mut right) = (&all_left[range.clone()], &all_right[range.clone()]);
         let (next_left, next_right) = (&all_left[range.end..], &all_right[range.end..]);
@@ -52,7 +54,16 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
         }
 
         let rows = &mut rows.0[..count / 8];
-        let scan = Scan::of(simd, left, right, bytemuck::cast_slice_mut(rows), next_right);
+        let bins = bytemuck::cast_slice_mut(rows);
+        let mut scan = None;
+        if range.start >= expects_close_from {
+            scan = Scan::of::<_, true>(simd, left, right, bins, next_right);
+            expects_close_from = if scan.is_some() { 0 } else { range.start + 8 * BLOCK };
+        }
+        let scan = match scan {
+            Some(scan) => scan,
+            None => Scan::of::<_, false>(simd, left, right, bins, next_right).expect("it takes any block"),
+        };
         let (ulps, relative) = (scan.steps.into(), 0.0);
         let mut top = Largest { absolute, relative, ulps, right: scan.right.into() };
         if absolute > 0.0 {
@@ -157,39 +168,51 @@ struct Scan {
 
 impl Scan {
     /// Also sets, in `bins`, bit `k` for each unequal element up to 2^k steps apart.
+    ///
+    /// With `IF_CLOSE` it takes fewer instructions, and gives nothing unless the sides are [`CLOSE`].
     #[inline(always)]
-    fn of<S: Simd>(
+    fn of<S: Simd, const IF_CLOSE: bool>(
         simd: S,
         left: &[Word],
         right: &[Word],
         bins: &mut [i32],
         next: &[Word],
-    ) -> Self {
+    ) -> Option<Self> {
         let (zero, all_ones) = (u32x16::splat(simd, 0), u32x16::splat(simd, u32::MAX));
-        let (mut most_steps, mut largest, mut smallest) = (zero, zero, all_ones);
+        let (mut most_steps, mut largest, mut smallest, mut signs) = (zero, zero, all_ones, zero);
         // As a signed integer, the NaN that x86 gives for 0 / 0 is below every size.
         let mut quotient = zero.cast_signed();
         let elements = left.as_chunks().0.iter().zip(right.as_chunks().0);
         for (index, (bins, (x, y))) in bins.as_chunks_mut().0.iter_mut().zip(elements).enumerate() {
             prefetch(next, 16 * index);
             let (x, y) = (loaded(simd, x), loaded(simd, y));
-            let steps = steps(x, y);
+            let steps = match IF_CLOSE {
+                true => (x.to_bits() - y.to_bits()).cast_signed().abs().cast_unsigned(),
+                false => steps(x, y),
+            };
             most_steps = most_steps.max(steps);
-            let as_float: f32x16<S> = steps.min(1 << 24).cast_signed().to_float();
+            let binned = if IF_CLOSE { steps } else { steps.min(1 << 24) };
+            let as_float: f32x16<S> = binned.cast_signed().to_float();
             let power_of_two = f32x16::from_bits((as_float.to_bits() + 0x7f_ffff) & 0x7f80_0000);
             power_of_two.to_int::<i32x16<S>>().store_array(bins);
             quotient = quotient.max(((x - y).abs() / y.abs()).to_bits().cast_signed());
             largest = largest.max(y.abs().to_bits());
-            let either = x.abs().to_bits() | y.abs().to_bits();
-            smallest =
-                smallest.min(either | x.to_bits().simd_eq(y.to_bits()).select(all_ones, zero));
+            if IF_CLOSE {
+                signs |= x.to_bits() ^ y.to_bits();
+            } else {
+                let either = x.abs().to_bits() | y.abs().to_bits();
+                smallest =
+                    smallest.min(either | x.to_bits().simd_eq(y.to_bits()).select(all_ones, zero));
+            }
         }
-        Self {
+        let quotient = f32::from_bits(quotient.reduce_max() as u32);
+        let is_close = f64::from(quotient) <= CLOSE && signs.reduce_max() >> 31 == 0;
+        (is_close || !IF_CLOSE).then_some(Self {
             steps: most_steps.reduce_max(),
-            quotient: f32::from_bits(quotient.reduce_max() as u32),
+            quotient,
             right: f32::from_bits(largest.reduce_max()),
             has_tiny_pair: smallest.reduce_min() < f32::MIN_POSITIVE.to_bits(),
-        }
+        })
     }
 }
 

@@ -11,6 +11,10 @@ use super::{general, single};
 /// How many of the worst elements are kept.
 pub const WORST: usize = 3;
 
+/// Two values within this share of each other have one sign, neither is zero alone, and the steps
+/// between them are under half of those in a binade.
+pub const CLOSE: f64 = 0.125;
+
 /// The most tolerances that one pass checks.
 const GATES: usize = 3;
 

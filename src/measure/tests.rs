@@ -64,6 +64,26 @@ fn close_f64_sides_give_the_same_figures_with_and_without_their_shortcut() {
 }
 
 #[test]
+fn close_f32_sides_have_the_steps_of_their_bits() {
+    let mut random = ChaCha8Rng::seed_from_u64(10);
+    let mut pair = |at: i32| {
+        let y = random.random_range(-4.0..4.0) * f64::from(at % 3);
+        let share = random.random_range(-1.0..1.0) * 2f64.powi(-random.random_range(4..26));
+        (Format::F32.round(y * (1.0 + share)), Format::F32.round(y))
+    };
+    let (left, right): (Vec<f64>, Vec<f64>) = (0..5000).map(&mut pair).unzip();
+    let steps = || left.iter().zip(&right).map(|(&x, &y)| steps(Format::F32, x, y));
+    for found in at_each_width(|| diff(&vector(Format::F32, &left), &vector(Format::F32, &right))) {
+        assert_eq!(found.max_ulp.0, steps().fold(0.0, f64::max));
+        let mut within = 0;
+        for Bin(bound, count) in found.ulp_histogram {
+            within += count;
+            assert_eq!(within, steps().filter(|&steps| steps <= bound.0).count() as u64);
+        }
+    }
+}
+
+#[test]
 fn every_figure_matches_plain_loops_in_every_format() {
     for (format, len) in Format::ALL.into_iter().flat_map(|f| [1, 63, 2500, 70_001].map(|n| (f, n)))
     {

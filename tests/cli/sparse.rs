@@ -88,6 +88,23 @@ fn a_product_of_vast_sparse_matrices_is_exact_executed_and_replayed() {
 }
 
 #[test]
+fn a_sparse_library_is_not_taken_for_a_dense_kernel_that_matches_by_chance() {
+    let factor = "{ shape = [140000, 140000], random = 'normal', density = 1.5e-5 }";
+    for right in [factor, "{ shape = [140000], random = 'normal' }"] {
+        let sandbox = Sandbox::new();
+        let inputs = format!("inputs.a = {factor}\ninputs.b = {right}");
+        sandbox.write(
+            "s.toml",
+            format!("op = 'matmul'\ndtype = 'f32'\n{inputs}\nvariants.v.backend = 'sprs'"),
+        );
+        let cause =
+            &sandbox.run("run s.toml --format json").json()["cases"][0]["variants"][0]["cause"];
+        assert_eq!(cause["summary"], "one running sum in index order, no FMA");
+        assert!(cause["matched"] == 1.0 && cause["witness"].is_null(), "{cause}");
+    }
+}
+
+#[test]
 fn faults_in_a_vast_sparse_product_are_found_where_they_are() {
     let (sandbox, a, b) = with_factors();
     let good = multiplied(&a, &b, in_f32);

@@ -97,8 +97,9 @@ pub fn explore(screen: &mut Screen) {
     let (evidence, base) = (screen.evidence, &screen.evidence.base);
     let (catalogue, ordinary) = (Catalogue::new(evidence.product, None), epilogues(screen, base));
     let is_long = evidence.is_long();
-    if is_long {
-        // A library's own kernel is far likelier than the common orders, and quicker to try.
+    if is_long && evidence.density() > 0.5 {
+        // A dense library's own kernel is far likelier than the common orders, and quicker to try.
+        // Over a few stored terms it would match by chance.
         screen.allow(2.0);
         screen.attempt_orders(&ordinary, catalogue.tiers()[0](&catalogue), &mut |_| {});
         screen.allow_amply(2.0);

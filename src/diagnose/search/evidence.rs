@@ -124,7 +124,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// The share of the terms that are stored.
-    fn density(&self) -> f64 {
+    pub fn density(&self) -> f64 {
         let share = |factor: &Tensor| Some(factor.sparse()?.nnz() as f64 / factor.len() as f64);
         [&self.product.a].into_iter().chain(&self.product.b).filter_map(share).product()
     }
