@@ -87,7 +87,7 @@ fn census(tensor: Tensor, dtype: Option<Format>) -> Result<Census> {
     let Some(format) = dtype.filter(|&format| tensor.dtype() != format.into()) else {
         return Ok(Census::of(&tensor));
     };
-    let stored = tensor.sparse().map_or(tensor.len(), |entries| entries.nnz());
+    let stored = tensor.stored();
     memory::require(stored as f64 * format.bytes() as f64, "rounding it to --dtype")?;
     Ok(Census { rounded_from: Some(tensor.dtype()), ..Census::of(&tensor.to_format(format)) })
 }

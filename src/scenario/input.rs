@@ -52,7 +52,7 @@ impl Source {
     /// The share of its elements that are stored.
     pub fn density(&self) -> f64 {
         match self {
-            Self::Given(x) => x.sparse().map_or(1.0, |rows| rows.nnz() as f64 / x.len() as f64),
+            Self::Given(tensor) => tensor.density(),
             Self::Drawn { generator, .. } => generator.density.unwrap_or(1.0),
         }
     }

@@ -117,6 +117,11 @@ impl Tensor {
         self.sparse().map_or(self.len(), Csr::nnz)
     }
 
+    /// The share of the elements that are stored: 1 for a dense tensor.
+    pub fn density(&self) -> f64 {
+        self.sparse().map_or(1.0, |entries| entries.nnz() as f64 / self.len() as f64)
+    }
+
     /// Whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0

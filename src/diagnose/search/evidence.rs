@@ -125,8 +125,7 @@ impl<'a> Evidence<'a> {
 
     /// The share of the terms that are stored.
     pub fn density(&self) -> f64 {
-        let share = |factor: &Tensor| Some(factor.sparse()?.nnz() as f64 / factor.len() as f64);
-        [&self.product.a].into_iter().chain(&self.product.b).filter_map(share).product()
+        [&self.product.a].into_iter().chain(&self.product.b).map(Tensor::density).product()
     }
 
     /// Whether a recipe can be replayed without taking in each zero of a large sparse factor.

@@ -109,9 +109,6 @@ fn densified(product: &Product, settled: &Settled) -> Result<Product> {
     if factors(product).all(|factor| factor.sparse().is_none()) {
         return Ok(product.clone());
     }
-    let density = |factor: &Tensor| {
-        factor.sparse().map_or(1.0, |entries| entries.nnz() as f64 / factor.len() as f64)
-    };
     let (skips, ignores_zeros) =
         (settled.unstored == Unstored::Skip, ignores_zeros(product, settled)?);
     let zeros_are_harmless = || {
@@ -124,7 +121,7 @@ fn densified(product: &Product, settled: &Settled) -> Result<Product> {
     if skips && !zeros_are_harmless() {
         return Ok(product.clone());
     }
-    let densifies = |factor: &Tensor| !ignores_zeros || density(factor) > DENSE_ENOUGH;
+    let densifies = |factor: &Tensor| !ignores_zeros || factor.density() > DENSE_ENOUGH;
     let size: f64 =
         factors(product).filter(|factor| densifies(factor)).map(|factor| factor.len() as f64).sum();
     memory::require(size * 16.0, "taking in every unstored zero").map_err(|error| {
