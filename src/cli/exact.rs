@@ -46,7 +46,7 @@ impl Args {
                 files::write(self.out.with_extension("indices.npy"), &indices.rounded)?;
             }
         }
-        if let Some(bound) = references[0].bound {
+        if let Some(bound) = references[0].bound() {
             warn(&format!(
                 "note: the result is certified to {} ULP before its final rounding (where an \
                  element cancels, ULPs of its row's largest); it is not proven correctly rounded",

@@ -162,7 +162,9 @@ pub fn reference<E: Estimator>(
     let (reference, found) = fill_reference(&[rows, width], block * width, format, fill)?;
     let bound = found.iter().filter_map(|found| found.0).reduce(f64::max);
     let statistics: Vec<&[f64]> = found.iter().map(|found| &found.1[..]).collect();
-    Ok(Reference { bound, statistics: statistics.concat().into(), ..reference })
+    let mut reference = reference.with_bound(bound);
+    reference.statistics = statistics.concat().into();
+    Ok(reference)
 }
 
 /// The largest of a row's errors, in ULPs. An element that cancels to almost nothing has no such

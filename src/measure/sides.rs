@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -53,7 +52,8 @@ enum Order {
 pub struct Sides {
     pub left: Tensor,
     pub right: Tensor,
-    remainder: Arc<Vec<f64>>,
+    /// The right side's reference, if that has a remainder.
+    remainder: Option<Reference>,
     pub unit: Unit,
     /// Whether the right side is an exact reference.
     pub is_error: bool,
@@ -85,27 +85,19 @@ impl Sides {
         };
         let unit = left.format().map_or(Unit::One, Unit::Spacing);
         let shape = left.shape().to_vec();
-        let (left, Reference { rounded, remainder, .. }, order) =
-            match Support::of([&left, &reference.rounded]) {
-                Some(at) => (at.pack(&left), reference.packed(&at), Order::Stored(at)),
-                None => (left, reference.to_dense(), Order::Same),
-            };
+        let (left, reference, order) = match Support::of([&left, &reference.rounded]) {
+            Some(at) => (at.pack(&left), reference.packed(&at), Order::Stored(at)),
+            None => (left, reference.to_dense(), Order::Same),
+        };
+        let (rounded, remainder) =
+            (reference.rounded.clone(), Some(reference).filter(Reference::has_remainder));
         Self { remainder, is_error: true, shape, order, ..Self::new(left, rounded, unit) }
     }
 
     fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
         assert_eq!(left.len(), right.len());
         let (shape, order) = (left.shape().to_vec(), Order::Same);
-        Self {
-            left,
-            right,
-            remainder: Arc::default(),
-            unit,
-            is_error: false,
-            text_sides: 0,
-            shape,
-            order,
-        }
+        Self { left, right, remainder: None, unit, is_error: false, text_sides: 0, shape, order }
     }
 
     /// The same elements in the order that is quickest to walk, less the zeros that neither stores.
@@ -135,14 +127,14 @@ impl Sides {
 
     /// Where both sides are stored with their axes in one other order, a view in that order.
     fn in_storage_order(self) -> Self {
-        let reorderable = self.left.contiguous_bytes().is_none()
-            && self.remainder.is_empty()
+        let reorderable = !self.left.is_row_major()
+            && self.remainder.is_none()
             && self.left.shape() == self.right.shape();
         let Some(strides) = self.left.strides().filter(|_| reorderable) else { return self };
         let mut axes: Vec<usize> = (0..strides.len()).collect();
         axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
         let (left, right) = (self.left.permuted(&axes), || self.right.permuted(&axes));
-        if self.right.sparse().is_some() || right().contiguous_bytes().is_none() {
+        if self.right.sparse().is_some() || !right().is_row_major() {
             return self;
         }
         Self { left, right: right(), order: Order::Permuted(axes), ..self }
@@ -181,7 +173,8 @@ impl Sides {
     /// Makes the elements in `range` quick to read.
     pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
         let windows = [&self.left, &self.right].map(|side| Window::new(side, range.clone()));
-        Piece { windows, remainder: &self.remainder, range }
+        let remainder = self.remainder.as_ref().map(|own| own.remainders(range.clone()));
+        Piece { windows, remainder: remainder.unwrap_or_default(), range }
     }
 }
 
@@ -245,7 +238,8 @@ impl<'a> Window<'a> {
 /// A range of both sides, ready to be read in blocks.
 pub struct Piece<'a> {
     windows: [Window<'a>; 2],
-    remainder: &'a [f64],
+    /// Of the range alone, or empty.
+    remainder: Cow<'a, [f64]>,
     pub range: Range<usize>,
 }
 
@@ -272,7 +266,8 @@ impl Piece<'_> {
     pub fn load(&self, range: Range<usize>, block: &mut Block) {
         let (start, count) = (range.start, range.len());
         if !self.remainder.is_empty() {
-            block.rest[..count].copy_from_slice(&self.remainder[range.clone()]);
+            block.rest[..count]
+                .copy_from_slice(&self.remainder[start - self.range.start..][..count]);
         } else if block.has_rest {
             block.rest.fill(0.0);
         }

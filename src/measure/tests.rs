@@ -279,3 +279,31 @@ fn a_difference_beyond_the_range_of_f64_is_tested_at_its_true_size() {
     let failures = [1.0, 1.9, 2.0].map(|rtol| Tolerance::close(0.0, rtol).failures(&left, &right));
     assert_eq!(failures, [1, 1, 0]);
 }
+
+#[test]
+fn a_paged_reference_measures_as_the_stored_one_does() {
+    const STEP: usize = 30_001;
+    let (shape, len) = ([350, 400], 140_000);
+    let [left, right] = mixed_pair(Format::F32, len);
+    // The first page is exact, and gives no remainders.
+    let lost = |at: usize| if at >= STEP && right[at].is_finite() { right[at] * 1e-9 } else { 0.0 };
+    let rest: Vec<f64> = (0..len).map(lost).collect();
+    let result = Tensor::from_values(&shape, Format::F32, &left);
+    let stored = Reference::new(Tensor::from_values(&shape, Format::F32, &right), rest.clone());
+    let paged =
+        Reference::paged(&shape, Format::F32, (0..len).step_by(STEP).collect(), move |page| {
+            let range = page * STEP..len.min((page + 1) * STEP);
+            let rest = if page == 0 { Vec::new() } else { rest[range.clone()].to_vec() };
+            Reference::new(vector(Format::F32, &right[range]), rest)
+                .with_bound((page == 3).then_some(0.25))
+        });
+    let figures = |reference: &Reference| {
+        let other = reference.rounded.transposed().reshaped(&shape);
+        let digests = [&reference.rounded, &reference.nearest_f64(), &other].map(digest);
+        let errors = (error(&result, reference), Map::of_error(&result, reference));
+        let one = reference.remainder_at(len - 7);
+        format!("{errors:?} {:?} {digests:?} {one}", nearer(&result, &other, reference))
+    };
+    assert_eq!(figures(&paged), figures(&stored));
+    assert_eq!(paged.bound(), Some(0.25));
+}

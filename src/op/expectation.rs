@@ -240,12 +240,11 @@ impl Expected {
         output: Format,
     ) -> bool {
         let range = start..start + values.len();
-        let (Some(allowance), Some(remainder)) =
-            (self.allowance.get(range.clone()), self.reference.remainder.get(range))
-        else {
+        let remainder = self.reference.remainders(range.clone());
+        let Some(allowance) = self.allowance.get(range).filter(|_| !remainder.is_empty()) else {
             return values == truths;
         };
-        let each = values.iter().zip(truths).zip(allowance).zip(remainder);
+        let each = values.iter().zip(truths).zip(allowance).zip(&*remainder);
         vectorized!(each.fold(
             true,
             #[inline(always)]

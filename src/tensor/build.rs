@@ -157,7 +157,26 @@ impl Tensor {
         if self.format() == Some(rounder.format()) && !rounder.flushes() {
             return Self { last_places: None, ..self.clone() };
         }
+        if self.is_paged() {
+            return self.mapped_in_pages(rounder.format(), move |values| rounder.round_all(values));
+        }
         self.mapped(rounder.format(), &|values| rounder.round_all(values))
+    }
+
+    /// Like [`Self::mapped`] for a dense tensor, but `change` runs as the elements are read.
+    pub fn mapped_in_pages(
+        &self,
+        format: Format,
+        change: impl Fn(&mut [f64]) + Send + Sync + 'static,
+    ) -> Self {
+        if self.is_column_major() {
+            return self.transposed().mapped_in_pages(format, change).transposed();
+        }
+        let whole = self.clone();
+        Self::paged_from_chunks(&self.shape, format, move |start, out| {
+            whole.read_f64(start, out);
+            change(out);
+        })
     }
 
     /// Applies `change` to the stored values, keeping the stored pattern and a transposed layout.
@@ -180,7 +199,7 @@ impl Tensor {
     /// The same values with every element stored. A dense tensor keeps its strides.
     pub fn to_dense(&self) -> Self {
         match self.storage {
-            Storage::Dense(_) => self.clone(),
+            Storage::Dense(_) | Storage::Paged(_) => self.clone(),
             Storage::Sparse(_) => {
                 Self::from_chunks(&self.shape, self.dtype, |start, out| self.read_f64(start, out))
             }
@@ -193,13 +212,20 @@ impl Tensor {
         super::memory::require(bytes, format_args!("the dense form of a sparse {self:?}"))
     }
 
-    /// The same bits, dense, little-endian and in row-major order.
+    /// The same bits, all held in memory, little-endian and in row-major order.
     pub fn to_row_major(&self) -> Self {
         if self.sparse().is_some() || self.contiguous_bytes().is_some() {
             return self.to_dense();
         }
-        let copy =
-            Self::from_stored(&self.shape, self.dtype, self.read_bytes(0, self.len()).into_owned());
+        let size = self.dtype.bytes();
+        let mut bytes = vec![0; self.len() * size];
+        if self.is_row_major() {
+            let chunks = bytes.par_chunks_mut(CHUNK * size).enumerate();
+            chunks.for_each(|(index, out)| self.copy_bytes(index * CHUNK, out));
+        } else {
+            self.copy_bytes(0, &mut bytes);
+        }
+        let copy = Self::from_stored(&self.shape, self.dtype, bytes);
         Self { last_places: self.last_places.clone(), ..copy }
     }
 

@@ -1,10 +1,12 @@
 //! Dense and sparse values that keep their format, strides and stored pattern.
 
 mod build;
+mod cache;
 mod dtype;
 pub mod generate;
 pub mod memory;
 mod narrow;
+mod paged;
 mod product;
 mod read;
 mod support;
@@ -46,6 +48,7 @@ pub struct Strided {
 #[derive(Clone)]
 enum Storage {
     Dense(Strided),
+    Paged(paged::Paged),
     Sparse(Arc<Csr>),
 }
 
@@ -141,7 +144,7 @@ impl Tensor {
     pub fn sparse(&self) -> Option<&Csr> {
         match &self.storage {
             Storage::Sparse(entries) => Some(entries),
-            Storage::Dense(_) => None,
+            Storage::Dense(_) | Storage::Paged(_) => None,
         }
     }
 
@@ -149,6 +152,7 @@ impl Tensor {
     pub fn strides(&self) -> Option<&[usize]> {
         match &self.storage {
             Storage::Dense(dense) => Some(&dense.strides),
+            Storage::Paged(paged) => Some(&paged.strides),
             Storage::Sparse(_) => None,
         }
     }
@@ -162,7 +166,7 @@ impl Tensor {
     pub fn printed(self, stored: Vec<i16>) -> Self {
         let pattern = match &self.storage {
             Storage::Sparse(entries) => Some(entries.clone()),
-            Storage::Dense(_) => None,
+            Storage::Dense(_) | Storage::Paged(_) => None,
         };
         assert_eq!(stored.len(), pattern.as_ref().map_or(self.len(), |entries| entries.nnz()));
         Self { last_places: Some(Arc::new(Places { stored, pattern })), ..self }

@@ -19,9 +19,10 @@ macro_rules! float_readers {
                 out.fill(0.0);
                 return for_each_entry(entries, start, out.len(), |at, value| out[at] = value as $type);
             }
-            let bytes = self.read_bytes(start, out.len());
-            match self.dtype {
-                own if own == Format::$format.into() => bytemuck::cast_slice_mut(out).copy_from_slice(&bytes),
+            if self.dtype == Format::$format.into() {
+                return self.copy_bytes(start, bytemuck::cast_slice_mut(out));
+            }
+            self.read_converted(start, out, |bytes, out| match self.dtype {
                 Dtype::Float(Format::F32 | Format::Tf32) => decode!(bytes, out, $type, F32, u32),
                 Dtype::Float(Format::F16) => decode!(bytes, out, $type, F16, u16),
                 Dtype::Float(Format::Bf16) => decode!(bytes, out, $type, Bf16, u16),
@@ -39,7 +40,7 @@ macro_rules! float_readers {
                     *x = byte.min(1).into();
                 }),
                 _ => convert!(bytes, out, $type, u64),
-            }
+            })
         }
 
         #[doc = concat!("Every element as `", stringify!($type), "`, borrowed where the storage allows.")]
@@ -98,19 +99,49 @@ impl Tensor {
 
     /// Fills `out` with the stored bits of the elements from `start` on.
     pub fn read_bits(&self, start: usize, out: &mut [u64]) {
-        let bytes = self.read_bytes(start, out.len());
         macro_rules! widen {
             ($word:ty) => {
-                for (x, word) in out.iter_mut().zip(bytes.as_chunks().0) {
-                    *x = <$word>::from_le_bytes(*word).into();
-                }
+                self.read_converted(start, out, |bytes, out| {
+                    for (x, word) in out.iter_mut().zip(bytes.as_chunks().0) {
+                        *x = <$word>::from_le_bytes(*word).into();
+                    }
+                })
             };
         }
         match self.dtype.bytes() {
             1 => widen!(u8),
             2 => widen!(u16),
             4 => widen!(u32),
-            _ => widen!(u64),
+            _ => self.copy_bytes(start, bytemuck::cast_slice_mut(out)),
+        }
+    }
+
+    /// Fills `out` by `convert` from the stored bytes, allocating only where they are the wider.
+    fn read_converted<T: Pod>(
+        &self,
+        start: usize,
+        out: &mut [T],
+        convert: impl Fn(&[u8], &mut [T]),
+    ) {
+        /// Small enough to clear for a single element, and long enough for vectors.
+        const STAGED: usize = 1024;
+        let size = self.dtype.bytes();
+        if let Some(bytes) = self.contiguous_bytes() {
+            return convert(&bytes[start * size..][..out.len() * size], out);
+        }
+        let Some(gain) = size_of::<T>().checked_sub(size) else {
+            return convert(&self.read_bytes(start, out.len()), out);
+        };
+        // The bytes go to the end of `out`, where the values never overtake them.
+        let (len, mut staged) = (out.len(), [0; STAGED]);
+        self.copy_bytes(start, &mut bytemuck::cast_slice_mut(out)[len * gain..]);
+        for at in (0..len).step_by(STAGED / size) {
+            let count = (STAGED / size).min(len - at);
+            let staged = &mut staged[..count * size];
+            staged.copy_from_slice(
+                &bytemuck::cast_slice(out)[len * gain + at * size..][..count * size],
+            );
+            convert(staged, &mut out[at..][..count]);
         }
     }
 
@@ -121,24 +152,17 @@ impl Tensor {
             .filter(|_| size_of::<T>() == self.dtype.bytes())
     }
 
-    /// The little-endian bytes of all elements, if they lie in row-major order.
+    /// The little-endian bytes of all elements, if they are held in row-major order.
     pub fn contiguous_bytes(&self) -> Option<&[u8]> {
         let Storage::Dense(dense) = &self.storage else { return None };
-        if self.is_empty() {
+        let len = self.len() * self.dtype.bytes();
+        if len == 0 {
             return Some(&[]);
         }
-        let mut expected = 1;
-        for (&length, &stride) in self.shape.iter().zip(&dense.strides).rev() {
-            if length > 1 && stride != expected {
-                return None;
-            }
-            expected *= length;
-        }
-        (!dense.big_endian)
-            .then(|| &(*dense.buffer).as_ref()[dense.offset..][..expected * self.dtype.bytes()])
+        self.is_row_major().then(|| &(*dense.buffer).as_ref()[dense.offset..][..len])
     }
 
-    /// The storage from the first element on, if it is dense and little-endian. See [`Self::strides`].
+    /// The storage from the first element on, if it is held, dense and little-endian. See [`Self::strides`].
     pub fn strided_bytes(&self) -> Option<&[u8]> {
         let Storage::Dense(dense) = &self.storage else { return None };
         (!dense.big_endian).then(|| (*dense.buffer).as_ref().get(dense.offset..).unwrap_or(&[]))
@@ -150,21 +174,35 @@ impl Tensor {
         if let Some(bytes) = self.contiguous_bytes() {
             return Cow::Borrowed(&bytes[start * size..][..count * size]);
         }
-        assert!(start + count <= self.len());
         let mut out = vec![0; count * size];
+        self.copy_bytes(start, &mut out);
+        Cow::Owned(out)
+    }
+
+    /// Fills `out` with the little-endian bytes of the elements from `start` on.
+    pub(super) fn copy_bytes(&self, start: usize, out: &mut [u8]) {
+        let size = self.dtype.bytes();
+        if let Some(bytes) = self.contiguous_bytes() {
+            return out.copy_from_slice(&bytes[start * size..][..out.len()]);
+        }
+        let count = out.len() / size;
+        assert!(start + count <= self.len());
         match &self.storage {
-            Storage::Sparse(entries) => for_each_entry(entries, start, count, |at, value| {
-                out[at * size..][..size]
-                    .copy_from_slice(&self.dtype.encode(value).to_le_bytes()[..size]);
-            }),
+            Storage::Sparse(entries) => {
+                out.fill(0);
+                for_each_entry(entries, start, count, |at, value| {
+                    out[at * size..][..size]
+                        .copy_from_slice(&self.dtype.encode(value).to_le_bytes()[..size]);
+                })
+            }
+            Storage::Paged(paged) => paged.read(self, start, out),
             Storage::Dense(dense) => match size {
-                1 => gather::<1>(&self.shape, dense, start, &mut out),
-                2 => gather::<2>(&self.shape, dense, start, &mut out),
-                4 => gather::<4>(&self.shape, dense, start, &mut out),
-                _ => gather::<8>(&self.shape, dense, start, &mut out),
+                1 => gather::<1>(&self.shape, dense, start, out),
+                2 => gather::<2>(&self.shape, dense, start, out),
+                4 => gather::<4>(&self.shape, dense, start, out),
+                _ => gather::<8>(&self.shape, dense, start, out),
             },
         }
-        Cow::Owned(out)
     }
 }
 
@@ -187,6 +225,9 @@ fn for_each_entry(entries: &Csr, start: usize, count: usize, mut visit: impl FnM
 fn gather<const SIZE: usize>(shape: &[usize], dense: &Strided, start: usize, out: &mut [u8]) {
     /// Rows copied together, so that a transposed matrix uses each cache line that it loads.
     const BAND: usize = 16;
+    if out.is_empty() {
+        return;
+    }
     let source = (*dense.buffer).as_ref()[dense.offset..].as_chunks::<SIZE>().0;
     let out = out.as_chunks_mut::<SIZE>().0;
     let axes =
@@ -202,12 +243,17 @@ fn gather<const SIZE: usize>(shape: &[usize], dense: &Strided, start: usize, out
         let height = if width < columns {
             1
         } else {
-            (left / columns).min(rows - index / columns % rows).min(BAND)
+            let most = if column_stride > 1 { BAND } else { rows };
+            (left / columns).min(rows - index / columns % rows).min(most)
         };
         let band = &mut out[done..][..height * width];
         if column_stride == 1 {
             for (row, target) in band.chunks_exact_mut(width).enumerate() {
                 target.copy_from_slice(&source[first + row * row_stride..][..width]);
+            }
+        } else if column_stride == 0 {
+            for (row, target) in band.chunks_exact_mut(width).enumerate() {
+                target.fill(source[first + row * row_stride]);
             }
         } else {
             for left_edge in (0..width).step_by(BAND) {

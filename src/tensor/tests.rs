@@ -1,10 +1,12 @@
 //! Views and chunked reads, against ndarray's indexing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ndarray::{ArrayD, Axis, IxDyn, Slice};
 use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
+use rayon::prelude::*;
 
 use crate::number::Format;
 use crate::number::vector::at_each_width;
@@ -40,8 +42,17 @@ fn random_tensor(random: &mut ChaCha8Rng) -> (Tensor, ArrayD<f64>) {
     dtypes.extend([Dtype::Int(1), Dtype::Int(8)]);
     let dtype = dtypes[random.random_range(0..dtypes.len())];
     let tensor = Tensor::from_values(shape, dtype, plain.as_slice().unwrap());
-    let tensor = match random.random_range(0..3) {
+    let tensor = match random.random_range(0..5) {
         0 => tensor,
+        3 | 4 => {
+            let (len, cuts) = (tensor.len(), random.random_range(0..12));
+            let mut edges: Vec<_> = (0..cuts).map(|_| random.random_range(0..=len)).collect();
+            edges.extend([0, len]);
+            edges.sort();
+            Tensor::paged(shape, dtype, edges[..edges.len() - 1].to_vec(), move |page| {
+                tensor.read_bytes(edges[page], edges[page + 1] - edges[page]).into_owned()
+            })
+        }
         1 => tensor.to_sparse(),
         _ => {
             let (big_endian, mut bytes) = (random.random(), vec![0u8]);
@@ -173,4 +184,39 @@ fn shapes_broadcast_as_in_numpy() {
     assert_eq!(broadcast_shapes(&[8, 1, 6, 1], &[7, 1, 5]).unwrap(), [8, 7, 6, 5]);
     assert_eq!(broadcast_shapes(&[1], &[2, 0]).unwrap(), [2, 0]);
     assert!(broadcast_shapes(&[2, 1], &[8, 4, 3]).is_err());
+}
+
+/// Each element is its own index. Also gives the number of pages that have been computed.
+fn counted_pages(shape: &[usize], step: usize) -> (Tensor, Arc<AtomicUsize>) {
+    let (len, calls) = (shape.iter().product::<usize>(), Arc::new(AtomicUsize::new(0)));
+    let (starts, counter) = ((0..len).step_by(step).collect(), calls.clone());
+    let tensor = Tensor::paged(shape, Dtype::INDEX, starts, move |page| {
+        counter.fetch_add(1, Relaxed);
+        let indices = (page * step..len.min((page + 1) * step)).into_par_iter();
+        bytemuck::cast_slice(&indices.map(|index| index as i64).collect::<Vec<_>>()).to_vec()
+    });
+    (tensor, calls)
+}
+
+#[test]
+fn views_of_a_paged_tensor_compute_only_the_pages_that_are_read() {
+    let (tensor, calls) = counted_pages(&[1 << 12, 1 << 8, 1 << 8], 1 << 12);
+    let view = tensor.reshaped(&[1 << 20, 1 << 8]).sliced(0, 1000..1002).transposed();
+    let view = view.broadcast_to(&[3, 256, 2]).reshaped(&[6, 256]).to_format(Format::F32);
+    assert_eq!(calls.load(Relaxed), 0);
+    assert_eq!(view.to_f64()[512..516], [256_000.0, 256_256.0, 256_001.0, 256_257.0]);
+    assert_eq!(calls.load(Relaxed), 1);
+}
+
+#[test]
+fn pages_that_use_rayon_can_be_read_under_it_and_old_ones_are_dropped() {
+    let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    let (tensor, _) = counted_pages(&[200_000], 5_000);
+    let is_right = |index: usize| tensor.get(index) == index as f64;
+    assert!(pool(6).install(|| (0..200_000).into_par_iter().step_by(500).all(is_right)));
+
+    let (tensor, calls) = counted_pages(&[20 * CHUNK], CHUNK);
+    let pages = (0..20).chain([19, 0]);
+    pool(1).install(|| pages.for_each(|page| assert!(tensor.get(page * CHUNK) >= 0.0)));
+    assert_eq!(calls.load(Relaxed), 21);
 }

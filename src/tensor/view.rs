@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::bail;
 use crate::error::Result;
 
-use super::{Storage, Strided, Tensor};
+use super::{Storage, Tensor};
 
 /// The strides, in elements, of a dense tensor in row-major order.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
@@ -52,12 +52,38 @@ pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
 }
 
 impl Tensor {
-    fn view(&self, shape: Vec<usize>, change: impl FnOnce(&mut Strided)) -> Self {
-        let Storage::Dense(mut dense) = self.to_dense().storage else {
-            unreachable!("just made dense")
+    /// A dense view whose first element is `skip` stored elements further on.
+    fn view(
+        &self,
+        shape: Vec<usize>,
+        skip: usize,
+        restride: impl FnOnce(&[usize]) -> Vec<usize>,
+    ) -> Self {
+        let mut storage = self.to_dense().storage;
+        match &mut storage {
+            Storage::Dense(dense) => {
+                dense.offset += skip * self.dtype.bytes();
+                dense.strides = restride(&dense.strides);
+            }
+            Storage::Paged(paged) => {
+                *paged = paged.restrided(&shape, skip, restride(&paged.strides))
+            }
+            Storage::Sparse(_) => unreachable!("just made dense"),
+        }
+        Self { shape, dtype: self.dtype, storage, last_places: None }
+    }
+
+    /// Whether the elements, stored or paged, are little-endian and follow in row-major order.
+    pub fn is_row_major(&self) -> bool {
+        let Some(strides) = self.strides() else { return false };
+        let mut expected = 1;
+        let follows = |(&length, &stride): (&usize, &usize)| {
+            let is_next = length == 1 || stride == expected;
+            expected *= length;
+            is_next
         };
-        change(&mut dense);
-        Self { shape, dtype: self.dtype, storage: Storage::Dense(dense), last_places: None }
+        let is_swapped = matches!(&self.storage, Storage::Dense(dense) if dense.big_endian);
+        !is_swapped && self.shape.iter().zip(strides).rev().all(follows) || self.is_empty()
     }
 
     /// Whether the last two axes are stored column by column, as a transposed matrix is.
@@ -87,9 +113,7 @@ impl Tensor {
                 entries.sort_unstable_by_key(|entry| entry.0);
                 Self::from_entries(&shape, self.dtype, entries)
             }
-            None => self.view(shape, |dense| {
-                dense.strides = axes.iter().map(|&axis| dense.strides[axis]).collect()
-            }),
+            None => self.view(shape, 0, |own| axes.iter().map(|&axis| own[axis]).collect()),
         }
     }
 
@@ -110,22 +134,22 @@ impl Tensor {
                 Self { shape: shape.to_vec(), ..self.clone() }
             }
             Storage::Sparse(_) => Self::from_entries(shape, self.dtype, self.entries()),
-            Storage::Dense(dense) if long_axes(shape) == long_axes(&self.shape) => {
-                let mut kept = self
-                    .shape
-                    .iter()
-                    .zip(&dense.strides)
-                    .filter(|axis| *axis.0 != 1)
-                    .map(|axis| *axis.1);
-                let strides = shape
-                    .iter()
-                    .map(|&length| if length == 1 { 0 } else { kept.next().unwrap_or(0) })
-                    .collect();
-                self.view(shape.to_vec(), |dense| dense.strides = strides)
+            _ if long_axes(shape) == long_axes(&self.shape) => {
+                self.view(shape.to_vec(), 0, |own| {
+                    let long = self.shape.iter().zip(own).filter(|axis| *axis.0 != 1);
+                    let mut kept = long.map(|axis| *axis.1);
+                    let stride = |&length| if length == 1 { 0 } else { kept.next().unwrap_or(0) };
+                    shape.iter().map(stride).collect()
+                })
             }
-            Storage::Dense(_) => self
-                .to_row_major()
-                .view(shape.to_vec(), |dense| dense.strides = row_major_strides(shape)),
+            _ if self.is_row_major() => self.view(shape.to_vec(), 0, |_| row_major_strides(shape)),
+            Storage::Paged(_) => {
+                let whole = self.clone();
+                Self::paged_by_range(shape, self.dtype, move |range| {
+                    whole.read_bytes(range.start, range.len()).into_owned()
+                })
+            }
+            Storage::Dense(_) => self.to_row_major().reshaped(shape),
         };
         Self { last_places: self.last_places.clone(), ..reshaped }
     }
@@ -152,14 +176,10 @@ impl Tensor {
                 sources.into_iter().enumerate().flat_map(copy),
             );
         }
-        self.view(shape.to_vec(), |dense| {
-            let own = self
-                .shape
-                .iter()
-                .zip(&dense.strides)
-                .map(|(&length, &stride)| if length == 1 { 0 } else { stride });
-            dense.strides =
-                std::iter::repeat_n(0, shape.len() - self.shape.len()).chain(own).collect();
+        self.view(shape.to_vec(), 0, |own| {
+            let own = self.shape.iter().zip(own);
+            let own = own.map(|(&length, &stride)| if length == 1 { 0 } else { stride });
+            std::iter::repeat_n(0, shape.len() - self.shape.len()).chain(own).collect()
         })
     }
 
@@ -189,9 +209,10 @@ impl Tensor {
                 });
                 Self::from_entries(&shape, self.dtype, kept)
             }
-            None => self.view(shape, |dense| {
-                dense.offset += range.start * dense.strides[axis] * self.dtype.bytes()
-            }),
+            None => {
+                let skip = self.strides().map_or(0, |own| range.start * own[axis]);
+                self.view(shape, skip, <[usize]>::to_vec)
+            }
         }
     }
 

@@ -173,5 +173,5 @@ pub fn estimate(product: &Product, hypothesis: Hypothesis) -> Result<Option<Refe
         _ => factor.clone(),
     });
     let sums = recipe::product(&product, &recipe, Format::F32)?;
-    Ok(Some(Reference { bound: Some(f64::INFINITY), ..Reference::unrounded(sums) }))
+    Ok(Some(Reference::unrounded(sums).with_bound(Some(f64::INFINITY))))
 }

@@ -109,9 +109,7 @@ impl Grades {
                     continue;
                 }
                 reference.rounded.read_f64(start, &mut truths[..len]);
-                if let Some(own) = reference.remainder.get(start..start + len) {
-                    remainders[..len].copy_from_slice(own);
-                }
+                reference.read_remainders(start, &mut remainders[..len]);
                 product.addend().inspect(|c| c.read_f64(start, &mut addends[..len]));
                 if let Some((Squares { sums, .. }, Counts { base, parts })) = statistics {
                     sums.read_f64(start, &mut squares[..len]);

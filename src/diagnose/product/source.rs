@@ -58,7 +58,7 @@ impl<'a> Source<'a> {
 
     /// An element against its true value, even if the reference is an estimate.
     pub fn exact_element(&self, index: usize) -> Result<Element> {
-        let Some(format) = self.result.format().filter(|_| self.reference.bound.is_some()) else {
+        let Some(format) = self.result.format().filter(|_| self.reference.bound().is_some()) else {
             return Ok(self.element(index));
         };
         Ok(self.element_against(index, &exact::product(&isolated(self.product, index), format)?, 0))

@@ -247,10 +247,12 @@ impl<F: RowFunction> Operation for ByRows<F> {
 
     fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
         let rows = Rows::of(&self.0, inputs)?;
-        let mut reference = self.0.truth(&rows, format)?;
-        reference.rounded = rows.restored(&reference.rounded).to_row_major();
-        reference.remainder =
-            rows.restored_values(std::sync::Arc::unwrap_or_clone(reference.remainder)).into();
+        let truth = self.0.truth(&rows, format)?;
+        let (rounded, bound) = (rows.restored(&truth.rounded).to_row_major(), truth.bound);
+        let (statistics, remainder) = (truth.statistics.clone(), truth.into_remainders());
+        let mut reference =
+            Reference::new(rounded, rows.restored_values(remainder)).with_bound(bound);
+        reference.statistics = statistics;
         Ok(vec![reference])
     }
 

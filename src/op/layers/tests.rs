@@ -368,9 +368,12 @@ fn no_vector_width_changes_a_bit() {
                 let reference = op.reference(&inputs, format).unwrap().swap_remove(0);
                 let result =
                     op.evaluate(&inputs, &Default::default(), format).unwrap().swap_remove(0);
-                let values =
-                    [&reference.rounded.to_f64()[..], &reference.remainder, &result.to_f64()]
-                        .concat();
+                let values = [
+                    &reference.rounded.to_f64()[..],
+                    &reference.clone().into_remainders(),
+                    &result.to_f64(),
+                ]
+                .concat();
                 bits.extend(values.iter().map(|x| x.to_bits()));
             }
         }

@@ -222,14 +222,17 @@ impl Operation for Convolution {
         };
         let pieces: Vec<_> = geometry.pieces().par_iter().map(piece).collect::<Result<_>>()?;
         let rounded: Vec<_> = pieces.iter().map(|(piece, _)| &piece.rounded).collect();
-        let remainders: Vec<_> = pieces.iter().map(|(piece, _)| &piece.remainder[..]).collect();
+        let remainders: Vec<_> =
+            pieces.iter().map(|(piece, _)| piece.remainders(0..piece.rounded.len())).collect();
+        let remainders: Vec<_> = remainders.iter().map(|piece| &piece[..]).collect();
         let sizes: Vec<_> = pieces.iter().map(|(_, sizes)| &sizes[..]).collect();
         let statistics = geometry.assemble(&sizes, geometry.groups, 1).into();
-        let reference = Reference::new(
+        let mut reference = Reference::new(
             geometry.assemble_tensors(&rounded, format, &shape),
             geometry.assemble(&remainders, geometry.filters, 1),
         );
-        Ok(vec![Reference { statistics, ..reference }])
+        reference.statistics = statistics;
+        Ok(vec![reference])
     }
 
     /// The terms are in the filter's own order: channels, then rows, then columns.
