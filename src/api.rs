@@ -1,12 +1,11 @@
 //! The functions that other Rust programs call.
 
-use crate::audit::{self, Request, Run, Settings};
-use crate::backend::file::Given;
+use crate::audit::{Call, Declaration, InputKey, Request, Run, Settings};
 use crate::error::{Context, Result};
 use crate::files::{self, ReadOptions};
-use crate::op::{Inputs, Kind, Op};
+use crate::op::Kind;
 use crate::report::{Report, Variant};
-use crate::scenario::{self, Case, Scenario};
+use crate::scenario::Scenario;
 use crate::tensor::Tensor;
 
 /// Runs a scenario file, a folder of them or a built-in, as `fpaudit run` does without flags.
@@ -46,15 +45,8 @@ pub fn read(tensor: &str) -> Result<Tensor> {
 /// # Ok::<(), fpaudit::Error>(())
 /// ```
 pub fn judge(op: &str, parameters: &str, inputs: &[Tensor], result: &Tensor) -> Result<Variant> {
-    let (op, inputs) = operation(op, parameters, inputs)?;
-    let mut case = Case::over(op.kind.name, op, None, inputs);
-    case.variants.push(scenario::Variant::of_result("result".into(), Given(result.clone()), None));
-    case.check()?;
-    let variant = audit::audit(&case, &Settings::default())?.0.variants.remove(0);
-    match variant.reason {
-        Some(reason) => Err(crate::Error::new(reason)),
-        None => Ok(variant),
-    }
+    let call = call(op, parameters, inputs)?;
+    Ok(call.judge(vec![result.clone()], &Settings::default())?.variants.remove(0))
 }
 
 /// The correctly rounded outputs of an operation, in the widest input's format.
@@ -67,23 +59,12 @@ pub fn judge(op: &str, parameters: &str, inputs: &[Tensor], result: &Tensor) -> 
 /// # Ok::<(), fpaudit::Error>(())
 /// ```
 pub fn exact(op: &str, parameters: &str, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (op, inputs) = operation(op, parameters, inputs)?;
-    inputs.check_integers()?;
-    let format = op.output_format(inputs.widest_format());
-    let references = op.exact(&inputs.in_formats(None, crate::Format::F64), format)?;
+    let references = call(op, parameters, inputs)?.exact()?;
     Ok(references.into_iter().map(|reference| reference.rounded).collect())
 }
 
-fn operation(name: &str, parameters: &str, tensors: &[Tensor]) -> Result<(Op, Inputs)> {
+fn call(name: &str, parameters: &str, tensors: &[Tensor]) -> Result<Call> {
     let op = Kind::named(name)?.with(parameters.parse::<toml::Table>().about("the parameters")?)?;
-    let known = op.kind.inputs;
-    if known
-        .get(tensors.len()..)
-        .is_none_or(|left_out| left_out.iter().any(|input| !input.optional))
-    {
-        crate::bail!("{name} takes {}", op.kind.usage());
-    }
-    let inputs = Inputs(known.iter().copied().zip(tensors.iter().cloned()).collect());
-    op.outputs(&inputs)?;
-    Ok((op, inputs))
+    let inputs = (0..).map(InputKey::Position).zip(tensors.iter().cloned());
+    Call::new(op, inputs.collect(), Declaration::default())
 }

@@ -61,3 +61,6 @@ pub mod audit;
 
 #[doc(hidden)]
 pub mod cli;
+
+#[cfg(feature = "python")]
+mod python;

@@ -1,8 +1,10 @@
 //! The `fpaudit` command.
 
+// The Python extension brings an allocator of its own.
+#[cfg(not(feature = "python"))]
 #[global_allocator]
-static ALLOCATOR: fpaudit::cli::Allocator = fpaudit::cli::Allocator;
+static ALLOCATOR: fpaudit::cli::Allocator = fpaudit::cli::Allocator::EXITING;
 
 fn main() -> std::process::ExitCode {
-    fpaudit::cli::main()
+    fpaudit::cli::execute(std::env::args_os().collect()).into()
 }

@@ -213,9 +213,12 @@ impl<'a> Auditor<'a> {
         {
             diagnosis = through_text(values, print, diagnosis);
         }
+        report.passed =
+            diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
         if outputs.contains_key("values") {
             let Measured { result, reference, .. } = &measured[0];
-            report.map = (self.settings.maps && result.len() > SMALL)
+            let is_explained = self.settings.names_cause || !report.passed;
+            report.map = (self.settings.maps && is_explained && result.len() > SMALL)
                 .then(|| measure::Map::of_error(result, reference));
             report.input_error = self.truth.input_error(&version, format)?;
         }
@@ -232,8 +235,6 @@ impl<'a> Auditor<'a> {
         (report.error, report.indices_error) = (errors.next(), errors.next());
         (report.timing, report.repeat, report.digest) =
             (executed.timing, executed.repeats, Some(digest(&results)));
-        report.passed =
-            diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
         report.diagnosis = diagnosis;
         Ok(Outcome {
             prepared,
@@ -275,6 +276,7 @@ impl<'a> Auditor<'a> {
             outputs: &measured,
             is_packed: false,
             support: None,
+            names_cause: self.settings.names_cause,
         };
         let diagnosis = diagnose::diagnose(&subject)?;
         Ok((measured, diagnosis))

@@ -56,9 +56,19 @@ impl Plan {
                 .help("save one of the two to a file"));
         }
         let found = specs.iter().map(|spec| files::read_all(spec, options));
-        let mut found = found.collect::<Result<Vec<_>>>()?;
+        Self::over(found.collect::<Result<_>>()?, &specs, tolerance, dtype)
+    }
+
+    /// Matches up the left side, the right side and any reference, which `specs` name in messages.
+    pub fn over(
+        mut found: Vec<Vec<Entry>>,
+        specs: &[&str],
+        tolerance: Option<Tolerance>,
+        dtype: Option<Format>,
+    ) -> Result<Self> {
+        let (left, right, reference) = (specs[0], specs[1], specs.get(2));
         let title = format!("{left} vs {right}");
-        name_lone_tensors(&mut found, &specs, &title)?;
+        name_lone_tensors(&mut found, specs, &title)?;
 
         let mut matches = IndexMap::<String, Match>::new();
         for (side, entries) in found.into_iter().enumerate() {

@@ -1,5 +1,6 @@
 //! The pipeline from cases to a report, and the ways to drive it.
 
+mod call;
 mod case;
 pub mod compare;
 pub mod device_check;
@@ -22,13 +23,14 @@ use crate::backend::Environment;
 use crate::error::Result;
 use crate::{report, scenario};
 
+pub use call::{Call, Declaration, InputKey};
 pub use environment::environment;
 pub use execute::Prepared;
 pub use journal::Journal;
 pub use run::{Finished, Request, Run};
 
 /// Choices that apply to every case of a run.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Settings {
     /// The folder to write each case's tensors under.
     pub save: Option<PathBuf>,
@@ -36,6 +38,14 @@ pub struct Settings {
     pub maps: bool,
     /// The coordinates of an element to follow step by step.
     pub trace: Option<Vec<usize>>,
+    /// Whether a result that passes is explained too, by a search for its recipe and by its map.
+    pub names_cause: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { save: None, maps: false, trace: None, names_cause: true }
+    }
 }
 
 /// Audits one case and holds it to its limits. Also gives what its backends say of their environment.

@@ -112,7 +112,12 @@ impl Backend for File {
 }
 
 /// A result that is already in memory.
-pub struct Given(pub Tensor);
+pub struct Given {
+    /// Its outputs.
+    pub outputs: Vec<Tensor>,
+    /// The formats that it was meant to be computed in.
+    pub standard: Recipe,
+}
 
 impl Backend for Given {
     fn check(&self, _op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
@@ -120,7 +125,11 @@ impl Backend for Given {
     }
 
     fn run(&self, _job: Job<'_>) -> Result<Run> {
-        Ok(elsewhere(vec![self.0.clone()]))
+        Ok(elsewhere(self.outputs.clone()))
+    }
+
+    fn standard(&self, _declared: Format) -> Recipe {
+        self.standard.clone()
     }
 }
 

@@ -18,8 +18,8 @@ mod run;
 mod schema;
 mod signals;
 
+use std::ffi::OsString;
 use std::num::NonZeroU16;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -108,11 +108,11 @@ impl Cli {
     }
 }
 
-/// Runs the command that the process was started with.
-pub fn main() -> ExitCode {
+/// Runs a command line, whose first word is the program, and gives the exit status.
+pub fn execute(arguments: Vec<OsString>) -> u8 {
     Allocator::keep_freed_memory();
     signals::survive_file_size_limit();
-    let arguments: Vec<_> = inspect::with_negatives_shielded(std::env::args_os()).collect();
+    let arguments: Vec<_> = inspect::with_negatives_shielded(arguments.into_iter()).collect();
     let parsed = Cli::grammar()
         .try_get_matches_from(&arguments)
         .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
@@ -128,5 +128,5 @@ pub fn main() -> ExitCode {
         output::warn(&format!("error: {error}"));
         Outcome::Incomplete
     });
-    ExitCode::from(outcome as u8)
+    outcome as u8
 }

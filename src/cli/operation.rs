@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 
 use crate::error::{Error, Result};
 use crate::files::{self, ReadOptions};
-use crate::number::{Format, print};
+use crate::number::Format;
 use crate::op::{Inputs, Kind, Op, Role};
-use crate::tensor::{Tensor, shape_text, unravel};
+use crate::tensor::{Tensor, shape_text};
 use crate::{error, keys};
 
 use super::mistakes;
@@ -95,22 +95,8 @@ impl Operation {
     fn read(&self, file: &str, role: Role) -> Result<Tensor> {
         let tensor = files::read(file, &self.reading)?;
         let Some(format) = self.dtype.filter(|_| role == Role::Operand) else { return Ok(tensor) };
-        match tensor.first_not_held_by(format) {
-            None if tensor.last_places().is_none() && tensor.format().is_some() => {
-                Ok(tensor.to_format(format))
-            }
-            None => Ok(tensor),
-            Some(index) => {
-                let value =
-                    print::shortest(tensor.get(index), tensor.format().unwrap_or(Format::F64));
-                let error = error!(
-                    "{file}: {format} cannot hold {value}, at {}",
-                    shape_text(&unravel(index, tensor.shape()))
-                );
-                Err(error
-                    .help("--dtype never rounds: give the inputs as the computation received them"))
-            }
-        }
+        let help = "--dtype never rounds: give the inputs as the computation received them";
+        tensor.declared_as(format).map_err(|error| error.about(file).help(help))
     }
 }
 

@@ -114,6 +114,7 @@ impl Args {
                 save: self.save.clone(),
                 maps: output.draws(),
                 trace: self.trace.clone(),
+                ..Settings::default()
             },
         };
         Run::new(scenarios, request)

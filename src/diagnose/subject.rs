@@ -50,6 +50,8 @@ pub struct Subject<'a> {
     pub is_packed: bool,
     /// Where its elements lie in the result as given, if some were left out.
     pub support: Option<&'a Support>,
+    /// Whether to search for the cause of a result that passes without one.
+    pub names_cause: bool,
 }
 
 impl<'a> Subject<'a> {

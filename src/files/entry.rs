@@ -17,7 +17,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(super) fn new(
+    pub(crate) fn new(
         name: impl Into<String>,
         load: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {

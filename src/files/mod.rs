@@ -13,7 +13,7 @@ mod raw;
 mod room;
 mod safetensors;
 mod scipy;
-mod sparse;
+pub(crate) mod sparse;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -2,10 +2,11 @@
 
 use rayon::prelude::*;
 
+use crate::error::Result;
 use crate::number::print::shortest;
 use crate::number::{Format, Rounder, Rounding};
 
-use super::{CHUNK, Tensor};
+use super::{CHUNK, Tensor, shape_text, unravel};
 
 /// Whether `printed` is a shortest decimal for `value`. Of two that are equally near, printers differ
 /// in which they give.
@@ -70,6 +71,21 @@ impl Tensor {
     /// The values rounded to nearest in `format`. Printed text stays marked as such.
     pub fn read_as(&self, format: Format) -> Self {
         Self { last_places: self.last_places.clone(), ..self.to_format(format) }
+    }
+
+    /// The tensor with any widening from `format` undone. Fails where that would round.
+    pub fn declared_as(self, format: Format) -> Result<Self> {
+        match self.first_not_held_by(format) {
+            None if self.last_places().is_none() && self.format().is_some() => {
+                Ok(self.to_format(format))
+            }
+            None => Ok(self),
+            Some(index) => {
+                let value = shortest(self.get(index), self.format().unwrap_or(Format::F64));
+                let place = shape_text(&unravel(index, self.shape()));
+                crate::bail!("{format} cannot hold {value}, at {place}")
+            }
+        }
     }
 
     /// The tensor in `format` if it is wider and loses nothing by that. Printed text stays marked as such.

@@ -57,6 +57,7 @@ fn judged(factors: [&Tensor; 2], recipe: &Recipe, corrupt: impl Fn(&mut [f64])) 
     let subject = Subject {
         is_packed: false,
         support: None,
+        names_cause: true,
         op: &op,
         inputs: &inputs,
         declared: format,

@@ -1,0 +1,23 @@
+"""Is it rounding or a bug? Assertions for numerical code that need no tolerance.
+
+fpaudit.check(y, "matmul", a, b)
+fpaudit.check(y, "silu(g) * u", {"g": g, "u": u})
+fpaudit.check(y, reference_function, x, w)
+"""
+
+from ._audit import Audit, AuditFailure, Judgement
+from ._commands import compare, exact, run
+from ._judge import check, judge
+from ._native import VERSION as __version__
+
+__all__ = [
+    "Audit",
+    "AuditFailure",
+    "Judgement",
+    "__version__",
+    "check",
+    "compare",
+    "exact",
+    "judge",
+    "run",
+]
