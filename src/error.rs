@@ -11,6 +11,8 @@ pub struct Error {
     pub help: Option<String>,
     /// The path of the scenario key at fault, outermost first.
     pub key: Vec<String>,
+    /// Whether the request is sound, and the device or library at hand cannot serve it.
+    pub(crate) is_unsupported: bool,
 }
 
 /// The result of anything that can fail on bad input.
@@ -19,7 +21,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// An error with this cause. A line that quotes a great deal of input loses its middle.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: shortened(message.into()), help: None, key: Vec::new() }
+        Self {
+            message: shortened(message.into()),
+            help: None,
+            key: Vec::new(),
+            is_unsupported: false,
+        }
     }
 
     /// A name that is not among `known`, with the nearest spelling as the remedy.
@@ -47,6 +54,11 @@ impl Error {
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(shortened(help.into()));
         self
+    }
+
+    /// Marks a limit of the device or library at hand, for which optional work is skipped.
+    pub(crate) fn unsupported(self) -> Self {
+        Self { is_unsupported: true, ..self }
     }
 
     /// Puts `subject: ` before the message.

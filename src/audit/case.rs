@@ -163,6 +163,9 @@ impl<'a> Auditor<'a> {
             Err(missing) => (Status::Failed, missing),
             Ok(()) => match self.measure(variant, &mut report) {
                 Ok(outcome) => return (report, Some(outcome)),
+                Err(lack) if lack.is_unsupported && variant.options.optional => {
+                    (Status::Skipped, lack)
+                }
                 Err(error) if error.key.is_empty() => (Status::Failed, error),
                 Err(error) => {
                     (Status::Failed, self.case.locate(error.at(&variant.name).at("variants")))

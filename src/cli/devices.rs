@@ -1,28 +1,41 @@
 //! `fpaudit devices`.
 
+use std::path::{Path, PathBuf};
+
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::audit::device_check::{Check, Finding, Status};
+use crate::audit::device_check::{Check, Finding, Recording, Status};
 use crate::audit::environment;
 use crate::backend::{Environment, Kind};
+use crate::error;
 use crate::error::Result;
 use crate::report::wrap::{columns, hanging};
 
-use super::output::{Outcome, Output, progress};
+use super::output::{Outcome, Output, check_destination, progress};
 
 /// List the backends that are usable here, and why the others are not
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  fpaudit devices\n  fpaudit devices --check --format json")]
+#[command(after_help = "Examples:
+  fpaudit devices
+  fpaudit devices --check --format json
+  fpaudit devices --check --save h100.safetensors")]
 pub struct Args {
     /// Test the GPU: its kernels against the cpu backend, and its libraries against exact results
     #[arg(long)]
     check: bool,
+    /// Keep the check's inputs and the GPU's outputs in this new .safetensors file
+    #[arg(long, value_name = "FILE", requires = "check")]
+    save: Option<PathBuf>,
+    /// Check the outputs that --save kept, with no GPU
+    #[arg(long, value_name = "FILE", conflicts_with = "check")]
+    replay: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
 struct Listing {
     environment: Environment,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     backends: Vec<Entry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     passed: Option<bool>,
@@ -52,29 +65,72 @@ impl Entry {
 
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
-        let checks = if self.check { run_checks()? } else { Vec::new() };
-        let has = |status| checks.iter().any(|finding| finding.status == status);
-        let outcome = match (has(Status::Failed), has(Status::Skipped)) {
-            (true, _) => Outcome::Found,
-            (false, true) => Outcome::Incomplete,
-            (false, false) => Outcome::Passed,
-        };
+        if let Some(path) = &self.replay {
+            return replay(path, output);
+        }
+        self.save.as_deref().map_or(Ok(()), check_new_recording)?;
+        let recording = if self.check { run_checks()? } else { Recording::default() };
+        // A file that cannot be written does not cost the findings.
+        let saved = self.save.map_or(Ok(()), |path| recording.save(&path));
+        let (checks, outcome) = (recording.findings().to_vec(), outcome(recording.findings()));
         let backends = Kind::all().collect::<Vec<_>>().into_par_iter().map(Entry::of).collect();
         let passed = self.check.then_some(outcome == Outcome::Passed);
         let listing = Listing { environment: environment(), backends, passed, checks };
         output.data(&listing, || hanging(&listing.table(output.verbose)))?;
-        Ok(outcome)
+        saved.map(|()| outcome)
     }
 }
 
-fn run_checks() -> Result<Vec<Finding>> {
-    let checks = Check::all()?;
+/// What is unsupported is refused to users too, so skips fail only if they leave a backend untried.
+fn outcome(checks: &[Finding]) -> Outcome {
+    let is_untried = |findings: &[Finding]| findings.iter().all(|x| x.status == Status::Skipped);
+    if checks.iter().any(|finding| finding.status == Status::Failed) {
+        Outcome::Found
+    } else if by_backend(checks).any(is_untried) {
+        Outcome::Incomplete
+    } else {
+        Outcome::Passed
+    }
+}
+
+fn by_backend(checks: &[Finding]) -> impl Iterator<Item = &[Finding]> {
+    checks.chunk_by(|one, next| one.backend == next.backend)
+}
+
+fn check_new_recording(path: &Path) -> Result<()> {
+    let refusal = |why| error!("cannot write {}: {why}", path.display());
+    if path.extension().is_none_or(|extension| extension != "safetensors") {
+        return Err(refusal("a recording is a safetensors file").help("end it in .safetensors"));
+    }
+    if path.exists() {
+        return Err(refusal("it exists").help("choose another name, or remove it"));
+    }
+    check_destination(path)
+}
+
+fn run_checks() -> Result<Recording> {
+    let (checks, mut recording) = (Check::all()?, Recording::default());
     let bar = progress(checks.len());
-    let run = |check: Check| {
+    for check in bar.wrap_iter(checks.into_iter()) {
         bar.set_message(check.name.clone());
-        check.run()
+        check.run(&mut recording);
+    }
+    Ok(recording)
+}
+
+fn replay(path: &Path, output: &Output) -> Result<Outcome> {
+    let recording = Recording::load(path).map_err(|error| error.about("--replay"))?;
+    let (checks, hardware) = (recording.replay()?, recording.require_hardware());
+    let outcome = outcome(&checks);
+    let listing = Listing {
+        environment: recording.environment().clone(),
+        backends: Vec::new(),
+        passed: Some(outcome == Outcome::Passed && hardware.is_ok()),
+        checks,
     };
-    Ok(bar.wrap_iter(checks.into_iter()).map(run).collect())
+    let table = || format!("Recorded on {}\n{}", recording.gpu(), listing.table(output.verbose));
+    output.data(&listing, || hanging(&table()))?;
+    hardware.map(|()| outcome).map_err(|error| error.about(path.display()))
 }
 
 impl Listing {
@@ -83,7 +139,8 @@ impl Listing {
             let state = if entry.usable { "usable" } else { "missing" };
             vec![entry.name.into(), state.into(), entry.detail.clone()]
         };
-        let mut text = columns(self.backends.iter().map(row).collect(), 0);
+        let rows: Vec<_> = self.backends.iter().map(row).collect();
+        let mut text = if rows.is_empty() { String::new() } else { columns(rows, 0) };
         for alike in self.backends.chunk_by(|one, next| one.help == next.help) {
             let names: Vec<_> = alike.iter().map(|entry| entry.name).collect();
             text.extend(
@@ -93,27 +150,38 @@ impl Listing {
                     .map(|help| format!("help for {}: {help}\n", names.join(", "))),
             );
         }
-        for findings in self.checks.chunk_by(|one, next| one.backend == next.backend) {
+        for findings in by_backend(&self.checks) {
             text += &summarise(findings, verbose);
         }
         text
     }
 }
 
-/// One backend's checks: a count, then the failures and whatever the hardware was seen to do.
+/// One backend's checks: a count, then failures, skips and whatever the hardware was seen to do.
 fn summarise(findings: &[Finding], verbose: bool) -> String {
-    let Finding { backend, status, detail, .. } = &findings[0];
-    if *status == Status::Skipped {
-        let reason = detail.as_deref().unwrap_or_default();
-        return format!("\n{backend}: {} checks skipped: {reason}\n", findings.len());
-    }
-    let passed = findings.iter().filter(|finding| finding.status == Status::Passed).count();
-    let mut text = format!("\n{backend}: {passed} of {} checks passed\n", findings.len());
-    for finding in findings.iter().filter(|finding| verbose || finding.detail.is_some()) {
-        let state = if finding.status == Status::Passed { "ok    " } else { "FAILED" };
-        let detail =
-            finding.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        text += &format!("  {state}  {}{detail}\n", finding.name);
+    let count = |status| findings.iter().filter(|finding| finding.status == status).count();
+    let (backend, passed) = (&findings[0].backend, count(Status::Passed));
+    let mut text = format!("\n{backend}: {passed} of {} checks passed", findings.len());
+    text += &match count(Status::Skipped) {
+        0 => "\n".into(),
+        skipped => format!(", {skipped} skipped\n"),
+    };
+    // A missing library or a sticky error gives a long run of checks one reason.
+    let share_reason = |one: &Finding, next: &Finding| {
+        let is_alike = (one.status, &one.detail) == (next.status, &next.detail);
+        is_alike && one.status != Status::Passed && !verbose
+    };
+    for alike in findings.chunk_by(share_reason).filter(|x| verbose || x[0].detail.is_some()) {
+        let Finding { name, status, detail, .. } = &alike[0];
+        let state = match status {
+            Status::Passed => "ok",
+            Status::Failed => "FAILED",
+            Status::Skipped => "skipped",
+        };
+        let more =
+            if alike.len() > 1 { format!(" (and {} more)", alike.len() - 1) } else { "".into() };
+        let detail = detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        text += &format!("  {state:7}  {name}{more}{detail}\n");
     }
     text
 }

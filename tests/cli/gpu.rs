@@ -1,6 +1,7 @@
 //! GPU emulation, the GPU backends without a GPU, and the same on a mock of one.
 
-use std::process::Command;
+mod mock;
+mod recordings;
 
 use serde_json::Value;
 
@@ -73,6 +74,8 @@ fn options_that_cannot_be_honoured_are_refused_even_without_a_gpu() {
         ("backend = 'cublas', dtype = 'e4m3'", "cannot compute in e4m3"),
         ("backend = 'cusparse', layout = 'csr'", "one sparse factor and one dense"),
         ("backend = 'cusparse', algorithm = 'coo-alg2', layout.a = 'csr'", "another sparse layout"),
+        ("backend = 'cusparse', algorithm = 'csr-alg3', layout.a = 'csc'", "{ a = \"csr\" }"),
+        ("backend = 'cusparse', algorithm = 'csr-alg3', layout.b = 'csr'", "{ b = \"csc\" }"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.write("s.toml", with_variant(&format!("{keys}, optional = true")));
@@ -96,6 +99,30 @@ fn devices_lists_every_backend_and_cannot_check_a_missing_gpu() {
         assert!(entry(name)["help"].is_string());
     }
     without_gpu(&sandbox, "devices --check").assert_refused(&["GPU"]);
+}
+
+#[test]
+fn only_deterministic_pytorch_on_cuda_starts_with_a_fixed_workspace() {
+    let sandbox = Sandbox::new();
+    sandbox.write("python", "#!/bin/sh\necho \"workspace <$CUBLAS_WORKSPACE_CONFIG>\" >&2");
+    sandbox.write(
+        "s.toml",
+        format!(
+            "{PRODUCT}variants.usual = {{ backend = 'torch', device = 'cuda' }}
+            variants.fixed = {{ backend = 'torch', device = 'cuda', deterministic_algorithms = true }}"
+        ),
+    );
+    for (setting, seen) in
+        [("", ["<>", "<:4096:8>"]), ("CUBLAS_WORKSPACE_CONFIG=:16:8", ["<:16:8>"; 2])]
+    {
+        let run = format!("{setting} FPAUDIT_PYTHON=./python fpaudit run s.toml --format json");
+        let script = format!("unset CUBLAS_WORKSPACE_CONFIG; chmod +x python; {run}");
+        let report = sandbox.shell(&script).json();
+        for (name, seen) in ["usual", "fixed"].into_iter().zip(seen) {
+            let reason = variant(&report, name)["reason"].as_str().unwrap();
+            assert!(reason.contains(seen), "{reason}");
+        }
+    }
 }
 
 #[test]
@@ -148,147 +175,4 @@ fn each_gpu_scenario_shows_what_its_description_says() {
 fn the_hardware_check_passes_on_a_real_gpu() {
     let finished = Sandbox::new().run("devices --check");
     assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
-}
-
-/// Stand-ins for NVIDIA's four libraries, which run kernels on the host. They test the kernels'
-/// logic and every call that the backends make, and show nothing about real hardware.
-struct MockGpu(Sandbox);
-
-impl MockGpu {
-    fn build() -> Self {
-        let (sandbox, sources) =
-            (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/gpu"));
-        let mut compiler = Command::new("g++");
-        compiler.args([
-            "-std=c++17",
-            "-O1",
-            "-frounding-math",
-            "-shared",
-            "-fPIC",
-            &format!("-DSOURCES=\"{sources}\""),
-        ]);
-        compiler
-            .args(["driver.cpp", "instructions.cpp", "libraries.cpp", "-o"])
-            .arg(sandbox.path("mock.so"));
-        assert!(compiler.current_dir(sources).status().unwrap().success());
-        for name in [
-            "cuda.so",
-            "nvrtc.so",
-            "nvrtc.so.13",
-            "cublas.so",
-            "cublas.so.13",
-            "cusparse.so",
-            "cusparse.so.12",
-        ] {
-            std::os::unix::fs::symlink("mock.so", sandbox.path(&format!("lib{name}"))).unwrap();
-        }
-        Self(sandbox)
-    }
-
-    fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Finished {
-        let mut command = self.0.command(arguments);
-        command.env("LD_LIBRARY_PATH", self.0.path("")).env("MOCK_FOLDER", self.0.path(""));
-        command.env_remove("FPAUDIT_CUDA_PATH").env("FPAUDIT_PYTHON", "absent");
-        Finished::of(command.envs(variables.iter().copied()))
-    }
-
-    fn scenario(&self, text: &str, variables: &[(&str, &str)]) -> Finished {
-        self.0.write("s.toml", text);
-        self.run("run s.toml --format json", variables)
-    }
-
-    fn hardware_check(&self) {
-        let listing = self.run("devices --check --format json", &[]).json();
-        let checks = listing["checks"].as_array().unwrap();
-        let failed: Vec<_> = checks.iter().filter(|check| check["status"] != "passed").collect();
-        assert!(failed.is_empty() && checks.len() > 100, "{failed:#?}");
-        assert_eq!(listing["passed"], true);
-    }
-
-    fn reports(&self) {
-        let finished = self.scenario(
-            &with_variant("backend = 'cublas'"),
-            &[("NVIDIA_TF32_OVERRIDE", "0"), ("CUBLAS_WORKSPACE_CONFIG", ":16:8")],
-        );
-        let report = finished.json();
-        for (key, value) in [
-            ("gpu", "Mock GPU"),
-            ("cuda_driver", "13.0"),
-            ("cublas", "13.0.0"),
-            ("CUBLAS_WORKSPACE_CONFIG", ":16:8"),
-        ] {
-            assert_eq!(report["environment"][key], value);
-        }
-        assert_eq!(variant(&report, "gpu")["timing"]["transfers_dominate"], true);
-
-        let built_in =
-            "run denormal-flushing tf32 gpu-generations f16-accumulator-overflow atomics";
-        let finished = self.run(built_in, &[]);
-        assert!(
-            finished.status == 0 && !finished.stdout.contains("skipped"),
-            "{}",
-            finished.stdout
-        );
-    }
-
-    /// Ada has instructions of two blocks, and a real fp8 one.
-    fn other_generations_and_empty_products(&self) {
-        for (dtype, [m, k, n]) in
-            [("bf16", [70, 21, 9]), ("e4m3", [3, 37, 20]), ("f32", [2, 0, 3]), ("f32", [0, 3, 2])]
-        {
-            let recipe = "tensor_core = 'ada', output = 'f32'";
-            let scenario = format!(
-                "op = 'matmul'\ndtype = '{dtype}'
-                inputs.a = {{ shape = [{m}, {k}], random = 'normal' }}
-                inputs.b = {{ shape = [{k}, {n}], random = 'normal' }}
-                inputs.c = {{ shape = [{n}], random = 'normal' }}
-                variants.emulated = {{ {recipe} }}
-                variants.gpu = {{ backend = 'cuda', {recipe} }}
-                variants.cublas = {{ backend = 'cublas', dtype = 'f32' }}
-                variants.cusparse = {{ backend = 'cusparse', dtype = 'f32' }}"
-            );
-            let finished = self.scenario(&scenario, &[("MOCK_CAPABILITY", "89")]);
-            if m == 0 {
-                // Nothing is checked, but every backend must run.
-                assert_ne!(finished.status, 2, "{finished:?}");
-                continue;
-            }
-            assert_eq!(finished.status, 0, "{finished:?}");
-            let pair = &finished.json()["cases"][0]["pairs"][0];
-            assert_eq!((&pair["right"], &pair["diff"]["differing"]), (&"gpu".into(), &0.into()));
-        }
-    }
-
-    fn failures(&self) {
-        for (keys, variable, cause) in [
-            ("backend = 'cublas'", ("MOCK_MEMORY", "100"), "out of memory"),
-            ("backend = 'cuda'", ("MOCK_CAPABILITY", "0"), "no GPU is usable"),
-            ("backend = 'cuda'", ("MOCK_DRIVER", "11080"), "only CUDA 11.8"),
-            ("backend = 'cusparse'", ("MOCK_DRIVER", "12040"), "needs CUDA 13"),
-            (
-                "backend = 'cuda', tensor_core = 'h100'",
-                ("MOCK_CAPABILITY", "80"),
-                "tensor cores of h100",
-            ),
-            (
-                "backend = 'cuda', dtype = 'f64', subnormals = 'flush'",
-                ("MOCK_DRIVER", "13000"),
-                "flush f64",
-            ),
-        ] {
-            let finished = self.scenario(&with_variant(keys), &[variable]);
-            finished.assert_refused(&[cause]);
-            assert_eq!(variant(&finished.json(), "emulated")["status"], "ran");
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs g++ on x86-64"]
-fn the_backends_work_on_a_mock_gpu() {
-    let mock = MockGpu::build();
-    mock.failures();
-    mock.reports();
-    mock.other_generations_and_empty_products();
-    mock.hardware_check();
 }

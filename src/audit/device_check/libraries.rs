@@ -6,13 +6,15 @@ use crate::number::Format::{self, Bf16, F16, F32, F64, Tf32};
 use crate::tensor::Tensor;
 use crate::tensor::generate::Distribution::{Integers, Uniform};
 
-use super::{Check, Sample, draw, require_near_exact};
+use super::{Check, Recording, Sample, Standard, draw};
 
 const TERMS: usize = 37;
 const MATRICES: &[&[usize]] = &[&[45, TERMS], &[TERMS, 29]];
 const BATCHED: &[&[usize]] = &[&[3, 45, TERMS], &[3, TERMS, 29], &[29]];
 const SHARED: &[&[usize]] = &[&[3, 45, TERMS], &[TERMS, 29], &[45, 29]];
 const VECTOR: &[&[usize]] = &[&[45, TERMS], &[TERMS], &[45]];
+const VECTORS: &[&[usize]] = &[&[3, 45, TERMS], &[3, TERMS, 1], &[45, 1]];
+const NO_TERMS: &[&[usize]] = &[&[45, 0], &[0, 29], &[45, 29]];
 
 /// The format, the options, the shapes, and the least precise format that may hold a sum or a factor.
 type Row = (Format, &'static str, &'static [&'static [usize]], Format);
@@ -23,6 +25,7 @@ const CUBLAS: &[Row] = &[
     (F32, "", MATRICES, F32),
     (F32, "", BATCHED, F32),
     (F32, "", VECTOR, F32),
+    (F32, "", NO_TERMS, F32),
     (F32, "layout = { a = 'column-major' }", SHARED, F32),
     (F32, "layout = { b = 'column-major' }", MATRICES, F32),
     (F32, "layout = 'column-major'", BATCHED, F32),
@@ -48,19 +51,38 @@ const CUSPARSE: &[Row] = &[
     (F32, "algorithm = 'coo-alg4'", MATRICES, F32),
     (F32, "layout = { a = 'csc' }", MATRICES, F32),
     (F32, "layout = { b = 'csr' }", SHARED, F32),
-    (F16, "output = 'f32'", MATRICES, F32),
+    (F32, "algorithm = 'csr-alg3', layout = { b = 'csc' }", BATCHED, F32),
+    (F32, "", NO_TERMS, F32),
     (F64, "", VECTOR, F64),
+    (F32, "", VECTORS, F32),
     (F32, "algorithm = 'csr-alg1'", VECTOR, F32),
     (F32, "algorithm = 'csr-alg2'", VECTOR, F32),
     (F32, "algorithm = 'coo-alg1'", VECTOR, F32),
     (F32, "algorithm = 'coo-alg2'", VECTOR, F32),
 ];
 
+/// Each is tried in f16 and in bf16: which of them cuSPARSE accepts changes between its releases.
+const CUSPARSE_16_BIT: &[(&str, &[&[usize]])] = &[
+    ("", BATCHED),
+    ("output = 'f32'", MATRICES),
+    ("layout = { a = 'coo' }", MATRICES),
+    ("layout = { b = 'csc' }", SHARED),
+    ("layout = { b = 'csr' }", MATRICES),
+    ("", VECTORS),
+    ("output = 'f32'", VECTOR),
+];
+
 pub fn all() -> Vec<Check> {
     let rows =
         |backend, rows: &'static [Row]| rows.iter().map(move |row| against_exact(backend, *row));
     let ties = Check::new("cublas", "probe: how TF32 rounds a tie", tf32_ties);
-    rows("cublas", CUBLAS).chain([ties]).chain(rows("cusparse", CUSPARSE)).collect()
+    let narrow = [F16, Bf16].into_iter().flat_map(|format| {
+        CUSPARSE_16_BIT.iter().map(move |&(options, shapes)| {
+            let least = if options.starts_with("output") { F32 } else { format };
+            against_exact("cusparse", (format, options, shapes, least))
+        })
+    });
+    rows("cublas", CUBLAS).chain([ties]).chain(rows("cusparse", CUSPARSE)).chain(narrow).collect()
 }
 
 fn against_exact(backend: &'static str, (format, options, shapes, least): Row) -> Check {
@@ -68,35 +90,34 @@ fn against_exact(backend: &'static str, (format, options, shapes, least): Row) -
     Check::new(
         backend,
         if options.is_empty() { name } else { format!("{name}: {options}") },
-        move || {
-            // Small integers leave nothing to round, so any misplaced element shows. Positive terms do
-            // not cancel, so each costs at most a unit in the sum's last place.
+        move |recording| {
+            // Small integers leave nothing to round, so any misplaced element shows. Positive terms
+            // do not cancel, so each costs at most a unit in the sum's last place.
             let bound = (TERMS + 4) as f64 * least.epsilon();
-            for (values, tolerance) in
-                [(Integers { low: -2.0, high: 3.0 }, 0.0), (Uniform { low: 0.5, high: 1.0 }, bound)]
-            {
-                let sample = Sample::new(
-                    "matmul alpha = 2, beta = 3",
-                    format,
-                    draw(values, &[(0.0, 0.4)], shapes),
-                )?;
-                require_near_exact(&sample, &sample.compute(backend, options)?, tolerance)?;
-            }
-            Ok(None)
+            let sample = |values| {
+                let tensors = draw(values, &[(0.0, 0.4)], shapes);
+                Sample::new("matmul alpha = 2, beta = 3", format, tensors)
+            };
+            let samples = [
+                (sample(Integers { low: -2.0, high: 3.0 })?, Standard::Near(0.0)),
+                (sample(Uniform { low: 0.5, high: 1.0 })?, Standard::Near(bound)),
+            ];
+            recording.measure_all(backend, options, samples)
         },
     )
 }
 
 /// Multiplies the ties just above an even and an odd tf32 by the identity.
-fn tf32_ties() -> Result<Option<String>> {
+fn tf32_ties(recording: &mut Recording) -> Result<Option<String>> {
     const SIDE: usize = 128;
     let matrix = |value: &dyn Fn(usize) -> f64| {
         Tensor::from_values(&[SIDE, SIDE], F32, &(0..SIDE * SIDE).map(value).collect::<Vec<_>>())
     };
     let ties = matrix(&|at| 1.0 + ((at % 2) as f64 + 0.5) * Tf32.epsilon());
     let identity = matrix(&|at| f64::from(at / SIDE == at % SIDE));
+    let sample = Sample::new("matmul", F32, vec![ties, identity])?;
     let got =
-        Sample::new("matmul", F32, vec![ties, identity])?.compute("cublas", "math = 'tf32'")?;
+        recording.measure("cublas", "math = 'tf32'", &sample, Standard::Near(Tf32.epsilon()))?;
     let seen = match [0, 1].map(|at| (got.get(at) - 1.0) / Tf32.epsilon()) {
         [0.0, 2.0] => "to even",
         [1.0, 2.0] => "away from zero",

@@ -2,18 +2,21 @@
 
 mod libraries;
 mod recipes;
+mod recording;
 
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::backend::{self, Job, Layouts};
-use crate::error::Result;
+pub use recording::Recording;
+
+use crate::backend::{self, Job, Layouts, Run};
+use crate::error::{Context, Result};
 use crate::number::Format;
 use crate::op::{self, Inputs, Op};
 use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Tensor, shape_text, unravel};
-use crate::{bail, keys};
+use crate::{bail, error, keys};
 
 /// One thing to try on the GPU.
 pub struct Check {
@@ -21,27 +24,29 @@ pub struct Check {
     pub backend: &'static str,
     /// What it tries.
     pub name: String,
-    /// Gives what it saw, if that is worth recording.
-    test: Box<dyn Fn() -> Result<Option<String>>>,
+    test: Box<Test>,
 }
 
+/// Computes through the recording, and gives what it saw if that is worth showing.
+type Test = dyn Fn(&mut Recording) -> Result<Option<String>>;
+
 /// How a check ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// The GPU gave what it should.
     Passed,
     /// It gave something else, or an error.
     Failed,
-    /// A library is missing.
+    /// A library is missing or too old, or does not support it on this GPU.
     Skipped,
 }
 
 /// What a check found.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Finding {
     /// The backend that was tried.
-    pub backend: &'static str,
+    pub backend: String,
     /// What was tried.
     pub name: String,
     /// How it ended.
@@ -50,48 +55,98 @@ pub struct Finding {
     pub detail: Option<String>,
 }
 
+impl Finding {
+    fn new(backend: &str, name: &str, outcome: Result<Option<String>>) -> Self {
+        let (status, detail) = match outcome {
+            Ok(seen) => (Status::Passed, seen),
+            Err(error) if error.is_unsupported => (Status::Skipped, Some(error.message)),
+            Err(error) => (Status::Failed, Some(error.message)),
+        };
+        Self { backend: backend.into(), name: name.into(), status, detail }
+    }
+}
+
 impl Check {
     fn new(
         backend: &'static str,
         name: impl Into<String>,
-        test: impl Fn() -> Result<Option<String>> + 'static,
+        test: impl Fn(&mut Recording) -> Result<Option<String>> + 'static,
     ) -> Self {
         Self { backend, name: name.into(), test: Box::new(test) }
     }
 
     /// Every check for the GPU of this machine. Fails if there is none.
     pub fn all() -> Result<Vec<Self>> {
-        let generation = backend::cuda::Gpu::get()?.generation();
-        let tensor_cores = generation.into_iter().flat_map(recipes::tensor_cores);
+        let gpu = backend::cuda::Gpu::get()?;
+        let unmodelled =
+            error!("there is no model of them for sm_{}", gpu.capability).unsupported();
+        let tensor_cores = match gpu.generation() {
+            Some(generation) => recipes::tensor_cores(generation),
+            None => vec![Self::new("cuda", "tensor cores", move |_| Err(unmodelled.clone()))],
+        };
         Ok(recipes::scalar().into_iter().chain(tensor_cores).chain(libraries::all()).collect())
     }
 
-    /// Tries it.
-    pub fn run(self) -> Finding {
+    /// Tries it, and adds what the GPU gave and the finding to `recording`.
+    pub fn run(self, recording: &mut Recording) {
         let usable = backend::Kind::named(self.backend).and_then(|kind| (kind.probe)());
-        let (status, detail) = match usable.map(|_| (self.test)()) {
-            Ok(Ok(seen)) => (Status::Passed, seen),
-            Ok(Err(error)) => (Status::Failed, Some(error.message)),
-            Err(error) => (Status::Skipped, Some(error.message)),
-        };
-        Finding { backend: self.backend, name: self.name, status, detail }
+        let outcome =
+            usable.map_err(error::Error::unsupported).and_then(|_| (self.test)(recording));
+        recording.conclude(Finding::new(self.backend, &self.name, outcome));
+    }
+}
+
+/// What a result is held to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Standard {
+    /// The bits of the `cpu` backend under this recipe.
+    Bits(String),
+    /// The same, but any NaN stands for any other.
+    BitsOrNan(String),
+    /// The exact result, to within this share of each element.
+    Near(f64),
+}
+
+impl Standard {
+    fn require(&self, sample: &Sample, got: &Tensor) -> Result<()> {
+        match self {
+            Self::Bits(recipe) | Self::BitsOrNan(recipe) => {
+                let expected = sample.compute("cpu", recipe)?.outputs.remove(0);
+                let is_any_nan = matches!(self, Self::BitsOrNan(_));
+                let both_nan = |at| is_any_nan && got.get(at).is_nan() && expected.get(at).is_nan();
+                require_each(got, &expected, |at| got.bits(at) == expected.bits(at) || both_nan(at))
+            }
+            Self::Near(tolerance) => {
+                let format = got.format().unwrap_or(sample.format);
+                let exact = sample.op.reference(&sample.rounded(format), format)?.remove(0).rounded;
+                require_each(got, &exact, |at| {
+                    (got.get(at) - exact.get(at)).abs() <= tolerance * exact.get(at).abs()
+                })
+            }
+        }
     }
 }
 
 /// An operation on some inputs.
 struct Sample {
+    /// A name, then any parameters as TOML keys.
+    operation: String,
     op: Op,
     inputs: Inputs,
     format: Format,
 }
 
 impl Sample {
-    /// `operation` is a name, then any parameters as TOML keys.
     fn new(operation: &str, format: Format, tensors: Vec<Tensor>) -> Result<Self> {
         let (name, parameters) = operation.split_once(' ').unwrap_or((operation, ""));
-        let op = op::Kind::named(name)?.with(table(parameters))?;
+        let op = op::Kind::named(name)?.with(table(parameters)?)?;
+        if op.kind.inputs.iter().skip(tensors.len()).any(|input| !input.optional) {
+            bail!("{name} lacks an input");
+        }
         let inputs = Inputs(op.kind.inputs.iter().copied().zip(tensors).collect());
-        Ok(Self { op, inputs, format })
+        op.outputs(&inputs)?;
+        Ok(Self { operation: operation.into(), op, inputs, format })
     }
 
     /// The inputs as a variant with this output receives them.
@@ -99,26 +154,23 @@ impl Sample {
         self.inputs.in_formats(Some(self.format), output)
     }
 
-    /// The result of a variant, whose keys are `options`.
-    fn compute(&self, backend: &str, options: &str) -> Result<Tensor> {
-        let mut options = table(options);
+    /// Runs a variant whose keys are `options`.
+    fn compute(&self, backend: &str, options: &str) -> Result<Run> {
+        let mut options = table(options)?;
         let layouts: &Layouts =
             &options.remove("layout").map_or(Ok(Layouts::Unchanged), keys::parse)?;
         let backend = (backend::Kind::named(backend)?.configure)(options, Path::new(""))?;
         backend.check(&self.op, self.format, layouts)?;
         let output = backend.standard(self.format).output.unwrap_or(self.format);
         let inputs = &layouts.apply(&self.rounded(output));
-        Ok(backend
-            .run(Job { op: &self.op, inputs, declared: self.format, layouts })?
-            .outputs
-            .remove(0))
+        backend.run(Job { op: &self.op, inputs, declared: self.format, layouts })
     }
 }
 
 /// The keys of an inline TOML table, written without its braces.
-fn table(keys: &str) -> toml::Table {
-    let value: toml::Value = format!("{{ {keys} }}").parse().expect("the checks are valid TOML");
-    value.try_into().expect("braces make a table")
+fn table(keys: &str) -> Result<toml::Table> {
+    let value: toml::Value = format!("{{ {keys} }}").parse().about(keys)?;
+    value.try_into().about(keys)
 }
 
 /// Different values for each shape.
@@ -145,13 +197,4 @@ fn require_each(got: &Tensor, expected: &Tensor, agrees: impl Fn(usize) -> bool)
         show(got),
         show(expected)
     )
-}
-
-/// Fails unless every element is within `tolerance` of the exact result, relative to its size.
-fn require_near_exact(sample: &Sample, got: &Tensor, tolerance: f64) -> Result<()> {
-    let format = got.format().unwrap_or(sample.format);
-    let exact = sample.op.reference(&sample.rounded(format), format)?.remove(0).rounded;
-    require_each(got, &exact, |at| {
-        (got.get(at) - exact.get(at)).abs() <= tolerance * exact.get(at).abs()
-    })
 }

@@ -6,7 +6,7 @@ use crate::recipe::tensor_core::{Generation, Instruction, Unit, probes};
 use crate::tensor::Tensor;
 use crate::tensor::generate::Distribution::{Integers, Normal, Uniform, WideRange};
 
-use super::{Check, Sample, draw, require_each, require_near_exact};
+use super::{Check, Recording, Sample, Standard, draw};
 
 const SCALED: &str = "matmul alpha = 0.3, beta = -1.7";
 
@@ -54,6 +54,7 @@ const RECIPES: &[(&str, Format, &str)] = &[
     ("cast to = 'f16'", F32, "rounding = 'toward-zero'"),
     ("cast to = 'bf16'", F32, ""),
     ("cast to = 'tf32'", F32, ""),
+    ("cast to = 'tf32'", F32, "rounding = 'nearest-away'"),
     ("cast to = 'e4m3'", F32, ""),
 ];
 
@@ -98,6 +99,10 @@ fn samples(operation: &str, format: Format) -> Result<Vec<Sample>> {
         let pair = |bits: [u32; 2]| Tensor::from_stored(&[2], F32, bits.to_vec());
         sets.push(vec![pair([0x0080_0000, 0x0080_0001]), pair([0x3f7f_ffff, 0x3f7f_fffe])]);
     }
+    if operation.starts_with("cast") && format == F32 {
+        // NaNs that are infinities once their low bits are cut off.
+        sets.push(vec![Tensor::from_stored(&[2], F32, vec![0x7f80_0001u32, 0xff80_1000])]);
+    }
     sets.into_iter().map(|tensors| Sample::new(operation, format, tensors)).collect()
 }
 
@@ -110,16 +115,12 @@ fn title(operation: &str, format: Format, options: &str) -> String {
 
 /// The check that `cuda` under some options gives the bits of `cpu` under a recipe.
 fn equal_bits(operation: &'static str, format: Format, options: String, recipe: String) -> Check {
-    Check::new("cuda", title(operation, format, &options), move || {
-        for sample in samples(operation, format)? {
-            let (got, expected) =
-                (sample.compute("cuda", &options)?, sample.compute("cpu", &recipe)?);
-            // Under compiler options the GPU's own NaN comes through.
-            let both_nan =
-                |at| options != recipe && got.get(at).is_nan() && expected.get(at).is_nan();
-            require_each(&got, &expected, |at| got.bits(at) == expected.bits(at) || both_nan(at))?;
-        }
-        Ok(None)
+    // Under compiler options the GPU's own NaN comes through.
+    let standard =
+        if options == recipe { Standard::Bits(recipe) } else { Standard::BitsOrNan(recipe) };
+    Check::new("cuda", title(operation, format, &options), move |recording| {
+        let samples = samples(operation, format)?.into_iter();
+        recording.measure_all("cuda", &options, samples.map(|sample| (sample, standard.clone())))
     })
 }
 
@@ -148,23 +149,27 @@ pub fn scalar() -> Vec<Check> {
         ("dot", F16, "atomics = true, accumulate = 'f16'", integers, 0.0),
         ("matmul", F64, "atomics = true, order = 'split-k(4)', epilogue = 'start'", integers, 0.0),
     ] {
-        checks.push(Check::new("cuda", title(operation, format, options), move || {
+        checks.push(Check::new("cuda", title(operation, format, options), move |recording| {
             let sample = Sample::new(operation, format, draw(values, &[], shapes(operation)))?;
-            require_near_exact(&sample, &sample.compute("cuda", options)?, tolerance).map(|()| None)
+            recording.measure_all("cuda", options, [(sample, Standard::Near(tolerance))])
         }));
     }
-    checks.push(Check::new("cuda", "probe: f32 atomic addition flushes subnormals", || {
+    checks.push(Check::new("cuda", "probe: f32 atomic addition flushes subnormals", |recording| {
         let sample =
             Sample::new("sum", F32, vec![Tensor::from_values(&[3], F32, &[F32.ulp(0.0); 3])])?;
-        observe(&sample, "atomics = true", "subnormals = 'flush'")
+        observe(recording, &sample, "atomics = true", "subnormals = 'flush'")
     }));
     checks
 }
 
 /// Compares one element, and gives the hardware's bits.
-fn observe(sample: &Sample, options: &str, recipe: &str) -> Result<Option<String>> {
-    let (got, expected) = (sample.compute("cuda", options)?, sample.compute("cpu", recipe)?);
-    require_each(&got, &expected, |at| got.bits(at) == expected.bits(at))?;
+fn observe(
+    recording: &mut Recording,
+    sample: &Sample,
+    options: &str,
+    recipe: &str,
+) -> Result<Option<String>> {
+    let got = recording.measure("cuda", options, sample, Standard::Bits(recipe.into()))?;
     Ok(Some(format!("{:#010x}", got.bits(0))))
 }
 
@@ -200,11 +205,11 @@ pub fn tensor_cores(generation: Generation) -> Vec<Check> {
     for probe in probes::all() {
         let format = if probe.inputs == Format::Tf32 { F32 } else { probe.inputs };
         let Some(recipe) = recipe(instructions[0], format, F32) else { continue };
-        checks.push(Check::new("cuda", format!("probe: {}", probe.rule), move || {
+        checks.push(Check::new("cuda", format!("probe: {}", probe.rule), move |recording| {
             let (a, b): (Vec<f64>, Vec<f64>) = probe.terms.iter().copied().unzip();
             let tensors = [(&[a.len()][..], &a[..]), (&[b.len()], &b), (&[], &[probe.c])];
             let tensors = tensors.map(|(shape, values)| Tensor::from_values(shape, F64, values));
-            observe(&Sample::new("matmul", format, tensors.into())?, &recipe, &recipe)
+            observe(recording, &Sample::new("matmul", format, tensors.into())?, &recipe, &recipe)
         }));
     }
     checks

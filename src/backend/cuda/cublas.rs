@@ -232,7 +232,15 @@ impl Gemm {
 }
 
 fn failure(cause: CublasError) -> Error {
-    error!("cuBLAS failed with {:?}", cause.0)
+    use sys::cublasStatus_t::{CUBLAS_STATUS_ARCH_MISMATCH, CUBLAS_STATUS_NOT_SUPPORTED};
+    match cause.0 {
+        CUBLAS_STATUS_NOT_SUPPORTED | CUBLAS_STATUS_ARCH_MISMATCH => {
+            error!("cuBLAS does not support these formats on this GPU ({:?})", cause.0)
+                .help("try another `dtype`, `output` or `math`; bf16 needs sm_80")
+                .unsupported()
+        }
+        status => error!("cuBLAS failed with {status:?}"),
+    }
 }
 
 #[cfg(test)]

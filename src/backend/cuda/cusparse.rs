@@ -9,13 +9,13 @@ use serde::Deserialize;
 
 use crate::backend::{Backend, Job, Kind, Layout, Layouts, Run, require_format, require_operation};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::number::Format::{self, Bf16, F16, F32, F64};
 use crate::op::{Form, Op};
 use crate::recipe::Recipe;
 use crate::tensor::{Product, Tensor};
 
-use super::device::{Gpu, Session};
+use super::device::{Address, Gpu, Session};
 use super::library::Library;
 use super::matrices::{Matrices, initial_result, narrow_size, scales};
 
@@ -105,6 +105,14 @@ impl Backend for Cusparse {
                 .help("use coo-alg* with coo, and csr-alg* with csr or csc")
                 .at("algorithm"));
         }
+        let is_csc =
+            |side: &&str| layouts.of(side).is_some_and(|x| in_call(side, x) == Layout::Csc);
+        if self.algorithm == Algorithm::CsrAlg3
+            && let Some(side) = ["a", "b"].into_iter().find(is_csc)
+        {
+            let error = error!("csr-alg3 takes only a csr left factor or a csc right one");
+            return Err(error.help(format!("use {}", as_csr(side))).at("algorithm"));
+        }
         Ok(())
     }
 
@@ -118,12 +126,8 @@ impl Backend for Cusparse {
         };
         let (side, asked) = sparse_side(job);
         let product = if side == "a" { product } else { transposed(&product) };
-        let layout = match asked {
-            // The rows of b are the columns of its transpose.
-            Some(Layout::Csr) if side == "b" => Layout::Csc,
-            Some(Layout::Csc) if side == "b" => Layout::Csr,
-            _ => asked.unwrap_or(if self.algorithm.is_coo() { Layout::Coo } else { Layout::Csr }),
-        };
+        let usual = if self.algorithm.is_coo() { Layout::Coo } else { Layout::Csr };
+        let layout = asked.map_or(usual, |asked| in_call(side, asked));
         let (m, k, n) = product.sizes();
         let vector = self.algorithm.for_vector().filter(|_| n == 1);
         let dense =
@@ -136,28 +140,35 @@ impl Backend for Cusparse {
             .map(|at| Sparse::new(&product.a.matrix(at), layout, job.declared));
         let sparse: Vec<Sparse> = sparse.collect::<Result<_>>()?;
         let call = Call {
-            sizes: [m, k, n].map(|size| size as i64),
-            dense: &dense,
+            sizes: [m, k, n],
+            by_columns: dense.by_columns,
             formats: [job.declared, output],
             scales: scales(&product, job.declared.accumulator()),
             algorithms: (self.algorithm.for_matrix(), vector),
         };
-        let method =
-            format!("cuSPARSE {}, {side} sparse", if vector.is_some() { "SpMV" } else { "SpMM" });
-        let (result, run) = Gpu::run(Library::Cusparse, &method, |session| {
-            let (factor, bytes) = (session.upload_tensor(&dense.stored)?, m * n * output.bytes());
-            let result = match &initial {
-                Some(addend) => session.upload_tensor(addend)?,
-                None => session.zeros(bytes * sparse.len())?,
-            };
-            for (batch, sparse) in sparse.iter().enumerate().filter(|_| bytes > 0) {
-                let factor = factor + (batch * dense.batch_stride * job.declared.bytes()) as u64;
-                // SAFETY: the addresses are those of this batch's whole matrices.
-                unsafe { call.multiply(session, sparse, factor, result + (batch * bytes) as u64) }?;
+        let routine = if vector.is_some() { "SpMV" } else { "SpMM" };
+        let mut stored = match &initial {
+            Some(addend) => addend.read_bytes(0, addend.len()).into_owned(),
+            None => vec![0; sparse.len() * m * n * output.bytes()],
+        };
+        let method = format!("cuSPARSE {routine}, {side} sparse");
+        let ((), run) = Gpu::run(Library::Cusparse, &method, |session| {
+            call.multiply_each(session, &sparse, &dense, &mut stored, initial.is_some())
+        })
+        .map_err(|error| {
+            if !error.is_unsupported {
+                return error;
             }
-            let lines = if dense.by_columns { [n, m] } else { [m, n] };
-            session.download(result, &[sparse.len(), lines[0], lines[1]], output)
+            // Its 16-bit SpMM is csr-alg3 or coo-alg2, and neither takes CSC.
+            let help = match (layout, job.declared.bytes()) {
+                (Layout::Csc, 2) => format!("use {}, or coo", as_csr(side)),
+                (_, 2) => "try `dtype = \"f32\"`, or another release of cuSPARSE".into(),
+                _ => "try another `algorithm` or `layout`".into(),
+            };
+            error.about(format!("{routine} of {} into {output}", job.declared)).help(help)
         })?;
+        let lines = if dense.by_columns { [n, m] } else { [m, n] };
+        let result = Tensor::from_stored(&[sparse.len(), lines[0], lines[1]], output, stored);
         let result = if side == "a" { turn(result) } else { turn(result).transposed() };
         let shape = job.op.outputs(job.inputs)?.remove(0).shape;
         Ok(Run { outputs: vec![result.to_row_major().reshaped(&shape)], ..run })
@@ -192,6 +203,20 @@ fn sparse_side(job: Job<'_>) -> (&'static str, Option<Layout>) {
     (side, job.layouts.of(side))
 }
 
+/// The layout that the library sees. A sparse `b` goes in transposed, so its rows become columns.
+fn in_call(side: &str, asked: Layout) -> Layout {
+    match (side, asked) {
+        ("b", Layout::Csr) => Layout::Csc,
+        ("b", Layout::Csc) => Layout::Csr,
+        _ => asked,
+    }
+}
+
+/// The key with which the library sees this factor as CSR.
+fn as_csr(side: &str) -> String {
+    format!("`layout = {{ {side} = \"{}\" }}`", if side == "a" { "csr" } else { "csc" })
+}
+
 /// The product whose result is the transpose of this one's.
 fn transposed(product: &Product) -> Product {
     Product {
@@ -209,6 +234,9 @@ struct Sparse {
     outer: Vec<i32>,
     inner: Vec<i32>,
     values: Tensor,
+    /// Whether it is one column with one stored zero, in place of a matrix with no entries.
+    /// cuSPARSE does not promise to scale the addend where it has nothing to multiply.
+    is_placeholder: bool,
 }
 
 impl Sparse {
@@ -216,6 +244,12 @@ impl Sparse {
         let rows = matrix.to_sparse();
         let rows = rows.sparse().expect("just made sparse");
         narrow_size(rows.rows().max(rows.cols()).max(rows.nnz()))?;
+        let is_placeholder = rows.nnz() == 0;
+        let rows = match is_placeholder {
+            true => &sprs::CsMat::new_csc((rows.rows().max(1), 1), vec![0, 1], vec![0], vec![0.0])
+                .to_csr(),
+            false => rows,
+        };
         let entries = if layout == Layout::Csc { &rows.to_csc() } else { rows };
         let outer = match layout {
             Layout::Coo => entries.iter().map(|(_, (row, _))| row as i32).collect(),
@@ -227,14 +261,16 @@ impl Sparse {
             outer,
             inner,
             values: Tensor::from_values(&[entries.nnz()], format, entries.data()),
+            is_placeholder,
         })
     }
 }
 
 /// What every product of a batch shares.
-struct Call<'a> {
-    sizes: [i64; 3],
-    dense: &'a Matrices,
+struct Call {
+    sizes: [usize; 3],
+    /// Whether the dense factor and the result lie column by column.
+    by_columns: bool,
     /// Of the factors and of the result.
     formats: [Format; 2],
     scales: [u64; 2],
@@ -242,18 +278,56 @@ struct Call<'a> {
     algorithms: (sys::cusparseSpMMAlg_t, Option<sys::cusparseSpMVAlg_t>),
 }
 
-impl Call<'_> {
+impl Call {
+    /// Replaces each matrix of `results`, which is the addend if there is one, by its product.
+    ///
+    /// Every matrix gets an allocation of its own. At an offset in a batch it might not be aligned
+    /// to 16 bytes, and cuSPARSE 12 faults on such a result.
+    fn multiply_each(
+        &self,
+        session: &mut Session,
+        sparse: &[Sparse],
+        dense: &Matrices,
+        results: &mut [u8],
+        has_addend: bool,
+    ) -> Result<()> {
+        let ([m, k, n], [input, output]) = (self.sizes, self.formats.map(Format::bytes));
+        let factors = dense.stored.contiguous_bytes().expect("the factor was made row-major");
+        let shared = (dense.batch_stride == 0).then(|| session.upload(factors)).transpose()?;
+        let results = results.chunks_mut((m * n * output).max(1));
+        for (batch, (sparse, result)) in sparse.iter().zip(results).enumerate() {
+            session.scope(|session| {
+                let factor = match shared {
+                    _ if sparse.is_placeholder => session.zeros(n * input)?,
+                    Some(shared) => shared,
+                    None => session.upload(&factors[batch * k * n * input..][..k * n * input])?,
+                };
+                let address = if has_addend {
+                    session.upload(result)?
+                } else {
+                    session.zeros(result.len())?
+                };
+                // SAFETY: both were allocated just above, as whole matrices.
+                unsafe { self.multiply(session, sparse, factor, address) }?;
+                session.download_into(result, address)
+            })?;
+        }
+        Ok(())
+    }
+
     /// # Safety
-    /// `factor` and `result` must each hold a whole matrix of this call's sizes and formats.
+    /// `factor` and `result` must each hold a whole matrix of this call's sizes and formats,
+    /// where k is 1 for a placeholder.
     #[rustfmt::skip]
-    unsafe fn multiply(&self, session: &mut Session, sparse: &Sparse, factor: u64, result: u64) -> Result<()> {
+    unsafe fn multiply(&self, session: &mut Session, sparse: &Sparse, factor: Address, result: Address) -> Result<()> {
         use sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO as BASE;
         use sys::cusparseIndexType_t::CUSPARSE_INDEX_32I as INDEX;
         use sys::cusparseOperation_t::CUSPARSE_OPERATION_NON_TRANSPOSE as PLAIN;
         use sys::cusparseOrder_t::{CUSPARSE_ORDER_COL, CUSPARSE_ORDER_ROW};
 
         let handle = session.handle(|| result::create().map_err(|cause| failure(cause.0)))?;
-        let ([m, k, n], count) = (self.sizes, sparse.inner.len() as i64);
+        let ([m, k, n], count) = (self.sizes.map(|size| size as i64), sparse.inner.len() as i64);
+        let k = if sparse.is_placeholder { 1 } else { k };
         let [input, output] = self.formats;
         let bytes = (m * n) as usize * output.bytes();
         let [input, output, compute] = [input, output, input.accumulator()].map(|format| data_type!(sys, format));
@@ -282,9 +356,9 @@ impl Call<'_> {
                     check(sys::cusparseSpMV(handle, PLAIN, alpha, a, x, beta, y, compute, algorithm, workspace))
                 });
             }
-            let (order, leading) = if self.dense.by_columns { (CUSPARSE_ORDER_COL, m) } else { (CUSPARSE_ORDER_ROW, n) };
-            check(sys::cusparseCreateDnMat(&mut made.matrices[0], k, n, self.dense.leading as i64, b, input, order))?;
-            check(sys::cusparseCreateDnMat(&mut made.matrices[1], m, n, leading, c, output, order))?;
+            let (order, leading) = if self.by_columns { (CUSPARSE_ORDER_COL, [k, m]) } else { (CUSPARSE_ORDER_ROW, [n, n]) };
+            check(sys::cusparseCreateDnMat(&mut made.matrices[0], k, n, leading[0], b, input, order))?;
+            check(sys::cusparseCreateDnMat(&mut made.matrices[1], m, n, leading[1], c, output, order))?;
             let ([b, c], algorithm) = (made.matrices, self.algorithms.0);
             check(sys::cusparseSpMM_bufferSize(handle, PLAIN, PLAIN, alpha, a, b, beta, c, compute, algorithm, &mut needed))?;
             let workspace = session.zeros(needed)? as *mut c_void;
@@ -329,12 +403,15 @@ fn check(status: sys::cusparseStatus_t) -> Result<()> {
     status.result().map_err(|cause| failure(cause.0))
 }
 
-fn failure(status: sys::cusparseStatus_t) -> error::Error {
-    let error = error!("cuSPARSE failed with {status:?}");
+fn failure(status: sys::cusparseStatus_t) -> Error {
+    use sys::cusparseStatus_t::{CUSPARSE_STATUS_ARCH_MISMATCH, CUSPARSE_STATUS_NOT_SUPPORTED};
     match status {
-        sys::cusparseStatus_t::CUSPARSE_STATUS_NOT_SUPPORTED => {
-            error.help("try another `algorithm`, `layout` or `dtype`")
+        CUSPARSE_STATUS_NOT_SUPPORTED => {
+            error!("this cuSPARSE does not support the combination ({status:?})").unsupported()
         }
-        _ => error,
+        CUSPARSE_STATUS_ARCH_MISMATCH => {
+            error!("cuSPARSE does not support it on this GPU ({status:?})").unsupported()
+        }
+        _ => error!("cuSPARSE failed with {status:?}"),
     }
 }

@@ -46,11 +46,13 @@ pub struct Gpu {
     kept: Mutex<Kept>,
 }
 
-/// Handles that are costly to make, and so last as long as the process.
+/// What lasts as long as the process: handles that are costly to make, and a sticky error.
 #[derive(Default)]
 struct Kept {
     modules: HashMap<Source, usize>,
     libraries: [Option<usize>; 3],
+    /// The work that left the context unusable, and its error.
+    fault: Option<String>,
 }
 
 impl Gpu {
@@ -95,7 +97,7 @@ impl Gpu {
     /// The GPU once `library` is loaded, and that library's version.
     pub fn with(library: Library) -> Result<(&'static Self, &'static str)> {
         let gpu = Self::get()?;
-        Ok((gpu, guarded(|| library.load(gpu.driver.0))?))
+        Ok((gpu, guarded(|| library.load(gpu.driver.0, gpu.capability))?))
     }
 
     /// The GPU and a library, in a line.
@@ -130,11 +132,21 @@ impl Gpu {
     ) -> Result<(R, Run)> {
         let (gpu, version) = Self::with(library)?;
         let kept = &mut *gpu.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        let (result, [upload, compute, download]) = guarded(|| {
+        if let Some(fault) = &kept.fault {
+            let error = error!("not run, as an earlier error left the GPU unusable ({fault})");
+            return Err(error.help("only a new process clears it: run again without that variant"));
+        }
+        let outcome = guarded(|| {
             gpu.context.bind_to_thread().map_err(failure)?;
             let mut session =
                 Session { gpu, kept, library, allocations: Vec::new(), seconds: [0.0; 3] };
             Ok((work(&mut session)?, session.seconds))
+        });
+        let (result, [upload, compute, download]) = outcome.map_err(|error| {
+            // A library may hide a fault behind a status of its own, so the driver is asked.
+            let Some(cause) = sticky_error() else { return error };
+            kept.fault = Some(format!("{method}: {}", cause.message));
+            cause.help("this leaves the GPU unusable for the rest of the run")
         })?;
         let facts = [
             ("gpu", gpu.name.clone()),
@@ -183,6 +195,21 @@ impl Session<'_> {
         }
     }
 
+    /// Does `work`, then frees the memory that it took.
+    pub fn scope<R>(&mut self, work: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let held = self.allocations.len();
+        let result = work(self);
+        self.free_from(held);
+        result
+    }
+
+    fn free_from(&mut self, first: usize) {
+        for address in self.allocations.drain(first..) {
+            // SAFETY: this session allocated it, and freeing waits for work that still uses it.
+            _ = unsafe { result::free_sync(address) };
+        }
+    }
+
     /// A copy of `values`.
     pub fn upload<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<Address> {
         let address = self.zeros(size_of_val(values))?;
@@ -211,14 +238,19 @@ impl Session<'_> {
         let bytes = shape.iter().product::<usize>() * format.bytes();
         memory::require(bytes as f64, "the GPU's result")?;
         let mut stored = vec![0u8; bytes];
-        if bytes > 0 {
+        self.download_into(&mut stored, address)?;
+        Ok(Tensor::from_stored(shape, format, stored))
+    }
+
+    /// Fills `bytes` from `address`.
+    pub fn download_into(&mut self, bytes: &mut [u8], address: Address) -> Result<()> {
+        if !bytes.is_empty() {
             // SAFETY: the host's buffer has the size that is copied. The driver checks the GPU's.
-            let (copied, seconds) =
-                timed(|| unsafe { result::memcpy_dtoh_sync(&mut stored, address) });
+            let (copied, seconds) = timed(|| unsafe { result::memcpy_dtoh_sync(bytes, address) });
             copied.map_err(failure)?;
             self.seconds[2] += seconds;
         }
-        Ok(Tensor::from_stored(shape, format, stored))
+        Ok(())
     }
 
     /// Waits for the work that `enqueue` puts on the default stream, timing it with events.
@@ -314,11 +346,13 @@ impl Session<'_> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        for &address in &self.allocations {
-            // SAFETY: this session allocated it, and freeing waits for work that still uses it.
-            _ = unsafe { result::free_sync(address) };
-        }
+        self.free_from(0);
     }
+}
+
+/// The error that every call now gives, as after a bad address. Any other is reported only once.
+fn sticky_error() -> Option<Error> {
+    result::ctx::synchronize().or_else(|_| result::ctx::synchronize()).err().map(failure)
 }
 
 fn failure(cause: DriverError) -> Error {

@@ -9,13 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, OnceLock};
 
-use cudarc::{cublas, cusparse, nvrtc};
+use cudarc::{cublas, cusparse};
 
 use crate::error;
 use crate::error::{Context, Result};
 
 /// The CUDA releases that are supported, newest first.
 pub const RELEASES: [i32; 2] = [13, 12];
+
+/// The oldest compute capability that CUDA 13 has code for: it dropped Volta and all before it.
+const OLDEST_IN_13: i32 = 75;
 
 /// A library that comes with the CUDA toolkit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,40 +34,54 @@ impl Library {
         ["NVRTC", "cuBLAS", "cuSPARSE"][self as usize]
     }
 
-    /// Loads a build for a driver of CUDA release `driver`, once, and gives its version.
-    pub fn load(self, driver: i32) -> Result<&'static str> {
+    /// Loads a build for a driver of CUDA release `driver` and a GPU of this compute capability,
+    /// once, and gives its version.
+    pub fn load(self, driver: i32, capability: i32) -> Result<&'static str> {
         static LOADED: [OnceLock<Result<String>>; 3] = [const { OnceLock::new() }; 3];
-        LOADED[self as usize].get_or_init(|| self.search(driver)).as_deref().map_err(Clone::clone)
+        let loaded = LOADED[self as usize].get_or_init(|| self.search(driver, capability));
+        loaded.as_deref().map_err(Clone::clone)
     }
 
-    fn search(self, driver: i32) -> Result<String> {
-        let releases = || RELEASES.into_iter().filter(|release| *release <= driver);
+    /// The command that installs a build for this CUDA release.
+    pub fn install_command(self, release: i32) -> String {
+        let wheel = ["nvidia-cuda-nvrtc", "nvidia-cublas", "nvidia-cusparse"][self as usize];
+        format!("pip install --upgrade {wheel}{}", if release < 13 { "-cu12" } else { "" })
+    }
+
+    fn search(self, driver: i32, capability: i32) -> Result<String> {
+        let newest = newest_release(driver, capability);
         let among = |folders: &[PathBuf]| {
-            let folder = |release| folders.iter().find(|folder| self.is_in(folder, release));
-            let found = releases().find_map(|release| Some((folder(release)?, release)));
-            found.map(|(folder, release)| self.open_in(folder, release))
+            self.find(folders, newest).map(|(folder, release)| self.open_in(folder, release))
         };
         let chosen = env::var_os("FPAUDIT_CUDA_PATH").unwrap_or_default();
         let chosen: Vec<_> = env::split_paths(&chosen).filter(|x| *x != Path::new("")).collect();
         let opened = among(&chosen)
-            .or_else(|| releases().find_map(|release| open(self.file(release)).ok()).map(Ok))
+            .or_else(|| up_to(newest).find_map(|release| open(self.file(release)).ok()).map(Ok))
             .or_else(|| among(&INSTALLED));
-        let wheel = ["nvidia-cuda-nvrtc", "nvidia-cublas", "nvidia-cusparse"][self as usize];
-        let wheel = if driver < 13 { format!("{wheel}-cu12") } else { wheel.into() };
-        let help = format!("run `pip install {wheel}`, or set FPAUDIT_CUDA_PATH to its folder");
-        let missing = || error!("{} was not found", self.file(driver.min(RELEASES[0])));
+        let install = self.install_command(newest);
+        let help = format!("run `{install}`, or set FPAUDIT_CUDA_PATH to its folder");
+        let missing = || error!("{} was not found", self.file(newest));
         opened.unwrap_or_else(|| Err(missing())).map_err(|error| error.help(&help))?;
 
-        let (version, release) = self.version();
-        if release > driver {
-            let name = self.name();
-            let error =
-                error!("{name} {version} needs CUDA {release}, and the driver has {driver}");
-            return Err(
-                error.help(format!("update the driver, or take it off the path and {help}"))
-            );
+        let ((version, release), name) = (self.version(), self.name());
+        if release > newest {
+            let lack = match capability {
+                ..OLDEST_IN_13 => format!("is of CUDA {release}, which dropped sm_{capability}"),
+                _ => format!("needs CUDA {release}, and the driver has {driver}"),
+            };
+            let error = error!("{name} {version} {lack}");
+            return Err(error.help(format!("take it off the loader's path and {help}")));
+        }
+        if self == Self::Nvrtc && !super::nvrtc::architectures()?.contains(&capability) {
+            return Err(error!("{name} {version} cannot compile for sm_{capability}").help(help));
         }
         Ok(version)
+    }
+
+    /// The first folder with a build for the latest release that any has, and that release.
+    fn find(self, folders: &[PathBuf], newest: i32) -> Option<(&PathBuf, i32)> {
+        let folder = |release| folders.iter().find(|folder| self.is_in(folder, release));
+        up_to(newest).find_map(|release| Some((folder(release)?, release)))
     }
 
     fn file(self, release: i32) -> String {
@@ -77,8 +94,10 @@ impl Library {
     }
 
     fn is_in(self, folder: &Path, release: i32) -> bool {
+        // cuSPARSE's file name does not tell the releases apart, so its surroundings must.
         let is_13 = folder.ends_with("cu13/lib") || folder.join("libnvJitLink.so.13").exists();
-        folder.join(self.file(release)).exists() && (release >= 13 || !is_13)
+        folder.join(self.file(release)).exists()
+            && (self != Self::Cusparse || is_13 == (release >= 13))
     }
 
     /// Opens what the library needs and, in some wheels, cannot find by itself; then the library.
@@ -112,7 +131,7 @@ impl Library {
         // SAFETY: the library is loaded, and each call writes integers through valid pointers.
         unsafe {
             match self {
-                Self::Nvrtc => _ = nvrtc::sys::nvrtcVersion(&mut major, &mut minor),
+                Self::Nvrtc => (major, minor) = super::nvrtc::version(),
                 Self::Cublas => properties!(cublas::cublasGetProperty),
                 Self::Cusparse => properties!(cusparse::cusparseGetProperty),
             }
@@ -123,6 +142,15 @@ impl Library {
             _ => (format!("{major}.{minor}.{patch}"), major),
         }
     }
+}
+
+/// The latest release that works. A driver may report CUDA 13 for a GPU that 13 has dropped.
+fn newest_release(driver: i32, capability: i32) -> i32 {
+    if capability < OLDEST_IN_13 { 12 } else { driver.min(RELEASES[0]) }
+}
+
+fn up_to(newest: i32) -> impl Iterator<Item = i32> {
+    RELEASES.into_iter().filter(move |release| *release <= newest)
 }
 
 fn open(path: impl AsRef<OsStr>) -> Result<()> {
@@ -156,3 +184,27 @@ static INSTALLED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     folders.retain(|folder| folder.is_absolute());
     folders
 });
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_build_that_both_the_driver_and_the_gpu_can_use_is_chosen() {
+        let root = tempfile::tempdir().unwrap();
+        let folders = [("cu12/lib", 12), ("cu13/lib", 13)].map(|(name, release)| {
+            let folder = root.path().join(name);
+            std::fs::create_dir_all(&folder).unwrap();
+            for file in [format!("libnvrtc.so.{release}"), "libcusparse.so.12".into()] {
+                std::fs::write(folder.join(file), "").unwrap();
+            }
+            folder
+        });
+        for library in [Library::Nvrtc, Library::Cusparse] {
+            for (driver, capability, release) in [(13, 75, 13), (13, 70, 12), (12, 90, 12)] {
+                let found = library.find(&folders, newest_release(driver, capability));
+                assert_eq!(found, Some((&folders[release as usize - 12], release)));
+            }
+        }
+    }
+}

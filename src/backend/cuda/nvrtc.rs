@@ -18,6 +18,26 @@ pub struct Source {
     pub is_specific: bool,
 }
 
+/// NVRTC's major and minor version. It must be loaded.
+pub fn version() -> (i32, i32) {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: it writes two integers through valid pointers.
+    _ = unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+    (major, minor)
+}
+
+/// The compute capabilities that NVRTC can compile for. It must be loaded.
+pub fn architectures() -> Result<Vec<i32>> {
+    let mut count = 0;
+    // SAFETY: the list has the length that NVRTC gave.
+    unsafe {
+        sys::nvrtcGetNumSupportedArchs(&mut count).result().about("NVRTC")?;
+        let mut list = vec![0; count as usize];
+        sys::nvrtcGetSupportedArchs(list.as_mut_ptr()).result().about("NVRTC")?;
+        Ok(list)
+    }
+}
+
 /// A compiled program.
 pub struct Program(sys::nvrtcProgram);
 
@@ -35,9 +55,7 @@ impl Program {
             }
             result::get_program_log(program.0).about("NVRTC")?
         };
-        let error = error!("NVRTC cannot compile for {target}: {}", text_of(&log).trim());
-        Err(error
-            .help("NVRTC must know this GPU: version 13 starts at sm_75, and sm_100 needs 12.8"))
+        Err(error!("NVRTC cannot compile for {target}: {}", text_of(&log).trim()))
     }
 
     /// The machine code. Unlike PTX, it loads under every driver of NVRTC's major version.

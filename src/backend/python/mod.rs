@@ -47,7 +47,8 @@ impl<L: Library> Python<L> {
             Some(name) => locate(folder, name),
             None => super::default_python(),
         };
-        Self { interpreter: Interpreter { program, flushing: library.flushes() }, library }
+        let (flushing, fixed_workspace) = (library.flushes(), library.fixes_workspace());
+        Self { interpreter: Interpreter { program, flushing, fixed_workspace }, library }
     }
 
     fn load(&self) -> Result<session::Loaded> {

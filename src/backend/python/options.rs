@@ -38,6 +38,11 @@ pub trait Library: Clone + Serialize + Send + Sync + 'static {
         false
     }
 
+    /// Whether cuBLAS must start with a workspace of fixed size.
+    fn fixes_workspace(&self) -> bool {
+        false
+    }
+
     /// Fails if an option would have no effect.
     fn check(&self) -> Result<()> {
         Ok(())
@@ -162,6 +167,10 @@ impl Library for Torch {
 
     fn flushes(&self) -> bool {
         self.flush_denormal
+    }
+
+    fn fixes_workspace(&self) -> bool {
+        self.deterministic_algorithms == Some(true) && self.device().starts_with("cuda")
     }
 
     fn check(&self) -> Result<()> {

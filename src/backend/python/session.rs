@@ -34,6 +34,9 @@ pub struct Interpreter {
     pub program: PathBuf,
     /// Threads inherit flushing and never give it up, so it needs a process of its own.
     pub flushing: bool,
+    /// PyTorch before about 2.10 refuses deterministic cuBLAS calls unless the workspace was fixed
+    /// when it started. That may change cuBLAS's choice of kernel, so other variants do without.
+    pub fixed_workspace: bool,
 }
 
 /// What the adapter says of a library on a device.
@@ -109,6 +112,9 @@ impl Interpreter {
         let mut command = Command::new(&self.program);
         command.args(["-u", "-c", include_str!("adapter/boot.py")]).stdin(OwnedFd::from(theirs));
         command.env("PYTHONSAFEPATH", "1");
+        if self.fixed_workspace && std::env::var_os("CUBLAS_WORKSPACE_CONFIG").is_none() {
+            command.env("CUBLAS_WORKSPACE_CONFIG", ":4096:8");
+        }
         if let Some(list) = std::env::var_os("PYTHONPATH") {
             let here = Path::new(".").canonicalize().ok();
             let others = std::env::split_paths(&list)

@@ -9,9 +9,8 @@
 #include <xmmintrin.h>
 
 #include "device.h"
+#include "machine.h"
 #include "numbers.h"
-
-int capability();
 
 namespace {
 
@@ -56,6 +55,10 @@ void scalar(const Instruction& op, Operand* operands) {
     double x[3] = {};
     for (int at = 0; operands[at + 1].place; at++) x[at] = from.load(operands[at + 1].place);
     const string& name = op.words[0];
+    if (name == "cvt" && op.has("tf32") && std::isnan(x[0])) {
+        as<unsigned>(operands[0]) = as<unsigned>(operands[1]) & 0xffffe000;
+        return;
+    }
     if (name == "cvt" && to.fraction < 23) {
         double (*whole)(double) = nearbyint;
         if (op.has("rz")) whole = trunc;
@@ -96,6 +99,7 @@ double dot(const Instruction& op, Type sum, Type left, Type right, const double*
     int k = 32 / left.bytes, block = hopper && !(op.has("wmma") && k == 8) ? k : k / 2;
     int aligned = fp8 && !widened ? 13 : hopper ? 25 : 24;
     int floor = fp8 && !widened ? -300 : (half ? -20 : -132) - hopper;
+    if (capability() == 70) block = 4, aligned = 23, floor = half ? -19 : -300;
     if (widened) left = right = Type::named("f16");
     auto run = [&](double c, auto is_member) {
         int top = c == 0 || !std::isfinite(c) ? floor : std::max(floor, sum.exponent(c));
@@ -109,8 +113,14 @@ double dot(const Instruction& op, Type sum, Type left, Type right, const double*
         if (half || fabs(total) >= 0x1p128) return sum.round(total);
         return Type{4, std::min(aligned, 23), -126}.round(total, trunc);
     };
-    if (widened)
-        return sum.round(run(run(0, [](int t) { return t % 4 < 2; }), [](int t) { return t % 4 >= 2; }) + c);
+    if (widened) {
+        auto early = [](int t) { return t % 4 < 2; };
+        auto late = [](int t) { return t % 4 >= 2; };
+        // What older compilers make of it.
+        if (nvrtc() < 12050) return sum.round(2 * run(run(0, early), late));
+        if (nvrtc() < 12080) return sum.round(sum.round(run(0, early) + run(0, late)) + c);
+        return sum.round(run(run(0, early), late) + c);
+    }
     for (int first = 0; first < k; first += block)
         c = run(c, [&](int t) { return t >= first && t < first + block; });
     return c;

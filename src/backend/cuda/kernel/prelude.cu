@@ -23,6 +23,9 @@ FUNCTION unsigned short bf16_bits(float x) { return __float_as_uint(x) >> 16; }
 FUNCTION float bf16_value(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
 FUNCTION float tf32_value(unsigned bits) { return __uint_as_float(bits & 0xffffe000u); }
 
+// Conversion to tf32 only masks a NaN, which is an infinity if its payload was all in the low bits.
+FUNCTION float quiet(float x) { return x == x ? x : __uint_as_float(0x7fffffffu); }
+
 // The rest serves roundings that a GPU has no instruction for.
 
 FUNCTION double flush(double x, double below) { return fabs(x) < below ? copysign(0.0, x) : x; }

@@ -105,7 +105,7 @@ pub fn source(
         writer.operation("add_widely", Unit::nearest(F64), Add, &[sum, F64])?;
         writer.operation("round_wide", Unit::new(unit.rounder()), Cast, &[F64])?;
     }
-    define_sums(writer, sum, atomics);
+    define_sums(writer, sum, atomics)?;
     writer.define(format!("enum {{ {} }};", CODES.join(", ")));
     // Rounded up so that most plans share one program.
     writer.define(format!("#define DEPTH {}", depth.max(16).next_power_of_two()));
@@ -121,27 +121,33 @@ pub fn source(
     let Some(core) = &settled.tensor_core else {
         return Ok(writer.finish(&[include_str!("product.cu")], false));
     };
+    tensor_core::require_compiler(core)?;
     tensor_core::define(writer, core);
     let kernels = [include_str!("product.cu"), include_str!("tensor_core.cu")];
     Ok(writer.finish(&kernels, core.instruction() == Instruction::Wgmma))
 }
 
 /// How sums in memory are stored. Only f64, f32 and f16 sums ever are.
-fn define_sums(writer: &mut Writer, format: Format, atomics: bool) {
-    let (stored, constraint, bits, value, opcode) = match format {
-        F64 => ("double", 'd', "", "", "red.add.f64"),
-        F16 => ("unsigned short", 'h', "f16_bits", "f16_value", "red.add.noftz.f16"),
-        _ => ("float", 'f', "", "", "red.add.f32"),
+fn define_sums(writer: &mut Writer, format: Format, atomics: bool) -> Result<()> {
+    let (stored, constraint, bits, value, opcode, oldest) = match format {
+        F64 => ("double", 'd', "", "", "red.add.f64", 60),
+        F16 => ("unsigned short", 'h', "f16_bits", "f16_value", "red.add.noftz.f16", 70),
+        _ => ("float", 'f', "", "", "red.add.f32", 20),
     };
     writer.define(format!("typedef {stored} Sum;"));
     writer.define(format!("FUNCTION Sum sum_bits(Real x) {{ return {bits}(x); }}"));
     writer.define(format!("FUNCTION Real sum_value(Sum x) {{ return {value}(x); }}"));
+    if atomics && writer.capability() < oldest {
+        let error = error!("atomic addition in {format} needs a GPU of sm_{oldest} or later");
+        return Err(error.help("set `accumulate = \"f32\"`").unsupported());
+    }
     if atomics {
         writer.define(format!(
             "FUNCTION void add_to_memory(Sum* at, Sum x) {{\n    asm volatile(\"{opcode} [%0], \
              %1;\" :: \"l\"(at), \"{constraint}\"(x) : \"memory\");\n}}"
         ));
     }
+    Ok(())
 }
 
 /// What adds the terms.

@@ -5,10 +5,13 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::backend::cuda::device::{Address, Kernel, Session};
+use crate::backend::cuda::library::Library;
 use crate::backend::cuda::matrices::Matrices;
+use crate::backend::cuda::nvrtc;
+use crate::error;
 use crate::error::Result;
 use crate::number::Format::{self, Bf16, F16, F32, Tf32};
-use crate::recipe::tensor_core::{Instruction, Unit};
+use crate::recipe::tensor_core::{Generation, Instruction, Unit};
 use crate::tensor::{Product, Tensor, memory};
 
 use super::format_of;
@@ -21,6 +24,32 @@ const TILE_ROWS: usize = 64;
 
 fn tile_columns(unit: &Unit) -> usize {
     if unit.instruction() == Instruction::Wmma { 16 } else { 8 }
+}
+
+/// Fails unless the loaded NVRTC turns this unit's instruction into the code that is modelled.
+pub fn require_compiler(unit: &Unit) -> Result<()> {
+    if unit.instruction() != Instruction::MmaSync || unit.factors()[0].bytes() > 1 {
+        return Ok(());
+    }
+    // After Ada the compiler builds fp8 `mma.sync` from f16 instructions. 12.4 loses the
+    // accumulator in doing so, and 12.5 and 12.6 add in another order, all without a warning.
+    let (least, what) = match (unit.generation(), unit.accumulate()) {
+        (_, F16) => ((12, 8), "with an f16 accumulator".into()),
+        (Generation::Ada, _) => ((12, 4), "on ada".into()),
+        (generation, _) => ((12, 8), format!("on {generation}, to give the right sums,")),
+    };
+    let (major, minor) = nvrtc::version();
+    if (major, minor) >= least {
+        return Ok(());
+    }
+    let error = error!(
+        "fp8 `mma.sync` {what} needs NVRTC {}.{} or later, and this is {major}.{minor}",
+        least.0, least.1
+    );
+    let install = Library::Nvrtc.install_command(major);
+    Err(error
+        .help(format!("run `{install}`, or name a newer one in FPAUDIT_CUDA_PATH"))
+        .unsupported())
 }
 
 /// Defines what `tensor_core.cu` needs.

@@ -1,7 +1,7 @@
 //! Compiles kernels with NVIDIA's compiler, and reads the instructions that it chose.
 
 use crate::backend::cuda::library::RELEASES;
-use crate::backend::cuda::nvrtc::Program;
+use crate::backend::cuda::nvrtc::{self, Program};
 use crate::number::Format::{Bf16, E4m3, E5m2, F16, F32, F64};
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Div, Fma, Mul, Sqrt, Sub};
 use crate::tensor::Product;
@@ -9,13 +9,18 @@ use crate::tensor::Product;
 use super::*;
 
 /// The NVRTC in use, as (major, minor).
-fn nvrtc() -> (u32, u32) {
-    let (major, minor) = Library::Nvrtc.load(RELEASES[0]).unwrap().split_once('.').unwrap();
-    (major.parse().unwrap(), minor.parse().unwrap())
+fn nvrtc() -> (i32, i32) {
+    Library::Nvrtc.load(RELEASES[0], 90).unwrap();
+    nvrtc::version()
 }
 
 /// The PTX of a variant's kernels, which must also assemble to a cubin. `None` is a product.
-fn ptx(capability: i32, operation: Option<Elementwise>, format: Format, options: &str) -> String {
+fn ptx(
+    capability: i32,
+    operation: Option<Elementwise>,
+    format: Format,
+    options: &str,
+) -> Result<String> {
     nvrtc();
     let Cuda { recipe, hardware } =
         Cuda::parse(options.replace("; ", "\n").parse().unwrap()).unwrap();
@@ -36,10 +41,10 @@ fn ptx(capability: i32, operation: Option<Elementwise>, format: Format, options:
             )
         }
     };
-    let program = Program::compile(&source.unwrap(), capability)
-        .unwrap_or_else(|error| panic!("{options}: {error}"));
+    let program =
+        Program::compile(&source?, capability).unwrap_or_else(|error| panic!("{options}: {error}"));
     assert_eq!(program.cubin().unwrap()[0].to_le_bytes()[..4], *b"\x7fELF");
-    program.ptx()
+    Ok(program.ptx())
 }
 
 /// Each word of `wanted` is in the PTX, except that those after a `!` are not.
@@ -74,7 +79,7 @@ fn elementwise_kernels_hold_the_intended_instructions() {
         (Sqrt, F32, "prec_sqrt = false", "sqrt.approx.f32"),
         (Div, F32, "fast_math = true", "div.approx.ftz.f32"),
     ] {
-        assert_holds(&ptx(90, Some(kind), format, options), wanted, options);
+        assert_holds(&ptx(90, Some(kind), format, options).unwrap(), wanted, options);
     }
 }
 
@@ -94,7 +99,7 @@ fn product_kernels_hold_the_intended_instructions() {
         (F64, "atomics = true", "red.add.f64"),
         (F16, "atomics = true; accumulate = 'f16'", "red.add.noftz.f16"),
     ] {
-        assert_holds(&ptx(90, None, format, options), wanted, options);
+        assert_holds(&ptx(90, None, format, options).unwrap(), wanted, options);
     }
 }
 
@@ -113,7 +118,7 @@ fn tensor_core_kernels_hold_the_intended_instructions() {
             "mma.sync",
             "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 !cvt.rna",
         ),
-        (90, (12, 4), E4m3, F32, "mma.sync", "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"),
+        (90, (12, 8), E4m3, F32, "mma.sync", "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"),
         (90, (12, 8), E5m2, F16, "mma.sync", "mma.sync.aligned.m16n8k32.row.col.f16.e5m2.e5m2.f16"),
         (90, (12, 0), F16, F32, "wmma", "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32"),
         (90, (12, 0), F16, F16, "wmma", "wmma.mma.sync.aligned.row.col.m16n16k16.f16.f16"),
@@ -137,17 +142,43 @@ fn tensor_core_kernels_hold_the_intended_instructions() {
             "wgmma",
             "wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e4m3 sm_90a",
         ),
+        (90, (12, 0), E5m2, F16, "wgmma", "wgmma.mma_async.sync.aligned.m64n8k32.f16.e5m2.e5m2"),
+        (70, (12, 0), F16, F32, "wmma", "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32"),
+        (70, (12, 0), F16, F16, "wmma", "wmma.mma.sync.aligned.row.col.m16n16k16.f16.f16"),
+        (89, (12, 8), E4m3, F16, "mma.sync", "m16n8k32"),
         (80, (12, 0), Bf16, F32, "mma.sync", "m16n8k16"),
         (89, (12, 4), E4m3, F32, "mma.sync", "m16n8k32"),
         (100, (12, 8), F16, F32, "mma.sync", "m16n8k16"),
     ];
-    for (capability, _, format, sum, instruction, wanted) in
-        cases.into_iter().filter(|case| case.1 <= nvrtc())
+    let (version, known) = (nvrtc(), nvrtc::architectures().unwrap());
+    assert_eq!(known.contains(&70), version < (13, 0));
+    assert_eq!(known.contains(&100), version >= (12, 8));
+    for (capability, least, format, sum, instruction, wanted) in
+        cases.into_iter().filter(|case| known.contains(&case.0))
     {
+        let generation = if capability == 89 { "ada" } else { "h100" };
         let options = format!(
-            "tensor_core = 'h100'; accumulate = '{sum}'; output = '{sum}'; \
+            "tensor_core = '{generation}'; accumulate = '{sum}'; output = '{sum}'; \
              instruction = '{instruction}'"
         );
-        assert_holds(&ptx(capability, None, format, &options), wanted, &options);
+        let compiled = ptx(capability, None, format, &options);
+        if version < least {
+            assert!(compiled.unwrap_err().is_unsupported, "{options}");
+        } else {
+            assert_holds(&compiled.unwrap(), wanted, &options);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn sixteen_bit_arithmetic_compiles_for_every_architecture() {
+    nvrtc();
+    for capability in nvrtc::architectures().unwrap() {
+        for format in [F16, Bf16] {
+            ptx(capability, Some(Fma), format, "").unwrap();
+        }
+        let atomics = ptx(capability, None, F16, "atomics = true; accumulate = 'f16'");
+        assert_eq!(atomics.is_ok(), capability >= 70);
     }
 }

@@ -79,6 +79,11 @@ impl Writer {
         Self { capability, options, definitions: IndexSet::new(), real: F32, in_software: false }
     }
 
+    /// The compute capability that the program is for.
+    pub fn capability(&self) -> i32 {
+        self.capability
+    }
+
     /// The format of the kernel's buffers: f64 if any input or function result needs it, else f32.
     pub fn real(&self) -> Format {
         self.real
@@ -197,7 +202,7 @@ impl Writer {
                 return Some(self.plain(kind, format, operands));
             }
             (F64 | F32, _) => direction != NearestAway,
-            (F16, NearestEven) => !matches!(kind, Div | Sqrt),
+            (F16, NearestEven) => !matches!(kind, Div | Sqrt) && self.capability >= 53,
             (Bf16, NearestEven) => !matches!(kind, Div | Sqrt) && self.capability >= 90,
             _ => false,
         };
@@ -220,7 +225,9 @@ impl Writer {
             _ => false,
         };
         let opcode = format!("cvt.{}.{format}.{from}", modifier(direction));
-        is_native.then(|| self.assemble(&opcode, format, from, std::slice::from_ref(operand)))
+        let text = &operand.text;
+        let text = if format == Tf32 { format!("quiet({text})") } else { text.clone() };
+        is_native.then(|| self.assemble(&opcode, format, from, &[Value { text, ..*operand }]))
     }
 
     fn instruction(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -85,6 +86,8 @@ class Adapter(Library):
                 f"cuBLAS of CUDA {torch.version.cuda}" if torch.version.cuda else "rocBLAS"
             )
             self.facts["device"] = torch.cuda.get_device_name(self.device)
+            if "CUBLAS_WORKSPACE_CONFIG" in os.environ:
+                self.facts["cublas_workspace"] = os.environ["CUBLAS_WORKSPACE_CONFIG"]
         elif self.device.type == "cpu":
             build = torch.__config__.show()
             mkl, other = (
