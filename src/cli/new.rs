@@ -7,7 +7,7 @@ use crate::report::wrap;
 use crate::scenario::builtin;
 use crate::{error, files};
 
-use super::output::{Outcome, print, warn};
+use super::output::{Outcome, print, screen, warn};
 
 /// Write a commented scenario to start from
 #[derive(clap::Args)]
@@ -31,7 +31,8 @@ impl Args {
             Some(path) => {
                 files::replace(path, |out| out.write_all(text.as_bytes()))?;
                 let command = shlex::try_join(["fpaudit", "run", &path.to_string_lossy()]);
-                warn(&wrap::command("Written. To run it: ", &command.unwrap_or_default()));
+                let advice = || wrap::command("Written. To run it: ", &command.unwrap_or_default());
+                warn(&screen(&std::io::stderr()).show(advice));
             }
             None => print(text)?,
         }

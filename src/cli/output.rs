@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Context, Error, Result};
-use crate::report::{Accept, FailOn, Report, Style, text, wrap};
+use crate::report::{Accept, FailOn, Report, Screen, Style, text, wrap};
 use crate::{bail, error, files};
 
 /// How a command ended, as its exit status.
@@ -151,7 +154,8 @@ impl Output {
         };
         // One output that fails does not cost the others.
         let exported: Vec<Result<()>> = self.export.iter().map(export).collect();
-        to_standard_output(|out| report.write(self.format, self.verbose, out))?;
+        let print = || to_standard_output(|out| report.write(self.format, self.verbose, out));
+        screen(&io::stdout()).show(print)?;
         exported.into_iter().collect::<Result<()>>()?;
 
         let mut seen = HashSet::new();
@@ -185,7 +189,10 @@ impl Output {
 
     /// Prints something that is not a report: as JSON, or else as `table` gives it.
     pub fn data(&self, data: &impl serde::Serialize, table: impl FnOnce() -> String) -> Result<()> {
-        print(&if self.format == Style::Json { text::json(data) } else { table() })
+        match self.format {
+            Style::Json => print(&text::json(data)),
+            _ => print(&screen(&io::stdout()).show(table)),
+        }
     }
 }
 
@@ -215,7 +222,15 @@ pub fn check_destination(path: &Path) -> Result<()> {
 
 /// Writes a message to standard error, where a failure has nowhere left to be reported.
 pub fn warn(message: &str) {
-    let _ = io::stderr().write_all(wrap::hanging(message).as_bytes());
+    let message = screen(&io::stderr()).show(|| wrap::hanging(message));
+    let _ = io::stderr().write_all(message.as_bytes());
+}
+
+/// The terminal that a stream goes to, if it goes to one.
+pub fn screen(stream: &(impl AsFd + RawStream)) -> Screen {
+    let columns = terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
+    let colour = AutoStream::choice(stream) != ColorChoice::Never;
+    Screen { width: columns.unwrap_or(Screen::FILE.width), colour }
 }
 
 /// A bar over `steps` on standard error. It shows only on a terminal, and clears itself.

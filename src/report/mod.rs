@@ -12,6 +12,7 @@ mod markdown;
 mod merge;
 mod outline;
 mod revealed;
+mod screen;
 mod summary;
 pub mod table;
 pub mod text;
@@ -26,6 +27,7 @@ pub use data::{
 pub use gate::FailOn;
 pub use growth::{Axis, Curve, Point, Sweep};
 pub use merge::{Part, Shard, merge, merge_environment};
+pub use screen::Screen;
 
 /// A way to render a report.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

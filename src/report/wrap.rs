@@ -1,170 +1,164 @@
-//! Fits paragraphs, tables, messages and things to paste into the width of a terminal.
+//! Fits paragraphs, tables, messages and things to paste into the width of the screen.
 
-use std::borrow::Cow;
+use comfy_table::{
+    ColumnConstraint, ContentArrangement, ContentLineStyle, Table, TableStyle, Width,
+};
+use textwrap::core::Word;
+use textwrap::{Options, WordSeparator, WordSplitter};
+use unicode_width::UnicodeWidthStr;
 
+use super::screen::{Screen, coloured_verdicts};
 use super::text::printable;
 
-/// The most columns that a line takes.
-pub const WIDTH: usize = 100;
-
-/// The columns that one line of text takes.
-fn width(text: &str) -> usize {
-    unicode_width::UnicodeWidthStr::width(text)
+/// Whether a line needs no wrapping.
+pub fn fits(line: &str) -> bool {
+    line.width() <= Screen::current().width
 }
 
-/// The longest start of `text` that `fits`, of at least one character. Paths and names are cut
-/// after their punctuation where that wastes little.
-fn start_that(fits: impl Fn(&str) -> bool, text: &str) -> &str {
-    let mut ends = text.char_indices().map(|(at, c)| at + c.len_utf8());
-    let first = ends.next().unwrap_or(0);
-    let start = &text[..ends.take_while(|&end| fits(&text[..end])).last().unwrap_or(first)];
-    let after = |mark: char| start.rfind(mark).filter(|at| 2 * at > start.len());
-    match " /,:.=_-".chars().find_map(after) {
-        Some(at) if start.len() < text.len() => &start[..=at],
-        _ => start,
-    }
+/// The words of a line. A path or a list that no line could hold counts as its parts.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    const USUAL_INDENT: usize = 6;
+    Box::new(line.split_inclusive(' ').flat_map(|word| {
+        let is_long = word.width() + USUAL_INDENT > Screen::current().width;
+        word.split_inclusive(move |mark| is_long && "/:,".contains(mark)).map(Word::from)
+    }))
 }
 
-/// `text` cut into pieces, each of which `fits`.
-fn pieces(fits: impl Fn(&str) -> bool, mut text: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        let piece;
-        (piece, text) = text.split_at(start_that(&fits, text).len());
-        Some(piece).filter(|piece| !piece.is_empty())
-    })
+/// Wrapping that adds no hyphen, and breaks at none: flags and figures have them.
+fn within(width: usize) -> Options<'static> {
+    Options::new(width)
+        .word_separator(WordSeparator::Custom(words))
+        .word_splitter(WordSplitter::NoHyphenation)
 }
 
-/// Lines of at most `room` columns. Only a word that is longer than that is broken.
-fn lines(text: &str, room: usize) -> Vec<String> {
-    let (mut lines, mut column) = (vec![String::new()], 0);
-    for word in text.split_whitespace() {
-        let length = width(word);
-        let line = lines.last_mut().expect("there is a first");
-        if column > 0 && column + 1 + length <= room {
-            line.extend([" ", word]);
-            column += 1 + length;
-            continue;
-        }
-        lines.pop_if(|line| line.is_empty());
-        match length <= room {
-            true => lines.push(word.into()),
-            false => lines.extend(pieces(|piece| width(piece) <= room, word).map(String::from)),
-        }
-        column = lines.last().map_or(0, |line| width(line));
-    }
-    lines
+/// Text in lines, the first indented by `first` and the others by `rest`.
+fn filled(text: &str, first: usize, rest: usize) -> String {
+    let lines = textwrap::wrap(text, within(Screen::current().width - rest));
+    let indents = std::iter::once(first).chain(std::iter::repeat(rest));
+    lines.iter().zip(indents).map(|(line, indent)| format!("{:indent$}{line}\n", "")).collect()
 }
 
 /// A paragraph with each line indented, and a final newline.
 pub fn paragraph(text: &str, indent: usize) -> String {
-    let (text, margin) = (printable(&text.replace(['\t', '\r'], " ")), " ".repeat(indent));
-    lines(&text, WIDTH - indent).iter().flat_map(|line| [&margin, line, "\n"]).collect()
+    filled(&printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")), indent, indent)
 }
 
 /// Text whose lines are laid out already. One that is too long runs on, a little further in.
 pub fn hanging(text: &str) -> String {
     let fitted = |line: &str| {
-        if width(line) <= WIDTH {
+        if fits(line) {
             return format!("{line}\n");
         }
-        let indent = (line.len() - line.trim_start_matches(' ').len()).min(WIDTH / 4);
-        paragraph(line, indent + 4).split_off(4)
+        let words = line.trim_start_matches(' ');
+        let indent = (line.len() - words.len()).min(Screen::current().width / 4);
+        filled(words, indent, indent + 4)
     };
     printable(text).lines().map(fitted).collect()
 }
+
+/// The space between two columns.
+const GAP: &str = "  ";
 
 /// Rows in aligned columns, each line indented. The first column names the rows.
 ///
 /// Sentences wrap. If that is not enough, a long name gets a line to itself, and then the columns
 /// are dealt out to several tables, so that names and figures stay whole.
 pub fn columns(mut rows: Vec<Vec<String>>, indent: usize) -> String {
-    const GAP: usize = 2;
-    /// Sentences read badly in less, and a longer word may be broken.
-    const NARROW: usize = 32;
+    // Sentences read badly in less than a third of a line, and a word of over twice that is broken.
+    let narrow = (Screen::current().width / 3).clamp(20, 32);
     let count = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let (mut widths, mut least) = (vec![0; count], vec![0; count]);
+    let room = Screen::current().width - indent;
+    let mut least = vec![1; count];
     for row in &mut rows {
         row.resize(count, String::new());
-        for (at, cell) in row.iter_mut().enumerate() {
+        for (cell, least) in row.iter_mut().zip(&mut least) {
             if cell.contains(char::is_control) {
                 *cell = printable(&cell.replace('\n', " "));
             }
-            let whole = width(cell).min(WIDTH);
-            let words = cell.split_whitespace().map(width).filter(|_| whole > NARROW);
-            least[at] = words.fold(least[at].max(whole.min(NARROW)), usize::max).min(2 * NARROW);
-            widths[at] = widths[at].max(whole);
+            let whole = cell.width();
+            let words = cell.split(' ').map(str::width).take_while(|_| whole > narrow);
+            let needed = words.fold(whole.min(narrow), usize::max);
+            *least = needed.min(2 * narrow).min(room - GAP.len() - 1).max(*least);
         }
     }
     let Some(others) = least.get(1..) else { return String::new() };
-    let room = (WIDTH - indent).saturating_sub(GAP * others.len());
-    let for_names = room.saturating_sub(others.iter().sum());
-    if count > 2 && for_names < widths[0].clamp(1, NARROW / 2) {
+    let for_names = room.saturating_sub(others.iter().map(|least| GAP.len() + least).sum());
+    if count > 2 && for_names < least[0].min(narrow / 2) {
         let part = |range: std::ops::Range<usize>| {
-            columns(
-                rows.iter().map(|row| [&row[..1], &row[range.clone()]].concat()).collect(),
-                indent,
-            )
+            let rows = rows.iter().map(|row| [&row[..1], &row[range.clone()]].concat());
+            columns(rows.collect(), indent)
         };
         return part(1..count.div_ceil(2)) + "\n" + &part(count.div_ceil(2)..count);
     }
-    let names = rows.iter().map(|row| width(&row[0])).filter(|&name| name <= for_names);
-    widths[0] = names.max().unwrap_or(0);
-    for _ in room..widths.iter().sum() {
-        let widest = (1..count).filter(|&at| widths[at] > least[at]).max_by_key(|&at| widths[at]);
-        widest.into_iter().for_each(|at| widths[at] -= 1);
-    }
+    let names = rows.iter().map(|row| row[0].width()).filter(|&name| name <= for_names);
+    least[0] = names.fold(1, usize::max);
+    draw(rows, &least, indent)
+}
 
-    let mut out = String::new();
-    for row in &mut rows {
-        if width(&row[0]) > widths[0] {
-            out += &paragraph(&std::mem::take(&mut row[0]), indent);
+/// A table whose columns are at least these widths. A name that is wider goes above its row.
+fn draw(rows: Vec<Vec<String>>, least: &[usize], indent: usize) -> String {
+    // No cell has control characters left, so these can mark places in the drawn lines.
+    const BORDER: char = '\u{1f}';
+    const LONG_NAME: &str = "\u{1e}";
+    let verdicts = rows[0].iter().position(|title| title == "verdict" || title == "verdicts");
+    let room = Screen::current().width - indent - (GAP.len() - 1) * (least.len() - 1);
+    let mut table = Table::new();
+    table
+        .load_style(TableStyle::new().content_lines(ContentLineStyle::none().junction(BORDER)))
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(room.try_into().unwrap_or(u16::MAX));
+    let mut long_names = Vec::new();
+    for mut row in rows {
+        if row[0].width() > least[0] {
+            long_names.push(paragraph(&std::mem::take(&mut row[0]), indent));
+            table.add_row([LONG_NAME]);
         }
-        let cells = row.iter().zip(&widths).map(|(cell, &room)| match width(cell) <= room {
-            true => vec![Cow::from(cell)],
-            false => lines(cell, room).into_iter().map(Cow::from).collect(),
-        });
-        let cells: Vec<_> = cells.collect();
-        for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
-            let mut padding = indent;
-            for (cell, room) in cells.iter().zip(&widths) {
-                if let Some(text) = cell.get(line).filter(|text| !text.is_empty()) {
-                    out.extend(std::iter::repeat_n(' ', padding));
-                    out += text;
-                    padding = (room + GAP).saturating_sub(width(text));
-                } else {
-                    padding += room + GAP;
-                }
-            }
-            out.push('\n');
-        }
+        table.add_row(row);
     }
-    out
+    for (column, &least) in table.column_iter_mut().zip(least) {
+        let least = ColumnConstraint::LowerBoundary(Width::Fixed(least as u16));
+        column.set_padding((0, 0)).set_constraint(least);
+    }
+    let mut long_names = long_names.into_iter();
+    let line = |line: String| {
+        if line.starts_with(LONG_NAME) {
+            return long_names.next().expect("each mark has a name");
+        }
+        let cells = line.split(BORDER).enumerate().map(|(column, cell)| {
+            if Some(column) == verdicts { coloured_verdicts(cell) } else { cell.into() }
+        });
+        let line = " ".repeat(indent) + &cells.collect::<Vec<_>>().join(GAP);
+        format!("{}\n", line.trim_end())
+    };
+    table.lines().map(line).collect()
 }
 
 /// A shell command after `label`, broken with backslashes so that it can still be pasted.
 pub fn command(label: &str, command: &str) -> String {
     const INDENT: &str = "    ";
-    const ROOM: usize = WIDTH - INDENT.len() - " \\".len();
+    /// A word as the shell reads it, in parts that each fit a line.
+    fn quoted(word: &str) -> Vec<String> {
+        let whole = shlex::try_quote(word).unwrap_or_default();
+        if fits(&format!("{INDENT}{whole} \\")) {
+            return vec![whole.into()];
+        }
+        let (start, end) = word.split_at(word.floor_char_boundary(word.len() / 2));
+        [quoted(start), quoted(end)].concat()
+    }
     let command = printable(command);
-    let fits = width(label) + width(&command) <= WIDTH;
-    let Some(words) = shlex::split(&command).filter(|_| !fits) else {
-        return hanging(&format!("{label}{command}"));
+    let line = format!("{label}{command}");
+    let Some(words) = shlex::split(&command).filter(|_| !fits(&line)) else {
+        return hanging(&line);
     };
-    let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
-    let (mut out, mut column) = (label.trim_end().to_string(), width(label.trim_end()));
-    for word in &words {
-        let mut parts: Vec<_> = pieces(|it| width(&quoted(it)) <= ROOM, word).map(quoted).collect();
-        parts.extend(word.is_empty().then(|| quoted(word)));
-        if column + 1 + width(&parts[0]) + " \\".len() > WIDTH {
-            out.extend([" \\\n", INDENT]);
-            column = INDENT.len();
-        } else {
-            out.push(' ');
-            column += 1;
+    let mut out = label.trim_end().to_string();
+    for parts in words.iter().map(|word| quoted(word)) {
+        let line = out.rsplit('\n').next().unwrap_or_default();
+        match fits(&format!("{line} {} \\", parts[0])) {
+            true => out.push(' '),
+            false => out.extend([" \\\n", INDENT]),
         }
         // Within a word, the shell would take any indentation for the start of another.
         out += &parts.join("\\\n");
-        column = width(&parts[parts.len() - 1]) + if parts.len() > 1 { 0 } else { column };
     }
     out + "\n"
 }
@@ -176,7 +170,7 @@ pub fn toml_table(header: &str, keys: &toml::Table, indent: usize) -> String {
     for (key, value) in keys {
         let line = format!("{margin}{key} = {value}");
         match value {
-            _ if width(&line) <= WIDTH => out += &(line + "\n"),
+            _ if fits(&line) => out += &(line + "\n"),
             toml::Value::Array(items) if items.iter().all(toml::Value::is_table) => {
                 let tables = items.iter().filter_map(toml::Value::as_table);
                 nested
@@ -184,13 +178,10 @@ pub fn toml_table(header: &str, keys: &toml::Table, indent: usize) -> String {
             }
             toml::Value::String(text) if !text.contains(['"', '\\']) => {
                 // A backslash drops the spaces after it, so one that matters goes before it.
-                let lines = lines(&printable(text), WIDTH - indent - 4);
-                let mut rest = text.as_str();
+                let room = within(Screen::current().width - indent - 4);
                 out += &format!("{margin}{key} = \"\"\"\\\n");
-                for line in lines {
-                    rest = rest.trim_start().get(line.len()..).unwrap_or_default();
-                    let space = if rest.starts_with(' ') { " " } else { "" };
-                    out += &format!("{margin}  {line}{space}\\\n");
+                for line in textwrap::wrap(&printable(text), room.preserve_trailing_space(true)) {
+                    out += &format!("{margin}  {line}\\\n");
                 }
                 out += &format!("{margin}  \"\"\"\n");
             }
@@ -211,7 +202,7 @@ mod tests {
     #[track_caller]
     fn assert_fits(text: &str) {
         let columns = |line: &str| line.chars().count() + line.matches('層').count();
-        assert!(text.lines().all(|line| columns(line) <= 100), "{text}");
+        assert!(text.lines().all(|line| columns(line) <= Screen::current().width), "{text}");
     }
 
     fn marks(text: &str) -> Vec<char> {
@@ -221,9 +212,15 @@ mod tests {
     }
 
     #[test]
-    fn any_text_fits_and_none_of_it_is_lost() {
+    fn any_text_fits_any_screen_and_none_of_it_is_lost() {
+        for width in [40, 80, 100, 211] {
+            Screen { width, colour: false }.show(check_random_text);
+        }
+    }
+
+    fn check_random_text() {
         let mut random = ChaCha8Rng::seed_from_u64(1);
-        for round in 0..200 {
+        for round in 0..80 {
             let alphabet: Vec<char> =
                 ["ab  ", "abcdefghijk./ ", "a層é "][round % 3].chars().collect();
             let count = 1 + round % 13;

@@ -1,5 +1,11 @@
 //! The width of what is printed, and how commands end when they cannot write.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::FromRawFd;
+use std::process::{Command, Stdio};
+use std::ptr::{null, null_mut};
+
 use fpaudit::files;
 use fpaudit::number::Format;
 use fpaudit::tensor::Tensor;
@@ -70,6 +76,51 @@ fn a_wide_sweep_fits_and_the_command_that_it_prints_can_be_pasted() {
     assert_eq!(alone["cases"][0]["name"], all["sweeps"][0]["smallest_failing"]);
 }
 
+/// What the binary prints to a terminal of this many columns.
+fn on_terminal(command: &mut Command, columns: u16) -> String {
+    let size = libc::winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let (mut ours, mut theirs) = (0, 0);
+    // SAFETY: the pointers are to live values or may be null, and each new descriptor gets one owner.
+    let [mut ours, theirs] = unsafe {
+        assert_eq!(libc::openpty(&mut ours, &mut theirs, null_mut(), null(), &size), 0);
+        [ours, theirs].map(|descriptor| File::from_raw_fd(descriptor))
+    };
+    let mut child = command.env("TERM", "xterm").stdout(theirs).spawn().unwrap();
+    command.stdout(Stdio::null());
+    let mut printed = Vec::new();
+    // A terminal that nothing writes to any more gives an error, not an end.
+    let _ = ours.read_to_end(&mut printed);
+    child.wait().unwrap();
+    String::from_utf8(printed).unwrap().replace('\r', "")
+}
+
+#[test]
+fn a_terminal_gets_its_own_width_and_colours_but_an_export_does_not() {
+    let sandbox = Sandbox::new();
+    let terms: Vec<f64> = (1..=40).map(f64::from).collect();
+    sandbox.save("x.npy", &[40], Format::F32, &terms).save("good.npy", &[], Format::F32, &[820.0]);
+    sandbox.save("bad.npy", &[], Format::F32, &[780.0]);
+    let judge = "judge sum x.npy -r good.npy -r bad.npy --export r.txt";
+    let piped = sandbox.run(judge).stdout;
+    let coloured = on_terminal(sandbox.command(judge).env_remove("NO_COLOR"), 100);
+    let (green, red, plain) = ("\x1b[32m", "\x1b[31m", "\x1b[0m");
+    for marked in
+        [format!("{green}exact{plain}"), format!("{red}wrong{plain}"), format!("{red}Failed")]
+    {
+        assert!(coloured.contains(&marked), "{coloured}");
+    }
+    assert_eq!([green, red, plain].iter().fold(coloured, |text, it| text.replace(it, "")), piped);
+    assert_eq!(std::fs::read_to_string(sandbox.path("r.txt")).unwrap(), piped);
+
+    for (columns, longest) in [(60, 50..=60), (200, 101..=200)] {
+        let mut command = sandbox.command("run associativity nan-topk --verbose --export r.txt");
+        let printed = on_terminal(command.env("NO_COLOR", "1"), columns);
+        let widths = printed.lines().map(|line| line.chars().count());
+        assert!(longest.contains(&widths.max().unwrap()) && !printed.contains('\x1b'), "{printed}");
+        assert_fits(&std::fs::read_to_string(sandbox.path("r.txt")).unwrap());
+    }
+}
+
 /// A folder with what [`PRINTERS`] need.
 fn with_files() -> Sandbox {
     let sandbox = swept("seed = [1, 2]");
@@ -109,7 +160,7 @@ fn a_closed_pipe_is_no_error_and_a_full_device_is_one() {
         let (_, closed) = std::io::pipe().unwrap();
         let finished = Finished::of(command.stdout(closed));
         assert_eq!((finished.status, &*finished.stderr), (0, ""), "{arguments}");
-        let full = || std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let full = || File::options().write(true).open("/dev/full").unwrap();
         Finished::of(command.stdout(full())).assert_refused(&["standard output", "No space"]);
         assert_eq!(Finished::of(command.stdout(full()).stderr(full())).status, 2, "{arguments}");
     }

@@ -49,7 +49,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fpaudit"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
-        command.env("XDG_STATE_HOME", self.path(".state"));
+        command.env("XDG_STATE_HOME", self.path(".state")).env_remove("CLICOLOR_FORCE");
         command
     }
 

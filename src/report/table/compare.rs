@@ -32,7 +32,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
         ending += "Next: outputs alone cannot tell rounding from a bug. With the inputs, run\n";
         ending += "  fpaudit judge OP INPUT... --result LEFT --result RIGHT\n";
     }
-    sections.push(ending + &paragraph(&outcome(report), 0));
+    sections.push(ending + &super::closing(report, &outcome(report)));
     spaced(sections)
 }
 

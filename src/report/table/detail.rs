@@ -5,7 +5,7 @@ use crate::number::Format;
 use crate::number::print::shortest;
 use crate::report::outline::{bins, rows};
 use crate::report::text::{compact, number, seconds};
-use crate::report::wrap::{WIDTH, columns, hanging, paragraph, toml_table};
+use crate::report::wrap::{columns, fits, hanging, paragraph, toml_table};
 use crate::report::{Timing, Variant};
 
 /// The speed, in the unit that suits the operation.
@@ -30,7 +30,7 @@ pub fn render(variant: &Variant) -> String {
         let keys = toml::Table::try_from(recipe).unwrap_or_default();
         // An inline table could not be pasted once it was wrapped.
         out += &match format!("    recipe: {}", toml::Value::from(keys.clone())) {
-            line if line.len() <= WIDTH => hanging(&line),
+            line if fits(&line) => hanging(&line),
             _ => hanging(&format!("    recipe:\n{}", toml_table("[variants.replay]", &keys, 6))),
         };
     }

@@ -12,6 +12,7 @@ mod tensors;
 use std::collections::HashSet;
 
 use super::outline::Rows;
+use super::screen::coloured_outcome;
 use super::wrap::{columns, command, paragraph};
 use super::{Case, Report};
 
@@ -34,7 +35,12 @@ pub fn render(report: &Report, verbose: bool) -> String {
         };
         out += "\n";
     }
-    out + &conventions::render(&conventions) + &remarks + &paragraph(&report.summary(), 0)
+    out + &conventions::render(&conventions) + &remarks + &closing(report, &report.summary())
+}
+
+/// The last sentence of a report, which says whether it passed.
+fn closing(report: &Report, sentence: &str) -> String {
+    coloured_outcome(&paragraph(sentence, 0), report.passed)
 }
 
 fn in_full(case: &Case, verbose: bool) -> String {
