@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::Environment;
 use crate::error::{Context, Error, Result};
+use crate::measure::words::{counted, grouped};
 use crate::report::{Report, Status, merge_environment};
 use crate::{bail, error};
 
@@ -63,17 +64,17 @@ impl Journal {
                 other = Some(entry.path());
             }
         }
-        // Handing over the other journal lets `open` refuse it.
+        // Handing over the other journal lets `start` refuse it.
         Ok(other.filter(|_| resume && !path.exists()).unwrap_or(path))
     }
 
-    /// Opens the journal at `path`. To `resume`, gives the cases that it has; otherwise empties it.
-    pub fn open(path: PathBuf, run: &Run, resume: bool) -> Result<(Self, Vec<Finished>)> {
+    /// Opens and locks the journal at `path`, and leaves what it holds.
+    pub fn open(path: PathBuf) -> Result<Self> {
         let place = path.display();
         if path.exists() && !path.is_file() {
             bail!("{place}: a journal must be a regular file");
         }
-        let mut file =
+        let file =
             File::options().read(true).append(true).create(true).open(&path).about(&place)?;
         // Some cluster file systems have no locks, which is no reason to go without a journal.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
@@ -86,13 +87,36 @@ impl Journal {
                 error!("{place} is not a journal, so it is left alone").help("name a new file")
             );
         }
+        Ok(Self { path, file: Mutex::new(Some(file)) })
+    }
+
+    /// Fails if it holds finished cases of an interrupted run. A journal that `is_left_afterwards`
+    /// is that of a run which ended, once it has every case.
+    pub fn refuse_to_discard(&self, is_left_afterwards: bool) -> Result<()> {
+        let (bytes, place) = (Report::load(&self.path)?, self.path.display());
+        let error = match parse(&bytes) {
+            _ if memchr::memchr_iter(b'\n', &bytes).nth(1).is_none() => return Ok(()),
+            Ok((header, done)) if is_left_afterwards && done.len() == header.cases => return Ok(()),
+            Ok((header, done)) => error!(
+                "an interrupted run finished {} of {}, which are in {place}",
+                grouped(done.len() as u64),
+                counted(header.cases as u64, "case")
+            ),
+            Err(error) => error.about(place),
+        };
+        Err(error.help("add --resume to go on from there, or --restart to discard the journal"))
+    }
+
+    /// Makes it the journal of `run`. To `resume`, gives the cases that it has; otherwise empties it.
+    pub fn start(self, run: &Run, resume: bool) -> Result<(Self, Vec<Finished>)> {
+        let (path, place) = (&self.path, self.path.display());
         let header = Header {
             fpaudit_journal: Report::VERSION,
             identity: run.identity().into(),
             cases: run.count(),
             environment: environment(),
         };
-        let bytes = if resume { Report::load(&path)? } else { Vec::new() };
+        let bytes = if resume { Report::load(path)? } else { Vec::new() };
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         let mut done = Vec::new();
         if whole > 0 {
@@ -101,7 +125,7 @@ impl Journal {
                 return Err(error!(
                     "{place}: this journal is from other scenarios, files or flags"
                 )
-                .help("go back to those, or start afresh by leaving out --resume or deleting it"));
+                .help("go back to those, or start afresh with --restart in place of --resume"));
             }
             // What could not be run is tried again, since the interruption may have been its cause.
             let ran =
@@ -113,11 +137,13 @@ impl Journal {
                 merge_environment(&mut first.environment, earlier.environment);
             }
         }
-        file.set_len(whole as u64).about(&place)?;
-        if whole == 0 {
-            file.write_all(&line(&header)).about(&place)?;
+        if let Some(file) = &mut *self.file.lock().expect("no holder panics") {
+            file.set_len(whole as u64).about(&place)?;
+            if whole == 0 {
+                file.write_all(&line(&header)).about(&place)?;
+            }
         }
-        Ok((Self { path, file: Mutex::new(Some(file)) }, done))
+        Ok((self, done))
     }
 
     /// Adds a case. After one failure it writes no more, and does not fail again.

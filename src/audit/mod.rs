@@ -21,7 +21,7 @@ use std::path::PathBuf;
 
 use crate::backend::Environment;
 use crate::error::Result;
-use crate::{report, scenario};
+use crate::{files, report, scenario};
 
 pub use call::{Call, Declaration, InputKey};
 pub use environment::environment;
@@ -53,6 +53,7 @@ impl Default for Settings {
 /// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
 pub fn audit(case: &scenario::Case, settings: &Settings) -> Result<(report::Case, Environment)> {
     let (mut audited, environment) = case::audit(case, settings)?;
+    files::check_unchanged()?;
     audited.hold_to_limits(case);
     Ok((audited, environment))
 }

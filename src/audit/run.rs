@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Environment;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::files::Guard;
 use crate::measure::words::grouped;
 use crate::report::{self, Part, Point, Report, Shard, Status, merge_environment};
 use crate::scenario::{Assignment, Case, Scenario, Sweep};
 use crate::tensor::memory;
 
 use super::filter::Filter;
+use super::save::Folder;
 use super::{Settings, audit, environment, fingerprint};
 
 /// What is asked of a run, besides its scenarios.
@@ -93,7 +95,25 @@ impl Run {
             .map_err(|error| error.help("split the run with --shard"))?;
         let run = Self { request, sweeps, filter, picked, own, identity: OnceLock::new() };
         run.picked.chunk_by(|a, b| a.0 == b.0).try_for_each(|cases| run.check(cases[0].0))?;
+        run.claim_saved(&mut run.guard())?;
         Ok(run)
+    }
+
+    /// A guard over its scenarios and the files that they name.
+    pub fn guard(&self) -> Guard {
+        let mut guard = Guard::default();
+        self.sweeps.iter().for_each(|sweep| sweep.protect_inputs(&mut guard));
+        guard
+    }
+
+    /// Fails if a tensor that it saves would overwrite a file in `guard`. Claim other outputs first.
+    pub fn claim_saved(&self, guard: &mut Guard) -> Result<()> {
+        let Some(root) = &self.request.settings.save else { return Ok(()) };
+        guard.claim("--save", root)?;
+        self.own.iter().try_for_each(|&(sweep, index)| {
+            let folder = Folder::of(root, &self.sweeps[sweep].name(index));
+            folder.check(guard, || self.case((sweep, index)).ok())
+        })
     }
 
     fn check(&self, sweep: usize) -> Result<()> {

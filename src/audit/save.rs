@@ -3,24 +3,54 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
-use crate::files;
+use crate::files::{self, Guard};
+use crate::scenario::Case;
 use crate::tensor::Tensor;
 
 /// The folder of one case.
 pub struct Folder(PathBuf);
 
+/// What follows the name of an output: nothing for the values, and a word for any indices.
+const SUFFIXES: [&[&str]; 2] = [&[], &["indices"]];
+
 impl Folder {
-    pub fn create(root: &Path, case: &str) -> Result<Self> {
-        let folder = root.join(file_name(case, "."));
-        std::fs::create_dir_all(&folder).about(folder.display())?;
-        Ok(Self(folder))
+    pub fn of(root: &Path, case: &str) -> Self {
+        Self(root.join(file_name(case, ".")))
     }
 
-    /// Writes a file whose name is `parts` joined by dots.
-    pub fn write(&self, parts: &[&str], tensor: &Tensor) -> Result<()> {
+    pub fn create(root: &Path, case: &str) -> Result<Self> {
+        let folder = Self::of(root, case);
+        std::fs::create_dir_all(&folder.0).about(folder.0.display())?;
+        Ok(folder)
+    }
+
+    /// Fails if `guard` refuses a file that the case may write. Making a case reads its inputs, so
+    /// `case` is called only where the folder holds something to spare.
+    pub fn check(&self, guard: &mut Guard, case: impl FnOnce() -> Option<Case>) -> Result<()> {
+        let Some(case) = guard.has_any_in(&self.0).then(case).flatten() else { return Ok(()) };
+        let mut shared: Vec<_> = case.inputs.iter().map(|(input, _)| vec![input.name]).collect();
+        shared.extend(SUFFIXES.map(|suffix| [&["exact"], suffix].concat()));
+        let own = shared.iter().map(Vec::as_slice).chain(SUFFIXES);
+        let own = case.variants.iter().flat_map(|variant| {
+            own.clone().map(|parts| [&[variant.name.as_str()], parts].concat())
+        });
+        for parts in own.chain(shared.clone()) {
+            for is_vast in [false, true] {
+                guard.check("--save", &self.path(&parts, is_vast))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The file whose name is `parts` joined by dots.
+    fn path(&self, parts: &[&str], is_vast: bool) -> PathBuf {
         let name: Vec<String> = parts.iter().map(|part| file_name(part, "")).collect();
-        let extension = if tensor.is_vast() { ".npz" } else { ".npy" };
-        files::write(self.0.join(name.join(".") + extension), tensor)
+        self.0.join(name.join(".") + if is_vast { ".npz" } else { ".npy" })
+    }
+
+    /// Writes a tensor under `parts`.
+    pub fn write(&self, parts: &[&str], tensor: &Tensor) -> Result<()> {
+        files::write(self.path(parts, tensor.is_vast()), tensor)
     }
 
     /// Writes the first output under `parts`, and any indices beside it.
@@ -29,10 +59,9 @@ impl Folder {
         parts: &[&str],
         outputs: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<()> {
-        let suffixes: [&[&str]; 2] = [&[], &["indices"]];
         outputs
             .into_iter()
-            .zip(suffixes)
+            .zip(SUFFIXES)
             .try_for_each(|(tensor, suffix)| self.write(&[parts, suffix].concat(), tensor))
     }
 }

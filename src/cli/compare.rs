@@ -49,7 +49,11 @@ impl Args {
         let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
         let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);
         let sides = [self.left.as_str(), self.right.as_str()];
-        output.report(|| {
+        let mut guard = crate::files::Guard::default();
+        for side in sides.into_iter().chain(self.reference.as_deref()) {
+            guard.protect_selected(side, |_| true);
+        }
+        output.report(guard, || {
             let reference = self.reference.as_deref();
             let plan = Plan::new(sides, reference, tolerance, self.dtype, &self.reading)?;
             let bar = progress(plan.names());

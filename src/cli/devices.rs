@@ -10,9 +10,10 @@ use crate::audit::environment;
 use crate::backend::{Environment, Kind};
 use crate::error;
 use crate::error::Result;
+use crate::files::Guard;
 use crate::report::wrap::{columns, hanging};
 
-use super::output::{Outcome, Output, check_destination, progress};
+use super::output::{Outcome, Output, claim, progress};
 
 /// List the backends that are usable here, and why the others are not
 #[derive(clap::Args)]
@@ -105,7 +106,7 @@ fn check_new_recording(path: &Path) -> Result<()> {
     if path.exists() {
         return Err(refusal("it exists").help("choose another name, or remove it"));
     }
-    check_destination(path)
+    claim(&mut Guard::default(), "--save", path)
 }
 
 fn run_checks() -> Result<Recording> {

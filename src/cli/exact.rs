@@ -8,7 +8,7 @@ use crate::number::Format;
 use crate::report::text::number;
 
 use super::operation::Operation;
-use super::output::{Outcome, check_destination, progress, warn};
+use super::output::{Outcome, claim, progress, warn};
 
 /// Write the correctly rounded result of an operation, for use as a golden file
 #[derive(clap::Args)]
@@ -23,17 +23,23 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<Outcome> {
-        check_destination(&self.out)?;
+        let mut guard = self.operation.guard();
+        claim(&mut guard, "-o", &self.out)?;
         let (op, inputs) = self.operation.load()?;
         inputs.check_integers()?;
         let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());
         let format = self.operation.output.unwrap_or(op.output_format(declared));
         let outputs = op.outputs(&inputs)?;
+        let is_archive = self.out.extension().is_some_and(|extension| extension != "npy");
+        let beside = self.out.with_extension("indices.npy");
+        if !is_archive && outputs.len() > 1 {
+            claim(&mut guard, "-o", &beside)?;
+        }
         let spinner = progress(1).with_message("computing the exact result");
         let references = op.exact(&inputs.in_formats(self.operation.dtype, Format::F64), format)?;
         drop(spinner);
 
-        let is_archive = self.out.extension().is_some_and(|extension| extension != "npy");
+        files::check_unchanged()?;
         if is_archive && outputs.len() > 1 {
             let named = outputs
                 .iter()
@@ -43,7 +49,7 @@ impl Args {
         } else {
             files::write(&self.out, &references[0].rounded)?;
             if let Some(indices) = references.get(1) {
-                files::write(self.out.with_extension("indices.npy"), &indices.rounded)?;
+                files::write(beside, &indices.rounded)?;
             }
         }
         if let Some(bound) = references[0].bound() {

@@ -46,7 +46,9 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: &Output, matches: &ArgMatches) -> Result<Outcome> {
         self.refuse_bare_result(matches)?;
-        output.report(|| self.report())
+        let mut guard = self.operation.guard();
+        self.result.iter().for_each(|result| guard.protect_tensors(result));
+        output.report(guard, || self.report())
     }
 
     /// In `matmul a b --result x y`, y would pass for the input c, and x would be called wrong.

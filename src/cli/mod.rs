@@ -112,6 +112,7 @@ impl Cli {
 pub fn execute(arguments: Vec<OsString>) -> u8 {
     Allocator::keep_freed_memory();
     signals::survive_file_size_limit();
+    signals::report_files_cut_short();
     let arguments: Vec<_> = inspect::with_negatives_shielded(arguments.into_iter()).collect();
     let parsed = Cli::grammar()
         .try_get_matches_from(&arguments)

@@ -40,6 +40,16 @@ fn operations() -> String {
 }
 
 impl Operation {
+    /// A guard over its input files. An argument with `=` may be a path or `NAME=FILE`.
+    pub fn guard(&self) -> files::Guard {
+        let mut guard = files::Guard::default();
+        for argument in &self.inputs {
+            guard.protect_tensors(argument);
+            argument.split_once('=').inspect(|(_, file)| guard.protect_tensors(file));
+        }
+        guard
+    }
+
     /// The operation and its inputs, whose shapes it has accepted.
     pub fn load(&self) -> Result<(Op, Inputs)> {
         let op = self.parameters.apply(mistakes::operation(&self.op)?)?;

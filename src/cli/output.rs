@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -13,6 +14,7 @@ use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Context, Error, Result};
+use crate::files::Guard;
 use crate::report::{Accept, FailOn, Report, Screen, Style, text, wrap};
 use crate::{bail, error, files};
 
@@ -75,23 +77,43 @@ impl FromStr for Export {
     }
 }
 
-/// What a report is held to, besides its verdicts and its scenarios' limits.
+/// What a report is held to, besides its verdicts and its scenarios' limits, and where it goes.
 pub struct Gates<'a> {
-    fail_on: &'a [FailOn],
-    baseline: Option<(Report, Accept)>,
+    output: &'a Output,
+    /// The process ends with the report, and a long one is slow to free piece by piece.
+    baseline: Option<ManuallyDrop<Report>>,
+    /// The export that names the baseline's own file.
+    renewal: Option<&'a Export>,
+    exports: Vec<&'a Export>,
 }
 
 impl Gates<'_> {
     /// Holds a report to them. A case that only the baseline has is gone if `is_due` its name.
-    pub fn apply(self, report: &mut Report, is_due: &dyn Fn(&str) -> bool) {
-        if !self.fail_on.is_empty() {
-            report.fail_on(self.fail_on);
+    pub fn apply(&self, report: &mut Report, is_due: &dyn Fn(&str) -> bool) {
+        if !self.output.fail_on.is_empty() {
+            report.fail_on(&self.output.fail_on);
         }
-        if let Some((old, accept)) = &self.baseline {
-            report.hold_to_baseline(old, *accept, is_due);
+        if let Some(old) = &self.baseline {
+            let accept =
+                if self.output.accept_no_worse { Accept::NoWorse } else { Accept::Nothing };
+            report.hold_to_baseline(old, accept, is_due);
         }
-        // The process is about to end, and a long report is slow to free piece by piece.
-        std::mem::forget(self);
+    }
+
+    /// Exports and prints a report that has been held to them.
+    pub fn show(mut self, report: Report) -> Result<Outcome> {
+        files::check_unchanged()?;
+        let mut note = None;
+        if let Some((renewal, old)) = self.renewal.zip(self.baseline.as_ref()) {
+            let path = renewal.path.display();
+            match report.check_can_replace(old) {
+                Ok(()) => self.exports.push(renewal),
+                Err(why) => note = Some(format!("note: the baseline {path} is kept, since {why}")),
+            }
+        }
+        let outcome = self.output.show(report, &self.exports);
+        note.iter().for_each(|note| warn(note));
+        outcome
     }
 }
 
@@ -108,26 +130,34 @@ impl Output {
         command.args(all.get_arguments().map(plain))
     }
 
-    /// Makes a report, holds it to the gates, then shows it.
-    pub fn report(&self, make: impl FnOnce() -> Result<Report>) -> Result<Outcome> {
-        let gates = self.gates()?;
+    /// Makes a report from the inputs that `guard` protects, holds it to the gates, then shows it.
+    pub fn report(
+        &self,
+        mut guard: Guard,
+        make: impl FnOnce() -> Result<Report>,
+    ) -> Result<Outcome> {
+        let gates = self.gates(&mut guard)?;
         let mut report = make()?;
         gates.apply(&mut report, &|_| true);
-        self.show(report)
+        gates.show(report)
     }
 
-    /// Reads the baseline and looks at the files to export, so that a long run cannot fail on them.
-    pub fn gates(&self) -> Result<Gates<'_>> {
-        self.export.iter().try_for_each(|export| check_destination(&export.path))?;
-        let accept = if self.accept_no_worse { Accept::NoWorse } else { Accept::Nothing };
+    /// Reads the baseline and claims the files to export, so that a long run cannot fail on them.
+    pub fn gates(&self, guard: &mut Guard) -> Result<Gates<'_>> {
         let read = |path: &PathBuf| {
-            let old =
-                Report::parse(&Report::load(path)?).map_err(|error| error.about(path.display()));
-            Ok((old?, accept))
+            Report::parse(&Report::load(path)?).map_err(|error| error.about(path.display()))
         };
         let baseline = self.baseline.as_ref().map(read).transpose();
-        let baseline = baseline.map_err(|error: Error| error.about("--baseline"))?;
-        Ok(Gates { fail_on: &self.fail_on, baseline })
+        let baseline = baseline.map_err(|error| error.about("--baseline"))?.map(ManuallyDrop::new);
+        let renews = |Export { style, path }: &&Export| {
+            let is_baseline = self.baseline.iter().any(|old| files::is_same_file(old, path));
+            *style == Style::Json && is_baseline
+        };
+        let (renewals, exports): (Vec<_>, Vec<_>) = self.export.iter().partition(renews);
+        renewals.iter().try_for_each(|export| claim(guard, "--export", &export.path))?;
+        self.baseline.iter().for_each(|path| guard.protect_file(path));
+        exports.iter().try_for_each(|export| claim(guard, "--export", &export.path))?;
+        Ok(Gates { output: self, baseline, renewal: renewals.first().copied(), exports })
     }
 
     /// The flags that ask for the same gates.
@@ -145,15 +175,15 @@ impl Output {
     }
 
     /// Exports and prints a report, and says on standard error why any variant could not run.
-    pub fn show(&self, report: Report) -> Result<Outcome> {
+    fn show(&self, report: Report, exports: &[&Export]) -> Result<Outcome> {
         const SHOWN: usize = 10;
         // As with a baseline, freeing it would only delay the end.
-        let report = std::mem::ManuallyDrop::new(report);
+        let report = ManuallyDrop::new(report);
         let export = |Export { style, path }: &Export| {
             files::replace(path, |out| report.write(*style, self.verbose, out))
         };
         // One output that fails does not cost the others.
-        let exported: Vec<Result<()>> = self.export.iter().map(export).collect();
+        let exported: Vec<Result<()>> = exports.iter().copied().map(export).collect();
         let print = || to_standard_output(|out| report.write(self.format, self.verbose, out));
         screen(&io::stdout()).show(print)?;
         exported.into_iter().collect::<Result<()>>()?;
@@ -189,6 +219,7 @@ impl Output {
 
     /// Prints something that is not a report: as JSON, or else as `table` gives it.
     pub fn data(&self, data: &impl serde::Serialize, table: impl FnOnce() -> String) -> Result<()> {
+        files::check_unchanged()?;
         match self.format {
             Style::Json => print(&text::json(data)),
             _ => print(&screen(&io::stdout()).show(table)),
@@ -210,14 +241,14 @@ pub fn to_standard_output(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) 
     }
 }
 
-/// Refuses a path that no file could be written to, before the work that would fill it.
-pub fn check_destination(path: &Path) -> Result<()> {
+/// Refuses a path that `flag` could not or may not write to, before the work that would fill it.
+pub fn claim(guard: &mut Guard, flag: &str, path: &Path) -> Result<()> {
     let folder = path.parent().filter(|folder| *folder != Path::new(""));
     if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
         let why = if path.is_dir() { "it is a folder" } else { "its folder does not exist" };
         bail!("cannot write {}: {why}", path.display());
     }
-    Ok(())
+    guard.claim(flag, path)
 }
 
 /// Writes a message to standard error, where a failure has nowhere left to be reported.

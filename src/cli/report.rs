@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use crate::audit::Journal;
 use crate::error::Result;
+use crate::files::Guard;
 use crate::report::{Report, merge};
 
 use super::output::{Outcome, Output};
@@ -26,7 +27,9 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
-        let gates = output.gates()?;
+        let mut guard = Guard::default();
+        self.files.iter().for_each(|path| guard.protect_file(path));
+        let gates = output.gates(&mut guard)?;
         let read = |path: &PathBuf| {
             let (bytes, name) = (Report::load(path)?, path.display().to_string());
             let report = Journal::report(&bytes).unwrap_or_else(|| Report::parse(&bytes));
@@ -36,6 +39,6 @@ impl Args {
         let mut report = merge(reports.into_iter().collect::<Result<_>>()?, self.partial)?;
         let is_whole = !report.filtered && report.unfinished.is_none();
         gates.apply(&mut report, &|_| is_whole);
-        output.show(report)
+        gates.show(report)
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::audit::reveal::{Problem, reveal};
 use crate::audit::{self, invariance};
 use crate::error::Result;
+use crate::files::Guard;
 use crate::number::Format;
 use crate::report::Report;
 use crate::scenario::{Assignment, Case, Sweep, Variant};
@@ -38,6 +39,16 @@ fn lengths(text: &str) -> std::result::Result<Lengths, &'static str> {
 }
 
 impl Subject {
+    /// A guard over the programs and libraries that `--set` may name.
+    fn guard(&self) -> Guard {
+        let mut guard = Guard::default();
+        for Assignment { value, .. } in &self.set {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.iter().filter_map(toml::Value::as_str).for_each(|it| guard.protect_file(it));
+        }
+        guard
+    }
+
     fn read(&self, op: &str) -> Result<(Problem, Variant)> {
         let backend = self.backend.as_deref().unwrap_or_default();
         let mut keys = toml::Table::from_iter([("backend".into(), backend.into())]);
@@ -79,7 +90,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let (problem, variant) = self.subject.read(&self.op)?;
-        output.report(|| {
+        output.report(self.subject.guard(), || {
             let _spinner = progress(1).with_message("probing");
             let (case, seen) = reveal(&problem, variant)?;
             Ok(Report::new(audit::environment().into_iter().chain(seen).collect(), vec![case]))
@@ -106,8 +117,9 @@ pub struct InvarianceArgs {
 
 impl InvarianceArgs {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
-        let cases = self.cases()?;
-        output.report(|| {
+        let mut guard = self.subject.guard();
+        let cases = self.cases(&mut guard)?;
+        output.report(guard, || {
             let (mut environment, mut checked) = (audit::environment(), Vec::new());
             for case in progress(cases.len()).wrap_iter(cases.iter()) {
                 let (case, seen) = invariance::check(case)?;
@@ -118,7 +130,7 @@ impl InvarianceArgs {
         })
     }
 
-    fn cases(&self) -> Result<Vec<Case>> {
+    fn cases(&self, guard: &mut Guard) -> Result<Vec<Case>> {
         if self.subject.backend.is_some() {
             let (problem, variant) = self.subject.read(&self.what)?;
             return Ok(vec![problem.case("invariance", variant)?]);
@@ -126,6 +138,7 @@ impl InvarianceArgs {
         let mut cases = Vec::new();
         for scenario in mistakes::scenarios(&self.what)? {
             let sweep = Sweep::new(scenario, &self.subject.set)?;
+            sweep.protect_inputs(guard);
             for index in 0..sweep.count() {
                 cases.push(sweep.case(index)?);
             }

@@ -9,7 +9,7 @@ use crate::report::text::{count, printable};
 use crate::report::wrap::hanging;
 use crate::scenario::{Assignment, builtin};
 
-use super::output::{Outcome, Output, progress, warn};
+use super::output::{Outcome, Output, progress, screen, warn};
 use super::{mistakes, signals};
 
 /// Run scenarios: files, folders of them, or built-in names
@@ -33,6 +33,9 @@ pub struct Args {
     /// Go on from the journal of an interrupted run, if there is one
     #[arg(long)]
     resume: bool,
+    /// Start from the first case, and discard the journal of an interrupted run
+    #[arg(long, conflicts_with = "resume")]
+    restart: bool,
     /// Keep the journal of finished cases here, and leave it afterwards
     #[arg(long, value_name = "FILE")]
     journal: Option<PathBuf>,
@@ -56,7 +59,10 @@ pub struct Args {
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let run = self.plan(output)?;
-        let gates = output.gates()?;
+        let mut guard = run.guard();
+        let gates = output.gates(&mut guard)?;
+        self.journal.iter().try_for_each(|path| guard.claim("--journal", path))?;
+        run.claim_saved(&mut guard)?;
         if run.count() == 0 && self.shard.is_none() {
             warn(
                 "note: --filter picks no case; a case is named after its file, as in name[seed=1]",
@@ -72,10 +78,11 @@ impl Args {
             ));
         }
         if let Some(path) = journal.as_ref().map(|journal| journal.path.display()) {
-            signals::announce_interrupt(hanging(&format!(
+            let message = format!(
                 "\nInterrupted. Add --resume to go on. The finished cases are in {path}, \
                  which `fpaudit report` reads.\n"
-            )));
+            );
+            signals::announce_interrupt(screen(&std::io::stderr()).show(|| hanging(&message)));
         }
 
         let bar = progress(run.count()).with_position(done.len() as u64);
@@ -93,7 +100,7 @@ impl Args {
         {
             case.rerun = self.rerun(run.address(position), &case.name, output);
         }
-        let outcome = output.show(report)?;
+        let outcome = gates.show(report)?;
         journal.filter(|_| self.journal.is_none()).into_iter().for_each(Journal::remove);
         Ok(outcome)
     }
@@ -127,7 +134,11 @@ impl Args {
             None if run.count() < 2 => return Ok(None),
             None => Journal::default_path(run, self.resume),
         };
-        match path.and_then(|path| Journal::open(path, run, self.resume)) {
+        let opened = path.and_then(Journal::open);
+        if let Some(journal) = opened.as_ref().ok().filter(|_| !self.resume && !self.restart) {
+            journal.refuse_to_discard(self.journal.is_some())?;
+        }
+        match opened.and_then(|journal| journal.start(run, self.resume)) {
             Err(error) if self.journal.is_none() && !self.resume => {
                 warn_of_journal(&error);
                 Ok(None)

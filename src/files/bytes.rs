@@ -8,12 +8,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use memmap2::Mmap;
-
 use crate::error::{Context, Error, Result};
 use crate::tensor::{Buffer, Dtype, Strided, Tensor, row_major_strides, shape_text};
 use crate::{bail, error};
 
+use super::mapping::Mapping;
 use super::room;
 
 /// Longer streams go to a temporary file, so that the heap stays small.
@@ -101,7 +100,7 @@ impl Bytes {
                 let pipe = Some((metadata.dev(), metadata.ino()));
                 Self::piped(pipe, || Self::spool(open()?, preview))
             }
-            MIN_MAPPED.. => Self::map(&open()?),
+            MIN_MAPPED.. => Self::map(&open()?, Some(path)),
             _ => Self::spool(open()?, preview),
         }
     }
@@ -114,10 +113,8 @@ impl Bytes {
         pipe.get_or_init(read).clone()
     }
 
-    fn map(file: &File) -> Result<Self> {
-        // SAFETY: the map is only read, as plain bytes. As with every tool that maps its inputs,
-        // the file must not be rewritten meanwhile; this program replaces files by renaming.
-        unsafe { Mmap::map(file) }.map(Self::new).about("cannot map the file")
+    fn map(file: &File, path: Option<&Path>) -> Result<Self> {
+        Mapping::new(file, path).map(Self::new).about("cannot map the file")
     }
 
     /// Reads a stream to its end: into memory if it is short, else into an unlinked file.
@@ -151,7 +148,7 @@ impl Bytes {
             held.clear();
             fill(&mut held, PIECE)?;
         }
-        Self::map(&file)
+        Self::map(&file, None)
     }
 
     /// The `length` bytes from `start` on, if they are all there.

@@ -4,7 +4,9 @@ mod archive;
 mod bytes;
 mod entry;
 mod folder;
+mod guard;
 mod kind;
+mod mapping;
 mod npy;
 mod npz;
 mod options;
@@ -23,6 +25,8 @@ use std::path::Path;
 
 pub use entry::{Entry, natural_order};
 pub use folder::{Links, files_in};
+pub use guard::{Guard, is_same_file};
+pub use mapping::{check_unchanged, with_file_mapped_at};
 pub use options::{DecimalMark, ReadOptions};
 pub use output::replace;
 

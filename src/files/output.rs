@@ -26,11 +26,7 @@ pub fn replace(
     };
     let attempt = || {
         let existing = fs::metadata(path).ok();
-        // These name an open descriptor, even where the shell has pointed it at a regular file.
-        let descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-            .iter()
-            .any(|name| path.starts_with(name));
-        if descriptor || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        if is_descriptor(path) || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
             return fill(&File::options().append(true).open(path)?);
         }
         let target =
@@ -53,6 +49,11 @@ pub fn replace(
             if missing { crate::error!("its folder does not exist") } else { io_error(cause) };
         error.about(format_args!("cannot write {}", path.display()))
     })
+}
+
+/// Whether a path names an open descriptor, even one that the shell has pointed at a regular file.
+pub fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|name| path.starts_with(name))
 }
 
 /// Writes the elements in row-major order, as `dtype`: the tensor's own type, or f32.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnose::Verdict;
+use crate::error::{Error, Result};
 use crate::measure::Diff;
 use crate::measure::words::counted;
 use crate::tensor::shape_text;
@@ -102,6 +103,23 @@ impl Report {
         }
         self.baseline = Some(baseline);
         self.settle();
+    }
+
+    /// Fails, with the reason, unless this report passed against `old` and has all its cases.
+    /// Otherwise a retry would pass against the failure, or cases would no longer be held to anything.
+    pub fn check_can_replace(&self, old: &Self) -> Result<()> {
+        let compared = self.baseline.as_ref().map_or(0, |baseline| baseline.compared);
+        let (reason, remedy) = match old.cases.len().saturating_sub(compared) {
+            _ if !self.passed || self.failures().next().is_some() => {
+                ("this run did not pass".into(), "to adopt the changes, run without --baseline")
+            }
+            0 => return Ok(()),
+            left_out => (
+                format!("this run left out {} of it", counted(left_out as u64, "case")),
+                "only a run of all its cases replaces it",
+            ),
+        };
+        Err(Error::new(reason).help(remedy))
     }
 }
 

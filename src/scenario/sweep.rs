@@ -8,6 +8,7 @@ use toml::{Table, Value};
 use crate::backend::file::relative_to;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::files::Guard;
 use crate::measure::words::grouped;
 
 use super::assignment::{Path, assign, resolve, segments};
@@ -171,6 +172,14 @@ impl Sweep {
     pub fn definition(&self) -> String {
         let axes: Vec<_> = self.axes.iter().map(|axis| (&axis.paths, &axis.values)).collect();
         format!("{:?}", (&self.scenario.name, &self.base, axes))
+    }
+
+    /// Names to `guard` the scenario's own file, and every file that any case reads or runs.
+    pub fn protect_inputs(&self, guard: &mut Guard) {
+        guard.protect_file(&self.scenario.address);
+        self.paths_under(&["file"]).iter().for_each(|spec| guard.protect_tensors(spec));
+        let programs = self.paths_under(&["command", "library", "python"]);
+        programs.iter().for_each(|path| guard.protect_file(path));
     }
 
     /// The paths that any case names under one of `keys`.

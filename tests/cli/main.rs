@@ -26,6 +26,7 @@ mod reveal;
 mod gates;
 mod mistakes;
 mod output;
+mod overwriting;
 mod renderers;
 mod sweeps;
 

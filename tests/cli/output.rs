@@ -133,7 +133,7 @@ const PRINTERS: &[&str] = &[
     "--help",
     "--version",
     "judge --help",
-    "run s.toml",
+    "run s.toml --restart",
     "judge cast x.npy -r x.npy",
     "compare x.npy x.npy",
     "reveal sum --backend cpu --shape 4",

@@ -80,12 +80,17 @@ impl Sandbox {
     }
 }
 
-impl Finished {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<std::process::Output> for Finished {
+    fn from(output: std::process::Output) -> Self {
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { status: output.status.code().unwrap(), stdout, stderr }
+    }
+}
+
+impl Finished {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     #[track_caller]

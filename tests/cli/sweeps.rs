@@ -236,6 +236,7 @@ fn a_killed_run_goes_on_from_its_journal_and_then_removes_it() {
     assert_eq!((saved.status, names(&saved.json())), (2, vec!["s[theirs.file=r.npy]"]));
     Finished::of(&mut fpaudit("run s.toml --resume --set seed=2"))
         .assert_refused(&["other scenarios"]);
+    Finished::of(&mut fpaudit("run s.toml")).assert_refused(&["1 of 2 cases", "--restart"]);
 
     let (result, pipe) = (std::fs::read(sandbox.path("r.npy")).unwrap(), sandbox.path("pipe.npy"));
     std::thread::spawn(move || std::fs::write(pipe, result));
