@@ -1,17 +1,16 @@
 //! `fpaudit compare`.
 
-use crate::audit::{self, compare::Plan};
+use crate::audit::compare::{Criteria, Plan};
 use crate::error::Result;
 use crate::files::ReadOptions;
 use crate::measure::Tolerance;
 use crate::number::{Format, Real};
-use crate::report::Report;
 
 use super::output::{Outcome, Output, progress};
 
 /// Show how two tensors, archives or folders differ, where their inputs are unknown
 ///
-/// Archives and folders are matched by tensor name. With no tolerance, any difference in value is
+/// Archives and folders are matched by tensor name, and a folder's other files by their bytes. With no tolerance, any difference in value is
 /// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit compare cpu.npy gpu.pt --rtol 1e-5 --atol 1e-6")]
@@ -35,6 +34,12 @@ pub struct Args {
     /// The format that was computed in, for text and for files that were widened for saving
     #[arg(long, value_name = "T")]
     dtype: Option<Format>,
+    /// Leave out the files and folders whose name, or path within a folder, matches: '*.log', 'tmp'
+    #[arg(long, value_name = "PATTERN", value_parser = pattern)]
+    ignore: Vec<glob::Pattern>,
+    /// Leave out the comments of text, whose numbers are otherwise compared
+    #[arg(long)]
+    ignore_comments: bool,
     #[command(flatten)]
     reading: ReadOptions,
 }
@@ -44,6 +49,10 @@ fn limit(text: &str) -> std::result::Result<Real, &'static str> {
     limit.map(Real).ok_or("a tolerance is a finite number, zero or above")
 }
 
+fn pattern(text: &str) -> std::result::Result<glob::Pattern, glob::PatternError> {
+    text.trim_start_matches("./").trim_end_matches('/').parse()
+}
+
 impl Args {
     pub fn execute(self, output: &Output) -> Result<Outcome> {
         let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
@@ -51,13 +60,21 @@ impl Args {
         let sides = [self.left.as_str(), self.right.as_str()];
         let mut guard = crate::files::Guard::default();
         for side in sides.into_iter().chain(self.reference.as_deref()) {
-            guard.protect_selected(side, |_| true);
+            let ignored = self.ignore.clone();
+            guard.protect_selected(side, move |path| !crate::files::is_ignored(path, &ignored));
         }
+        let criteria = Criteria {
+            tolerance,
+            dtype: self.dtype,
+            ignored: self.ignore,
+            ignore_comments: self.ignore_comments,
+            reading: self.reading,
+        };
         output.report(guard, || {
             let reference = self.reference.as_deref();
-            let plan = Plan::new(sides, reference, tolerance, self.dtype, &self.reading)?;
+            let plan = Plan::new(sides, reference, criteria)?;
             let bar = progress(plan.names());
-            Ok(Report::new(audit::environment(), plan.run(|| bar.inc(1))?))
+            plan.run(|| bar.inc(1))
         })
     }
 }

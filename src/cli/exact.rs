@@ -26,6 +26,7 @@ impl Args {
         let mut guard = self.operation.guard();
         claim(&mut guard, "-o", &self.out)?;
         let (op, inputs) = self.operation.load()?;
+        self.operation.reading.refuse_unapplied()?;
         inputs.check_integers()?;
         let declared = self.operation.dtype.unwrap_or_else(|| inputs.widest_format());
         let format = self.operation.output.unwrap_or(op.output_format(declared));

@@ -93,6 +93,9 @@ impl Args {
             let help = by_axis.filter(|_| reason.contains("shape mismatch"));
             return Err(Error { help, ..Error::new(reason) });
         }
+        if audited.ran().count() == audited.variants.len() {
+            self.operation.reading.refuse_unapplied()?;
+        }
         Ok(Report::new(audit::environment(), vec![audited]))
     }
 

@@ -1,27 +1,46 @@
 //! A tensor that has been found but not yet read.
 
 use std::cmp::Ordering;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::error::Result;
 use crate::tensor::Tensor;
+
+use super::Contents;
 
 /// One tensor of a file, an archive or a folder.
 #[derive(Clone)]
 pub struct Entry {
     /// Its name. That is empty for the lone tensor of a file that has no names.
     pub name: String,
+    /// The file of a folder that it is all of, if such a file may well hold no tensor, as text may.
+    pub doubtful_file: Option<PathBuf>,
+    /// Of an archive's first entry, how many of the archive's members are no tensors.
+    pub members_passed_over: usize,
     /// What errors call it: `FILE` or `FILE:NAME`.
     place: String,
-    loader: Arc<dyn Fn() -> Result<Tensor> + Send + Sync>,
+    loader: Arc<dyn Fn() -> Result<Contents> + Send + Sync>,
 }
 
 impl Entry {
-    pub(crate) fn new(
+    pub(crate) fn new<T: Into<Contents>>(
         name: impl Into<String>,
-        load: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+        load: impl Fn() -> Result<T> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), place: String::new(), loader: Arc::new(load) }
+        Self {
+            name: name.into(),
+            doubtful_file: None,
+            members_passed_over: 0,
+            place: String::new(),
+            loader: Arc::new(move || load().map(Into::into)),
+        }
+    }
+
+    /// An archive's entries, with a count of its other members.
+    pub(super) fn beside_others(mut entries: Vec<Self>, others: usize) -> Vec<Self> {
+        entries.first_mut().into_iter().for_each(|first| first.members_passed_over = others);
+        entries
     }
 
     /// Makes errors name the file that the entry lies in.
@@ -37,11 +56,16 @@ impl Entry {
 
     /// Reads the tensor, afresh each time. Binary data is mapped, not copied.
     pub fn load(&self) -> Result<Tensor> {
-        self.load_unplaced().map_err(|error| error.about(&self.place))
+        self.read().map(|contents| contents.tensor)
     }
 
-    /// Reads the tensor, with errors that do not name it.
-    pub(super) fn load_unplaced(&self) -> Result<Tensor> {
+    /// Reads the tensor with its labels.
+    pub fn read(&self) -> Result<Contents> {
+        self.read_unplaced().map_err(|error| error.about(&self.place))
+    }
+
+    /// Reads them, with errors that do not name the file.
+    pub(super) fn read_unplaced(&self) -> Result<Contents> {
         (self.loader)()
     }
 }

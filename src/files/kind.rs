@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::error::Result;
-use crate::tensor::Tensor;
 use crate::{bail, error};
 
 use super::archive::Archive;
 use super::bytes::{Bytes, Limit};
-use super::{Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
+use super::foreign::Foreign;
+use super::{Contents, Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -21,6 +21,7 @@ pub enum Kind {
     MatrixMarket,
     Text,
     Raw,
+    Foreign(&'static Foreign),
 }
 
 const EXTENSIONS: [(Kind, &[&str]); 7] = [
@@ -60,7 +61,7 @@ impl Kind {
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
             _ if safetensors::recognises(bytes) => Self::Safetensors,
             _ if torch::recognises(bytes) => Self::Pickle,
-            _ => return None,
+            _ => Self::Foreign(Foreign::of(bytes)?),
         })
     }
 
@@ -109,6 +110,7 @@ fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit
         Kind::Text | Kind::MatrixMarket => Ok(text::limit()),
         Kind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
         Kind::Zip | Kind::Safetensors | Kind::Pickle => Ok(Limit::unpacked()),
+        Kind::Foreign(format) => Err(format.refusal()),
     }
 }
 
@@ -122,18 +124,19 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
     if bytes.is_empty() {
         bail!("it is empty");
     }
-    let lone = |read: fn(&Bytes, &ReadOptions) -> Result<Tensor>| {
+    let lone = |read: fn(&Bytes, &ReadOptions) -> Result<Contents>| {
         let (bytes, options) = (bytes.clone(), options.clone());
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
     match Kind::of(&bytes, path, options) {
-        Kind::Npy => lone(npy::read),
+        Kind::Npy => lone(|bytes, options| npy::read(bytes, options).map(Contents::from)),
         Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
         Kind::Safetensors => safetensors::entries(&bytes, options),
         Kind::Pickle => torch::pickle_entries(&bytes, options),
         Kind::MatrixMarket => lone(text::read_matrix_market),
         Kind::Text => lone(text::read),
-        Kind::Raw => lone(raw::read),
+        Kind::Raw => lone(|bytes, options| raw::read(bytes, options).map(Contents::from)),
+        Kind::Foreign(format) => Err(format.refusal()),
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod archive;
 mod bytes;
+mod contents;
 mod entry;
 mod folder;
+mod foreign;
 mod guard;
 mod kind;
 mod mapping;
@@ -23,8 +25,9 @@ mod torch;
 
 use std::path::Path;
 
+pub use contents::{ColumnNames, Contents, Labels, TextLine};
 pub use entry::{Entry, natural_order};
-pub use folder::{Links, files_in};
+pub use folder::{Links, Listing, OtherFile, files_in, is_ignored};
 pub use guard::{Guard, is_same_file};
 pub use mapping::{check_unchanged, with_file_mapped_at};
 pub use options::{DecimalMark, ReadOptions};
@@ -50,22 +53,47 @@ pub fn read(spec: &str, options: &ReadOptions) -> Result<Tensor> {
 ///
 /// `FILE:NAME` gives that tensor alone and unnamed, or else those under `NAME.`, less that prefix.
 pub fn read_all(spec: &str, options: &ReadOptions) -> Result<Vec<Entry>> {
+    match list(spec, options, &[])?.entries {
+        none if none.is_empty() => Err(folder::no_tensors(spec)),
+        entries => Ok(entries),
+    }
+}
+
+/// Like [`read_all`], with the other files of a folder, less the `ignored` ones. It is never empty.
+pub fn list(spec: &str, options: &ReadOptions, ignored: &[glob::Pattern]) -> Result<Listing> {
     let (file, name) = split(spec);
-    let path = Path::new(file);
-    let mut entries = if file != "-" && path.is_dir() {
-        folder::entries(path, options)?
-    } else {
-        file_entries(path, options)?
+    let mut listing = match is_folder(spec) {
+        true => folder::list(Path::new(file), options, ignored)?,
+        false => Listing { entries: file_entries(Path::new(file), options)?, ..Listing::default() },
     };
+    let entries = &mut listing.entries;
     entries.sort_by(|left, right| natural_order(&left.name, &right.name));
     if let Some(pair) = entries.windows(2).find(|pair| pair[0].name == pair[1].name) {
         bail!("{file}: two tensors have the name `{}`", pair[0].name);
     }
-    match name {
-        _ if entries.is_empty() => bail!("{file}: it holds no tensors"),
-        Some(name) => select(&entries, name).map_err(|error| error.about(file)),
-        None => Ok(entries),
+    if entries.is_empty() && (listing.others.is_empty() || name.is_some()) {
+        let empty = error!("{file}: it holds no tensors");
+        return Err(if is_folder(spec) { folder::no_tensors(file) } else { empty });
     }
+    let Some(name) = name else { return Ok(listing) };
+    // A name within a file that could not be opened fails for that reason.
+    let holds_it = |entry: &&Entry| {
+        listing.unopened.contains(&entry.name)
+            && name.strip_prefix(&entry.name).is_some_and(|rest| rest.starts_with([':', '/']))
+    };
+    listing.entries.iter().find(holds_it).map(Entry::load).transpose()?;
+    let entries = select(&listing.entries, name).map_err(|error| error.about(file))?;
+    let below = |path: &str| Some(path.strip_prefix(name)?.strip_prefix('/')?.to_string());
+    let others = listing.others.into_iter().filter_map(|(path, it)| Some((below(&path)?, it)));
+    listing.left_out.retain(|(_, path)| path.starts_with(name));
+    let unopened = listing.unopened.iter().filter_map(|path| below(path)).collect();
+    Ok(Listing { entries, others: others.collect(), unopened, left_out: listing.left_out })
+}
+
+/// Whether `FILE` or `FILE:NAME` has a folder for its file.
+pub fn is_folder(spec: &str) -> bool {
+    let file = split(spec).0;
+    file != "-" && Path::new(file).is_dir()
 }
 
 /// Splits `FILE:NAME` at the last colon that follows something that exists.
@@ -97,7 +125,7 @@ fn check_tensor_count(count: usize) -> Result<()> {
 fn select(entries: &[Entry], name: &str) -> Result<Vec<Entry>> {
     let renamed = |entry: &Entry, name: &str| {
         let mut entry = entry.clone();
-        entry.name = name.into();
+        (entry.name, entry.members_passed_over) = (name.into(), 0);
         entry
     };
     if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
@@ -163,7 +191,7 @@ fn write_archive(path: &Path, tensors: &[(&str, &Tensor)], choices: &str) -> Res
 }
 
 /// The start of some text from a file, made safe to show in a message.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     const SHOWN: usize = 60;
     let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
     let start: String = characters.by_ref().take(SHOWN).collect();
@@ -172,7 +200,7 @@ fn excerpt(text: &str) -> String {
 
 fn complex_refusal() -> Error {
     error!("it holds complex numbers, which are not supported")
-        .help("save the real and imaginary parts as real tensors, as torch.view_as_real does")
+        .help("save the real and imaginary parts as real arrays")
 }
 
 /// The type that PyTorch, NumPy or ml_dtypes knows by this name.

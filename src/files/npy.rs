@@ -8,6 +8,7 @@ use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
 use super::bytes::{Bytes, Layout};
+use super::options::ReadFlag;
 use super::output::write_elements;
 use super::{ReadOptions, excerpt};
 
@@ -100,7 +101,10 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
         ('b', 1) => Dtype::Bool,
         ('V', 1 | 2 | 4 | 8) => {
             match options.stored_as.filter(|dtype| dtype.bytes() == usize::from(size)) {
-                Some(dtype) => dtype,
+                Some(dtype) => {
+                    options.apply(&[(ReadFlag::StoredAs, true)]);
+                    dtype
+                }
                 None if size == 2 => Format::Bf16.into(),
                 None => {
                     let example = match size {

@@ -18,7 +18,9 @@ const HEAD: usize = 4096;
 /// The arrays of numbers. Arrays of strings are labels, and are passed over.
 pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
     let (archive, mut entries) = (Arc::new(archive), Vec::new());
-    for member in archive.names()? {
+    let members = archive.names()?;
+    let count = members.len();
+    for member in members {
         let Some(name) = member.strip_suffix(".npy").map(String::from) else { continue };
         let header = npy::Header::parse(&archive.head(&member, HEAD)?);
         if !header.is_ok_and(|header| header.holds_text()) {
@@ -26,7 +28,8 @@ pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
             entries.push(Entry::new(name, move || array(&archive, &member, &options)));
         }
     }
-    Ok(entries)
+    let others = count - entries.len();
+    Ok(Entry::beside_others(entries, others))
 }
 
 /// One member. A large one's header is held against its claimed size before it is unpacked.

@@ -1,8 +1,13 @@
 //! What a user says about files that do not describe themselves.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::error;
+use crate::error::Result;
 use crate::tensor::Dtype;
 
 /// Settles what a file leaves open. A file that says for itself is read as it says.
@@ -36,6 +41,34 @@ pub struct ReadOptions {
     /// Read the values that an elided printout shows, as a smaller tensor
     #[arg(long, help_heading = HEADING)]
     pub shown_only: bool,
+    /// Which of these a reader has acted on.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub applied: Applied,
+}
+
+/// One of the [`ReadOptions`].
+#[derive(Clone, Copy)]
+pub(super) enum ReadFlag {
+    StoredAs,
+    Shape,
+    BigEndian,
+    ColumnMajor,
+    Decimal,
+    SkipRows,
+    SkipColumns,
+    SkipEmptyColumns,
+    ShownOnly,
+}
+
+/// A bit for each flag, shared by all copies of the options. It is no part of their value.
+#[derive(Debug, Clone, Default)]
+pub struct Applied(Arc<AtomicU16>);
+
+impl PartialEq for Applied {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 const HEADING: &str = "Reading files";
@@ -55,6 +88,54 @@ pub enum DecimalMark {
 }
 
 impl ReadOptions {
+    /// Records, of each flag, whether a reader has followed it.
+    pub(super) fn apply(&self, flags: &[(ReadFlag, bool)]) {
+        let bits = flags.iter().map(|&(flag, followed)| u16::from(followed) << flag as u16);
+        self.applied.0.fetch_or(bits.sum(), Relaxed);
+    }
+
+    /// Once every file of a command has been read, refuses a flag that none of them followed.
+    pub fn refuse_unapplied(&self) -> Result<()> {
+        use ReadFlag::*;
+        const TABLES: &str = "tables in text";
+        let flags = [
+            (
+                StoredAs,
+                self.stored_as.is_some(),
+                "stored-as",
+                "raw and void data, and bits saved as integers or in hexadecimal; --dtype names the \
+                 format that was computed in",
+            ),
+            (
+                Shape,
+                self.shape.is_some(),
+                "shape",
+                "raw data, and a plain list of just that many numbers",
+            ),
+            (BigEndian, self.big_endian, "big-endian", "raw data"),
+            (ColumnMajor, self.column_major, "column-major", "raw data"),
+            (Decimal, self.decimal.is_some(), "decimal", "tables in text that have that mark"),
+            (
+                SkipRows,
+                self.skip_rows.is_some(),
+                "skip-rows",
+                "the lines above a table or a printout",
+            ),
+            (SkipColumns, self.skip_columns.is_some(), "skip-columns", TABLES),
+            (SkipEmptyColumns, self.skip_empty_columns, "skip-empty-columns", TABLES),
+            (ShownOnly, self.shown_only, "shown-only", "printouts in brackets"),
+        ];
+        let applied = self.applied.0.load(Relaxed);
+        match flags.into_iter().find(|&(flag, given, ..)| given && applied & 1 << flag as u16 == 0)
+        {
+            Some((.., name, scope)) => {
+                Err(error!("--{name} has no effect on any file of this command")
+                    .help(format!("leave it out: it applies only to {scope}")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The type of elements that their file declares as `declared`.
     ///
     /// Narrow floats are saved as integers where a library lacks their format. Wider integers are
@@ -64,7 +145,10 @@ impl ReadOptions {
             (
                 Dtype::Int(bytes @ ..=2) | Dtype::Uint(bytes @ ..=2),
                 Some(float @ Dtype::Float(_)),
-            ) if float.bytes() == usize::from(bytes) => float,
+            ) if float.bytes() == usize::from(bytes) => {
+                self.apply(&[(ReadFlag::StoredAs, true)]);
+                float
+            }
             _ => declared,
         }
     }

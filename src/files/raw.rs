@@ -6,6 +6,7 @@ use crate::{bail, error};
 
 use super::ReadOptions;
 use super::bytes::{Bytes, Layout};
+use super::options::ReadFlag::{BigEndian, ColumnMajor, Shape, StoredAs};
 
 pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
     options.stored_as.ok_or_else(|| {
@@ -29,6 +30,7 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
         )
         .help("check --stored-as and --shape, and that the file is whole"));
     }
+    options.apply(&[StoredAs, Shape, BigEndian, ColumnMajor].map(|flag| (flag, true)));
     bytes.packed(&Layout {
         shape,
         dtype,

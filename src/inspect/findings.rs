@@ -78,6 +78,9 @@ impl Findings {
                 }
             }
         }
+        if unread.is_empty() {
+            options.refuse_unapplied()?;
+        }
         findings.hints = hints_about(&findings.values);
         Ok((findings, unread))
     }

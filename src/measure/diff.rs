@@ -13,6 +13,7 @@ use crate::tensor::Tensor;
 
 use super::histogram::Bin;
 use super::sides::{Block, Sides};
+use super::sums::Sums;
 use super::tally::{Ranking, Tally};
 
 /// Statistics of `left - right`. The sizes cover the elements that are finite on both sides.
@@ -53,7 +54,7 @@ pub struct Diff {
     pub misrounded: Option<u64>,
     /// The mean of the signed differences.
     pub bias: Real,
-    /// `rms` over the root mean square of the right side.
+    /// `rms` over the root mean square of the right side. `compare` leaves out shared fill values.
     pub relative_rms: Real,
     /// Decimal digits that agree, norm-wise: -log10 of `relative_rms`, and at least zero.
     pub correct_digits: Real,
@@ -129,7 +130,6 @@ impl Diff {
         let count = sides.shape.iter().product::<usize>() as u64;
         let measured = count - specials.non_finite;
         let apart: u64 = tally.bins.iter().sum();
-        let relative_rms = sums.squares.over(sums.right_squares).sqrt().get();
         let bound = |bin: usize| match bin as i32 - 1 {
             exponent if exponent < sides.unit.precision() => power_of_two(exponent),
             _ => f64::INFINITY,
@@ -151,11 +151,17 @@ impl Diff {
             flushed: specials.flushed.iter().sum(),
             misrounded: sides.is_error.then(|| tally.unequal + specials.mismatches()),
             bias: Real(sums.signed.over(measured as f64).get()),
-            relative_rms: Real(relative_rms),
-            correct_digits: Real(digits(relative_rms)),
             ulp_histogram: bins.filter(|bin| bin.1 > 0).collect(),
             worst: worst_elements(sides, tally),
+            ..Self::default()
         }
+        .relative_to(sums)
+    }
+
+    /// With the norm-wise figures of these sums, which may cover only some of the elements.
+    pub(super) fn relative_to(self, sums: &Sums) -> Self {
+        let relative = sums.squares.over(sums.right_squares).sqrt().get();
+        Self { relative_rms: Real(relative), correct_digits: Real(digits(relative)), ..self }
     }
 
     /// Whether every element has the same value, the same sign of zero and the same NaN.

@@ -83,6 +83,8 @@ pub struct Tally {
     pub beyond: [u64; GATES],
     /// The blocks that hold the worst elements, which are looked for once the pass is over.
     pub worst_blocks: Ranking<Range<usize>>,
+    /// The first block that holds the largest value on the right.
+    pub peak: Range<usize>,
     /// For each stretch of elements, a bound on their gaps, so that a second pass can skip most.
     ceilings: Vec<f32>,
 }
@@ -97,6 +99,7 @@ impl Default for Tally {
             unequal: 0,
             beyond: [0; GATES],
             worst_blocks: Ranking::default(),
+            peak: 0..0,
             ceilings: Vec::new(),
         }
     }
@@ -118,6 +121,9 @@ impl Tally {
 
     fn followed_by(mut self, next: Self) -> Self {
         self.sums += next.sums;
+        if next.largest.right > self.largest.right {
+            self.peak = next.peak;
+        }
         self.largest.include(next.largest);
         self.specials += next.specials;
         self.unequal += next.unequal;
@@ -138,6 +144,9 @@ impl Tally {
         non_finite: Specials,
     ) {
         self.sums += sums;
+        if top.right > self.largest.right {
+            self.peak = range.clone();
+        }
         self.largest.include(top);
         self.specials += non_finite;
         let gap = if non_finite.mismatches() > 0 { f64::INFINITY } else { top.absolute };

@@ -14,10 +14,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::audit::compare::Plan;
+use crate::audit::compare::{Criteria, Plan};
 use crate::audit::{Call, Declaration, InputKey, Request, Run, Settings};
 use crate::error::{Error, Result};
-use crate::files::Entry;
+use crate::files::{Entry, Listing};
 use crate::measure::Tolerance;
 use crate::number::{Format, Real};
 use crate::op::{Kind, Op};
@@ -147,8 +147,10 @@ fn compare(py: Python, sides: Vec<Bound<PyDict>>, mut options: Options) -> PyRes
         let found = sides.into_iter().map(|side| side.into_iter().map(entry).collect());
         let found: Vec<Vec<Entry>> = found.collect::<Result<_>>()?;
         let names = &["left", "right", "reference"][..found.len()];
-        let plan = Plan::over(found, names, tolerance, dtype)?;
-        Ok(Findings::of(plan.run(|| caller.stop_if_gone())?))
+        let found = found.into_iter().map(|entries| Listing { entries, ..Listing::default() });
+        let criteria = Criteria { tolerance, dtype, ..Criteria::default() };
+        let plan = Plan::over(found.collect(), names, criteria)?;
+        Ok(Findings::of(plan.run(|| caller.stop_if_gone())?.cases))
     })
 }
 

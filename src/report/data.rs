@@ -31,6 +31,9 @@ pub struct Report {
     /// How many cases are lacking, because the run was interrupted or shards are missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<usize>,
+    /// How many of each kind of thing `compare` did not compare, such as `ignored file`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub left_out: IndexMap<String, usize>,
     /// What changed since an earlier report, if one was given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
@@ -296,6 +299,7 @@ impl Report {
             shard: None,
             filtered: false,
             unfinished: None,
+            left_out: IndexMap::new(),
             baseline: None,
             sweeps: Vec::new(),
             cases,

@@ -103,7 +103,7 @@ impl Report {
 
 impl Case {
     /// If there are findings, fails the case with them, and ends its summary with `sentence`.
-    pub(super) fn fail(&mut self, sentence: &str, findings: Vec<String>) {
+    pub(crate) fn fail(&mut self, sentence: &str, findings: Vec<String>) {
         if !findings.is_empty() {
             self.passed = false;
             self.summary = format!("{} {sentence}", self.summary);

@@ -91,6 +91,10 @@ pub fn merge(mut reports: Vec<(String, Report)>, partial: bool) -> Result<Report
     for (_, report) in reports {
         merge_environment(&mut merged.environment, report.environment);
         merged.filtered |= report.filtered;
+        for (noun, count) in report.left_out {
+            let total = merged.left_out.entry(noun).or_default();
+            *total = total.saturating_add(count);
+        }
         unfinished = unfinished.saturating_add(report.unfinished.unwrap_or(0));
         if let Some(more) = report.baseline {
             merged.baseline.get_or_insert_default().add(more);

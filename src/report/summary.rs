@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::diagnose::{Basis, Verdict};
-use crate::measure::words::grouped;
+use crate::measure::words::{grouped, listed};
 
 use super::text::{count, list, margin, number, seconds};
 use super::{Case, Pair, Report, Status, Variant};
@@ -34,10 +34,17 @@ impl Report {
         if let skipped @ 1.. = variants.filter(|v| v.status == Status::Skipped).count() {
             outcome += &format!("; {} skipped", count(skipped, "optional variant"));
         }
+        let outcome = format!("{outcome}.{}", self.omissions());
         match &self.shard {
-            Some(shard) => format!("Shard {}/{}. {outcome}.", shard.part.index, shard.part.count),
-            None => outcome + ".",
+            Some(shard) => format!("Shard {}/{}. {outcome}", shard.part.index, shard.part.count),
+            None => outcome,
         }
+    }
+
+    /// What was not compared, as a sentence to follow the outcome.
+    pub(super) fn omissions(&self) -> String {
+        let counts: Vec<String> = self.left_out.iter().map(|(noun, n)| count(*n, noun)).collect();
+        if counts.is_empty() { String::new() } else { format!(" Left out: {}.", listed(&counts)) }
     }
 
     /// What there is to say about the run as a whole, in sentences.

@@ -30,7 +30,7 @@ fn against_signal(left: &[f64]) -> Sandbox {
 
 /// Asserts the status, the width of the table and that it holds each phrase, however wrapped.
 #[track_caller]
-fn assert_says(sandbox: &Sandbox, arguments: &str, status: i32, phrases: &[&str]) {
+pub fn assert_says(sandbox: &Sandbox, arguments: &str, status: i32, phrases: &[&str]) {
     let done = sandbox.run(&format!("compare {arguments}"));
     assert_eq!(done.status, status, "{done:?}");
     assert_fits(&done.stdout);
@@ -38,7 +38,7 @@ fn assert_says(sandbox: &Sandbox, arguments: &str, status: i32, phrases: &[&str]
     phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no `{phrase}` in {text}"));
 }
 
-fn report(sandbox: &Sandbox, arguments: &str) -> Value {
+pub fn report(sandbox: &Sandbox, arguments: &str) -> Value {
     sandbox.run(&format!("compare {arguments} --format json")).json()
 }
 
@@ -101,7 +101,18 @@ fn what_the_outputs_alone_tell_is_said() {
         noisy(1e-6).iter().enumerate().map(|(index, &x)| change(index, x)).collect()
     };
     let cases = [
-        (noisy(1e-3), "resembles tf32 or f16"),
+        (noisy(1e-3), "of f32's 24 bits agree."),
+        (noisy(1e-2).iter().map(|&x| Bf16.round(x)).collect(), "resembles bf16"),
+        (
+            changed(&|at, x| if at % 48 % 20 == 3 { -x } else { x }),
+            "by sign in columns 3, 23 and 43",
+        ),
+        (changed(&|at, x| if at / 48 == 9 { x * 0.75 } else { x }), "by a factor, 0.75, in row 9"),
+        (changed(&|at, x| x * (2 + at / 48) as f64), "for each row, from 2 to 65, in all 64 rows"),
+        (
+            changed(&|at, x| if at / 48 == 63 || at % 48 == 47 { x * 0.5 } else { x }),
+            "on the border: in row 63, and in column 47",
+        ),
         (signal().iter().map(|&x| Bf16.round(x)).collect(), "Left is right rounded to bf16"),
         (changed(&|_, x| x * 0.125), "constant factor, 0.125"),
         (changed(&|_, x| x - 3.0), "constant offset, -3"),
@@ -113,6 +124,58 @@ fn what_the_outputs_alone_tell_is_said() {
     ];
     for (left, phrase) in cases {
         assert_says(&against_signal(&left), "l.npy r.npy", 1, &[phrase]);
+    }
+}
+
+#[test]
+fn a_count_of_bits_names_no_format_and_an_offset_is_no_factor() {
+    let whole: Vec<f64> = (1..=64 * 48).map(f64::from).collect();
+    let solved = |right: &[f64]| -> Vec<f64> {
+        right.iter().zip(signal()).map(|(x, wobble)| x * (1.0 + 1e-7 * wobble)).collect()
+    };
+    let warm: Vec<f64> = signal().iter().map(|x| 288.0 + 5.0 * x).collect();
+    let shifted = warm.iter().enumerate().map(|(at, x)| x + f64::from(at / 48 == 5)).collect();
+    for (left, right) in
+        [(solved(&noisy(0.1)), noisy(0.1)), (solved(&whole), whole), (shifted, warm)]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.save("l.npy", &SHAPE, F64, &left).save("r.npy", &SHAPE, F64, &right);
+        let found = &report(&sandbox, "l.npy r.npy")["cases"][0]["pairs"][0]["comparison"];
+        assert_eq!((found.get("resembles"), found.get("relation")), (None, None), "{found}");
+    }
+}
+
+#[test]
+fn shared_fill_values_do_not_set_the_scale() {
+    let field: Vec<f64> = signal().iter().map(|x| F32.round(288.0 + 5.0 * x)).collect();
+    let warmer = |at: usize| F32.round(field[at] + 3.0 * ((at * at) as f64).sin());
+    // The values, the spacing of the elements that hold them, and whether they count as fill.
+    let cases: [(&[f64], usize, bool); 8] = [
+        (&[1e20], 3, true),
+        (&[1e20], 5000, true),
+        (&[-999.0], 3, true),
+        (&[f32::MIN.into(), -9999.0], 2, true),
+        (&[1e4], 3, true),
+        (&[9e3], 3, false),
+        (&[1e5], 5000, false),
+        (&[300.0], 3, false),
+    ];
+    for (fills, spacing, are_fill) in cases {
+        let fill =
+            |at: usize| (at % spacing == 1).then(|| F32.round(fills[at / spacing % fills.len()]));
+        let (left, right): (Vec<f64>, Vec<f64>) = (0..field.len())
+            .map(|at| (fill(at).unwrap_or(warmer(at)), fill(at).unwrap_or(field[at])))
+            .unzip();
+        let data = || (0..field.len()).filter(|&at| !are_fill || fill(at).is_none());
+        let apart: f64 = data().map(|at| (left[at] - right[at]).powi(2)).sum();
+        let expected = (apart / data().map(|at| right[at].powi(2)).sum::<f64>()).sqrt();
+        let sandbox = Sandbox::new();
+        sandbox.save("l.npy", &SHAPE, F32, &left).save("r.npy", &SHAPE, F32, &right);
+        let found = report(&sandbox, "l.npy r.npy --reference r.npy");
+        for diff in [&found["cases"][0]["pairs"][0]["diff"], &variant(&found, "left")["error"]] {
+            let ratio = diff["relative_rms"].as_f64().unwrap() / expected;
+            assert!((ratio - 1.0).abs() < 1e-9, "{fills:?} {spacing}: {ratio}");
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod limits;
 mod inspect;
 
 mod compare;
+mod unread;
 
 mod gpu;
 

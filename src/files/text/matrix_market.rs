@@ -78,7 +78,7 @@ pub fn read(text: &str) -> Result<Tensor> {
         Some(_) => (elements - shape[0]) / 2,
     };
     let style = style(&ReadOptions::default());
-    let dialect = Dialect { delimiter: BLANKS, style, skipped: 0, ragged: true };
+    let dialect = Dialect { delimiter: BLANKS, style, skipped: 0, has_index: false, ragged: true };
     let rows = Rows::read(text, body, dialect).map_err(|error| Error { help: None, ..error })?;
     check_count(rows.numbers.len(), count)?;
     from_columns(shape, mirror, &rows.numbers.into_tensor(&[count], None, style)?)

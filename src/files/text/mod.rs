@@ -3,6 +3,7 @@
 mod batch;
 mod coordinates;
 mod decimal;
+mod labels;
 mod matrix_market;
 mod numbers;
 mod pieces;
@@ -16,10 +17,10 @@ pub mod tests;
 
 use crate::error;
 use crate::error::{Error, Result};
-use crate::tensor::{Tensor, memory};
+use crate::tensor::memory;
 
-use super::ReadOptions;
 use super::bytes::{Bytes, Limit};
+use super::{Contents, ReadOptions};
 
 /// Whether a file whose name says nothing starts as text does: with no control codes. Raw data can
 /// lack them too, so where the user names a format, text must also be valid and have separators.
@@ -31,10 +32,10 @@ pub fn recognises(bytes: &[u8], options: &ReadOptions) -> bool {
         && (options.stored_as.is_none() || (valid && head.contains(['\n', ' ', ',', '('])))
 }
 
-pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
+pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Contents> {
     let text = decode(bytes)?;
     if matrix_market::recognises(&text) {
-        return matrix_market::read(&text);
+        return matrix_market::read(&text).map(Contents::from);
     }
     let start = line_starts(&text).nth(options.skip_rows.unwrap_or(0)).unwrap_or(text.len());
     // The lines to skip belong to a table, which may be the other file of a command.
@@ -42,7 +43,7 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
         .or_else(|| printout::find(&text, 0).filter(|&at| text[..at].trim().is_empty()))
     {
         // What looks like a list may be the label of a row, as in `[0] 1.5`.
-        Some(at) => printout::read(&text, at, options).or_else(|error| {
+        Some(at) => printout::read(&text, start, at, options).or_else(|error| {
             options.skip_columns.map_or(Err(error), |_| table::read(&text, start, options))
         }),
         None => table::read(&text, start, options),
@@ -50,8 +51,8 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
 }
 
 /// Reads a file whose name says that it is Matrix Market.
-pub fn read_matrix_market(bytes: &Bytes, _: &ReadOptions) -> Result<Tensor> {
-    matrix_market::read(&decode(bytes)?)
+pub fn read_matrix_market(bytes: &Bytes, _: &ReadOptions) -> Result<Contents> {
+    matrix_market::read(&decode(bytes)?).map(Contents::from)
 }
 
 /// The most bytes of text that there is the memory to read, and the refusal of more.

@@ -101,6 +101,10 @@ impl Numbers {
         Ok((self.values, self.places))
     }
 
+    pub fn has_bit_patterns(&self) -> bool {
+        self.forms & form::BIT_PATTERN != 0
+    }
+
     pub fn all_integers(&self) -> bool {
         self.forms & !form::INTEGER == 0
     }

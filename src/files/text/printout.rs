@@ -3,13 +3,14 @@
 use fearless_simd::Simd;
 
 use crate::error::{Error, Result};
-use crate::files::{ReadOptions, excerpt, named_type};
-use crate::tensor::{Dtype, Tensor, shape_text};
+use crate::files::options::ReadFlag;
+use crate::files::{Contents, Labels, ReadOptions, excerpt, named_type};
+use crate::tensor::{Dtype, Tensor, long_axes, shape_text};
 use crate::{bail, error, vectorized};
 
 use super::numbers::Numbers;
 use super::queue::{Queue, plain_end};
-use super::{at_line, content_lines, decimal, scan, style};
+use super::{at_line, content_lines, decimal, labels, scan, style};
 
 /// How much text may come before a printout: prompts, labels, the lines of a log.
 const MAX_PREAMBLE: usize = 1 << 14;
@@ -70,7 +71,8 @@ fn find_before(text: &str, from: usize, end: usize) -> Option<usize> {
     bare_list
 }
 
-pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
+/// Reads the printout at `start`. The text before `from` is to be skipped.
+pub fn read(text: &str, from: usize, start: usize, options: &ReadOptions) -> Result<Contents> {
     let mut queue = Queue::new(text, style(options), Numbers::for_text(text.len() - start)?);
     let mut reader = Reader { text, at: start, ..Reader::default() };
     let laid_out = vectorized!(simd => reader.run(simd, options, &mut queue));
@@ -109,7 +111,20 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     let named = reader.dtypes.first().copied().filter(|first| {
         reader.dtypes.len() == reader.wrappers && reader.dtypes.iter().all(|other| other == first)
     });
-    numbers.into_tensor(&shape, named, style(options))
+    let is_list = long_axes(&shape).len() <= 1;
+    let fits = |wanted: &&Vec<usize>| {
+        **wanted == shape || is_list && Tensor::checked_len(wanted) == Ok(numbers.len())
+    };
+    let wanted = options.shape.as_ref().filter(fits);
+    options.apply(&[
+        (ReadFlag::Shape, wanted.is_some()),
+        (ReadFlag::StoredAs, numbers.has_bit_patterns()),
+        (ReadFlag::SkipRows, from <= start),
+        (ReadFlag::ShownOnly, true),
+    ]);
+    let lines = labels::lines(text, [from.min(start)..start, reader.at..text.len()], b'.');
+    let tensor = numbers.into_tensor(wanted.unwrap_or(&shape), named, style(options))?;
+    Ok(Contents { tensor, labels: Labels { lines, ..Labels::default() } })
 }
 
 #[derive(Default)]

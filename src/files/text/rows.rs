@@ -25,6 +25,8 @@ pub struct Dialect {
     pub style: Style,
     /// Leading cells that are not read.
     pub skipped: usize,
+    /// Whether the one skipped cell is the row's label, and so is kept as text.
+    pub has_index: bool,
     /// Whether rows may differ in length.
     pub ragged: bool,
 }
@@ -39,13 +41,17 @@ struct Filled {
 pub struct Rows {
     pub numbers: Numbers,
     pub count: usize,
+    /// Where the comments among the rows lie.
+    pub comments: Vec<Range<usize>>,
+    /// The cells of the index column, each ended by a line feed.
+    pub index: String,
     dialect: Dialect,
     first: Option<Filled>,
 }
 
 impl Gather for Rows {
     fn fresh(&self) -> Self {
-        Self { numbers: Numbers::default(), count: 0, ..*self }
+        Self { first: self.first, ..Self::new(Numbers::default(), self.dialect) }
     }
 
     fn gather(&mut self, text: &str, lines: Range<usize>) -> Result<()> {
@@ -63,15 +69,21 @@ impl Gather for Rows {
 
     fn append(&mut self, later: &mut Self) -> Result<()> {
         self.count += std::mem::take(&mut later.count);
+        self.comments.append(&mut later.comments);
+        self.index += &std::mem::take(&mut later.index);
         self.numbers.append(&mut later.numbers)
     }
 }
 
 impl Rows {
+    fn new(numbers: Numbers, dialect: Dialect) -> Self {
+        Self { numbers, count: 0, comments: Vec::new(), index: String::new(), dialect, first: None }
+    }
+
     /// Reads `text` from the line that begins at `start` to its end.
     pub fn read(text: &str, start: usize, dialect: Dialect) -> Result<Self> {
         let numbers = Numbers::for_text(text.len() - start)?;
-        let (mut rows, mut at) = (Self { numbers, count: 0, dialect, first: None }, start);
+        let (mut rows, mut at) = (Self::new(numbers, dialect), start);
         // The first row is read alone, to set the pattern for the others.
         while rows.count == 0 && at < text.len() {
             let end = pieces::next_line(text, at);
@@ -110,8 +122,9 @@ impl Rows {
             let cell;
             (cell, at) = match plain.filter(|&end| column >= dialect.skipped && ends(peek(end))) {
                 Some(end) => (at..end, end),
-                None => unusual_cell(text, at, column, dialect)
-                    .map_err(|error| at_line(text, at, error))?,
+                None => {
+                    self.unusual_cell(text, at, column).map_err(|error| at_line(text, at, error))?
+                }
             };
             if !cell.is_empty() {
                 queue.push(cell);
@@ -139,32 +152,38 @@ impl Rows {
         }
         Ok(at + 1)
     }
-}
 
-/// Takes a comment, or a cell that is empty, skipped, long, quoted or padded. Gives where its
-/// number lies, if it has one, and its end.
-#[inline(never)]
-fn unusual_cell(
-    text: &str,
-    at: usize,
-    column: usize,
-    dialect: Dialect,
-) -> Result<(Range<usize>, usize)> {
-    let (rest, delimiter) = (&text[at..], char::from(dialect.delimiter));
-    let after_blank = text[..at].ends_with([' ', '\t']) && !text[..at].ends_with(delimiter);
-    if (column == 0 || after_blank || dialect.delimiter == BLANKS) && is_comment(rest) {
-        return Ok((0..0, at + rest.find(['\n', '\r']).unwrap_or(rest.len())));
+    /// Takes a comment, or a cell that is empty, skipped, long, quoted or padded. Gives where its
+    /// number lies, if it has one, and its end.
+    #[inline(never)]
+    fn unusual_cell(
+        &mut self,
+        text: &str,
+        at: usize,
+        column: usize,
+    ) -> Result<(Range<usize>, usize)> {
+        let dialect = self.dialect;
+        let (rest, delimiter) = (&text[at..], char::from(dialect.delimiter));
+        let after_blank = text[..at].ends_with([' ', '\t']) && !text[..at].ends_with(delimiter);
+        if (column == 0 || after_blank || dialect.delimiter == BLANKS) && is_comment(rest) {
+            let end = at + rest.find(['\n', '\r']).unwrap_or(rest.len());
+            self.comments.push(at..end);
+            return Ok((0..0, end));
+        }
+        let length = cell_length(rest, dialect.delimiter);
+        if column < dialect.skipped {
+            if dialect.has_index && length > 0 {
+                self.index.extend([scan::bare(&rest[..length]), "\n"]);
+            }
+            return Ok((0..0, at + length));
+        }
+        let cell = without_comment(&rest[..length]);
+        if cell == LONE_EMPTY_CELL && column == 0 && !rest[length..].starts_with(delimiter) {
+            return Err(empty_cell());
+        }
+        let number = Some(scan::bare(cell)).filter(|&number| number != "\u{1a}");
+        Ok((number.map_or(0..0, |number| span(text, number)), at + cell.len()))
     }
-    let length = cell_length(rest, dialect.delimiter);
-    if column < dialect.skipped {
-        return Ok((0..0, at + length));
-    }
-    let cell = without_comment(&rest[..length]);
-    if cell == LONE_EMPTY_CELL && column == 0 && !rest[length..].starts_with(delimiter) {
-        return Err(empty_cell());
-    }
-    let number = Some(scan::bare(cell)).filter(|&number| number != "\u{1a}");
-    Ok((number.map_or(0..0, |number| span(text, number)), at + cell.len()))
 }
 
 /// The length of the cell that `rest` starts with. Delimiters between double quotes do not end it.

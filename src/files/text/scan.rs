@@ -138,7 +138,18 @@ pub fn field(text: &str, style: Style) -> Result<Number> {
     }
 }
 
+/// Whether a cell is the stars with which Fortran fills a field that overflows. They touch the
+/// fields on either side.
+pub fn is_overflow(cell: &str) -> bool {
+    let is_field = |part: &str| part.is_empty() || decimal::whole(part, b'.').is_some();
+    cell.contains('*') && cell.split(['*', ' ', '\t']).all(is_field)
+}
+
 fn not_a_number(text: &str) -> Error {
+    if is_overflow(text) {
+        return error!("`{}` is how Fortran prints a number too wide for its field", excerpt(text))
+            .help("widen the field; if it is only a rule, pass over it with --skip-rows N");
+    }
     let body = text.trim_matches(['(', ')']).strip_suffix(['j', 'i']);
     if body.is_some_and(|body| body.ends_with(|c: char| c.is_ascii_digit() || c == '.')) {
         return complex_refusal();

@@ -3,20 +3,21 @@
 //! This file works out how a table is written, and refuses one that can be read in two ways.
 
 use crate::error::Result;
-use crate::files::{DecimalMark, ReadOptions, excerpt};
-use crate::tensor::{Tensor, shape_text};
+use crate::files::options::ReadFlag;
+use crate::files::{Contents, DecimalMark, Labels, ReadOptions, excerpt};
+use crate::tensor::{Tensor, long_axes, shape_text};
 use crate::{bail, error};
 
 use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, Rows, cells, empty_cell};
 use super::scan::{self, Style, form};
-use super::{at_line, content_lines, decimal, is_comment, style, without_comment};
+use super::{at_line, content_lines, decimal, is_comment, labels, style, without_comment};
 
 const MAX_TITLE_LINES: usize = 100;
 
 /// How many rows, and cells of a row, are looked at to tell how a table is written.
 const SAMPLE: usize = 64;
 
-pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
+pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents> {
     let last = lines_from_the_end(&text[start..])
         .find(|line| !is_comment(line) && line.contains(|c: char| c.is_alphanumeric() || c == '∞'));
     let last = last.ok_or_else(|| error!("it holds no numbers"))?;
@@ -51,12 +52,15 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
     let header = above.last().map(|line| line.1);
     let (delimiter, mark) =
         marks(&text[body..], guess, header, options).map_err(|error| at_line(text, body, error))?;
-    let dialect =
-        Dialect { delimiter, style: Style { mark, ..style(options) }, skipped, ragged: false };
+    let has_index = skipped > 0 && options.skip_columns.is_none();
+    let style = Style { mark, ..style(options) };
+    let dialect = Dialect { delimiter, style, skipped, has_index, ragged: false };
     let filled = |line| cells(line, delimiter).skip(skipped).map(|cell| !cell.is_empty());
     let pattern: Vec<bool> = filled(first).collect();
     let width = pattern.iter().filter(|&&filled| filled).count();
-    for &(at, line) in above.iter().filter(|(_, line)| !is_numbered_header(line, delimiter, true)) {
+    for (at, line) in
+        unframed(&above).filter(|(_, line)| !is_numbered_header(line, delimiter, true))
+    {
         check_title(line, width, dialect).map_err(|error| at_line(text, at, error))?;
     }
     if !options.skip_empty_columns {
@@ -108,7 +112,35 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Tensor> {
             error.help("give --skip-rows 1 for a header, or --skip-rows 0 for data"),
         ));
     }
-    rows.numbers.into_tensor(&shape, None, dialect.style)
+    let has_mark = || options.decimal != Some(DecimalMark::Comma) || text[body..].contains(',');
+    options.apply(&[
+        (ReadFlag::Shape, options.shape.as_ref() == Some(&shape)),
+        (ReadFlag::StoredAs, rows.numbers.has_bit_patterns()),
+        (ReadFlag::Decimal, rows.numbers.all_integers() || has_mark()),
+        (ReadFlag::SkipRows, true),
+        (ReadFlag::SkipColumns, true),
+        (ReadFlag::SkipEmptyColumns, true),
+    ]);
+    let mut lines = labels::lines(text, std::iter::once(start..body), mark);
+    // Under --shape, the columns of the text may be none of the tensor's.
+    if long_axes(&shape) == long_axes(&[rows.count, width]) {
+        labels::find_headers(&mut lines, width, dialect);
+    }
+    lines.retain(|line| !is_numbered_header(&line.text, delimiter, true));
+    lines.extend(labels::lines(text, rows.comments, mark));
+    let tensor = rows.numbers.into_tensor(&shape, None, style)?;
+    Ok(Contents { tensor, labels: Labels { lines, index: rows.index } })
+}
+
+/// The lines above a table, less each two equal rules of stars that have words between them.
+fn unframed<'a>(above: &[(usize, &'a str)]) -> impl Iterator<Item = (usize, &'a str)> {
+    let is_rule = |at: &usize| above[*at].1.trim().bytes().all(|byte| byte == b'*');
+    let rules: Vec<usize> = (0..above.len()).filter(is_rule).collect();
+    let is_frame =
+        |&&[top, bottom]: &&[usize; 2]| top + 1 < bottom && above[top].1 == above[bottom].1;
+    let frames: Vec<usize> =
+        rules.as_chunks().0.iter().filter(is_frame).flatten().copied().collect();
+    above.iter().enumerate().filter(move |(at, _)| !frames.contains(at)).map(|(_, line)| *line)
 }
 
 fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
@@ -119,7 +151,7 @@ fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Whether a cell is a number with either decimal mark.
-fn is_number(cell: &str) -> bool {
+pub fn is_number(cell: &str) -> bool {
     let reads =
         |mark| scan::field(&scan::plain(cell, mark), Style { mark, patterns: None }).is_ok();
     reads(b'.') || reads(b',') || crate::number::parse::pattern_digits(cell).is_some()
@@ -175,10 +207,8 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
         .skip(dialect.skipped)
         .filter(|cell| !cell.is_empty())
         .collect();
-    // Fortran fills a field that overflows with stars. One run above a wider table is a rule.
-    let is_starred = |cell: &str| cells.len() == width && cell.bytes().all(|byte| byte == b'*');
     let is_missing = |cell: &str| {
-        is_starred(cell)
+        scan::is_overflow(cell)
             || cell.starts_with('#') && cell.len() > 1
             || MISSING.contains(&cell.to_lowercase().as_str())
     };

@@ -5,10 +5,10 @@ use super::*;
 use crate::files::DecimalMark;
 use crate::number::Format;
 use crate::number::vector::at_each_width;
-use crate::tensor::Dtype;
+use crate::tensor::{Dtype, Tensor};
 
 fn parse_with(text: &str, options: ReadOptions) -> Result<Tensor> {
-    read(&Bytes::new(text.to_string()), &options)
+    read(&Bytes::new(text.to_string()), &options).map(|contents| contents.tensor)
 }
 
 fn parse(text: &str) -> Tensor {
@@ -32,6 +32,7 @@ const SAME_MATRIX: &[&str] = &[
     "\"\",\"V1\",\"V2\"\n\"r1\",1.5,-2\n\"r2\",0.25,3000\n",
     "# made by savetxt, 2 rows\n1.5 -2 # first\n0.25 3000 # last, really\n# end\n",
     " 0.15D+01 -0.2d1\n 2.5D-001 0.3E4\n",
+    "*********\n* RUN 7 *\n*********\n*** final ***\n1.5 -2\n0.25 3000\n",
     "```text\n1.5 -2\n0.25 3000\n```\n",
     "0x1.8p0 -0x1p+1\n0X1P-2 0x1.77p11\n",
     "tensor([[ 1.5000e+00, -2.0000e+00],\n        [ 2.5000e-01,  3.0000e+03]], \
@@ -72,6 +73,11 @@ const REFUSED: &[(&str, &str)] = &[
     ("a,1.5\nb,2.5\n", "--skip-columns"),
     ("   1.0e+03 *\n\n 1.0 2.0 3.0\n", "scales"),
     ("1;2,5\n3;4.5\n", "`4.5` does not have the decimal mark `,`"),
+    ("********\n4.0 5.0\n", "line 1: `********` is how Fortran"),
+    ("x y z\n**************** 2.0\n4.0 5.0 6.0\n", "line 2: `****"),
+    ("********1.0E+03\n4.0 5.0\n", "Fortran"),
+    ("****\n****\n4.0 5.0\n", "Fortran"),
+    ("**** ****\n4.0,5.0,6.0\n", "Fortran"),
     ("1e400\n", "beyond the range"),
     ("0x3f800000\n", "--stored-as"),
     ("0.5 9007199254740993\n", "9007199254740993 would change"),
@@ -110,7 +116,9 @@ fn one_matrix_reads_the_same_however_it_is_written() {
             .flat_map(u16::to_be_bytes)
             .collect();
         assert!(recognises(&utf16, &ReadOptions::default()));
-        for tensor in [parse(text), read(&Bytes::new(utf16), &ReadOptions::default()).unwrap()] {
+        for tensor in
+            [parse(text), read(&Bytes::new(utf16), &ReadOptions::default()).unwrap().tensor]
+        {
             assert_eq!(
                 (tensor.shape(), &*tensor.to_f64()),
                 (&[2, 2][..], &[1.5, -2.0, 0.25, 3000.0][..]),

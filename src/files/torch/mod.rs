@@ -103,13 +103,13 @@ impl Checkpoint {
     }
 
     fn entries(self, options: &ReadOptions) -> Result<Vec<Entry>> {
-        let found = walk::tensors(&self.pickle)?;
+        let (found, numbers) = walk::tensors(&self.pickle)?;
         let shared = Arc::new((self, options.clone()));
         let entry = |(name, id)| {
             let shared = shared.clone();
             Entry::new(name, move || shared.0.tensor(id, &shared.1, 0))
         };
-        Ok(found.into_iter().map(entry).collect())
+        Ok(Entry::beside_others(found.into_iter().map(entry).collect(), numbers))
     }
 
     /// The bytes of a storage, and the type of its elements.

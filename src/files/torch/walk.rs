@@ -12,8 +12,8 @@ const MAX_TENSORS: usize = 200_000;
 /// Containers can share their contents, so a short pickle can describe an endless tree.
 const MAX_VISITS: usize = 20_000_000;
 
-/// The name of each tensor, and the value that describes it.
-pub fn tensors(pickle: &Pickle) -> Result<Vec<(String, Id)>> {
+/// The name of each tensor, and the value that describes it; and a count of the plain numbers.
+pub fn tensors(pickle: &Pickle) -> Result<(Vec<(String, Id)>, usize)> {
     let mut walk = Walk {
         pickle,
         path: Vec::new(),
@@ -21,9 +21,10 @@ pub fn tensors(pickle: &Pickle) -> Result<Vec<(String, Id)>> {
         depth: 0,
         found: Vec::new(),
         visits: 0,
+        numbers: 0,
     };
     walk.visit(pickle.root)?;
-    Ok(walk.found)
+    Ok((walk.found, walk.numbers))
 }
 
 enum Step<'a> {
@@ -39,6 +40,7 @@ struct Walk<'a> {
     depth: usize,
     found: Vec<(String, Id)>,
     visits: usize,
+    numbers: usize,
 }
 
 impl<'a> Walk<'a> {
@@ -51,6 +53,7 @@ impl<'a> Walk<'a> {
             return self.record(id);
         }
         let value = &self.pickle.values[id];
+        self.numbers += usize::from(matches!(value, Value::Integer(_) | Value::Number));
         if !matches!(value, Value::Sequence(_) | Value::Mapping(_) | Value::Object(_))
             || self.closed[id]
         {

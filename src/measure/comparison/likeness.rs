@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::measure::sides::Sides;
-use crate::measure::tally::Tally;
+use crate::measure::sums::Sums;
 use crate::measure::words::significant;
 use crate::measure::{Diff, Side};
 use crate::number::{Format, Real, Rounder, Rounding};
 
+use super::factors;
 use super::sample::Sample;
 
 /// A rule that accounts for nearly all of a difference.
@@ -25,16 +26,29 @@ pub enum Relation {
     Truncated(Side, Format),
     /// Left is right with the last two axes swapped.
     Transposed,
+    /// Some rows or columns of left are those of right with the other sign.
+    Signs,
+    /// Some rows or columns of left are those of right, each times a factor.
+    Factors,
 }
 
 impl Relation {
-    pub(super) fn find(sides: &Sides, diff: &Diff, tally: &Tally, sample: &Sample) -> Option<Self> {
+    /// The rule and its sentence. `sums` cover `count` elements.
+    pub(super) fn find(
+        sides: &Sides,
+        diff: &Diff,
+        (sums, count): (&Sums, u64),
+        sample: &Sample,
+    ) -> Option<(Self, String)> {
         if sample.pairs.len() < 3 {
             return None;
         }
-        Self::rounding(sides, sample)
-            .or_else(|| Self::linear(sides, diff, tally, sample))
-            .or_else(|| Self::transposition(sides, diff))
+        let whole = Self::rounding(sides, sample)
+            .or_else(|| Self::linear(sides, diff, (sums, count), sample))
+            .or_else(|| Self::transposition(sides, diff));
+        whole
+            .and_then(|found| Some((found, found.sentence(sample)?)))
+            .or_else(|| factors::find(sides, diff))
     }
 
     fn rounding(sides: &Sides, sample: &Sample) -> Option<Self> {
@@ -58,11 +72,17 @@ impl Relation {
 
     /// The least-squares factor or offset, over all elements, if it leaves under 1% of the squared
     /// difference. One huge element can do that alone, so most of the sample must follow it too.
-    fn linear(sides: &Sides, diff: &Diff, tally: &Tally, sample: &Sample) -> Option<Self> {
-        let sums = &tally.sums;
+    fn linear(
+        sides: &Sides,
+        diff: &Diff,
+        (sums, count): (&Sums, u64),
+        sample: &Sample,
+    ) -> Option<Self> {
         let slope = sums.products.over(sums.right_squares).get();
         let by_factor = slope * sums.products.over(sums.squares).get();
-        let by_offset = (diff.bias.0 / diff.rms.0).powi(2);
+        let [bias, rms] = [sums.signed.over(count as f64), sums.squares.over(count as f64).sqrt()]
+            .map(|it| it.get());
+        let by_offset = (bias / rms).powi(2);
         let follows = |expected: &dyn Fn(f64) -> f64| {
             let close =
                 |[x, y]: &&[f64; 2]| (x - y - expected(*y)).abs() <= 0.5 * expected(*y).abs();
@@ -78,7 +98,7 @@ impl Relation {
             let factor = if (1.0 + slope).abs() < 1e-9 && y != 0.0 { x / y } else { 1.0 + slope };
             Some(Self::Factor(Real(factor)))
         } else {
-            (by_offset > 0.99 && follows(&|_| diff.bias.0)).then_some(Self::Offset(diff.bias))
+            (by_offset > 0.99 && follows(&|_| bias)).then_some(Self::Offset(Real(bias)))
         }
     }
 
@@ -91,10 +111,10 @@ impl Relation {
         (swapped.relative_rms(f64::INFINITY) < 0.01).then_some(Self::Transposed)
     }
 
-    pub(super) fn sentence(&self, sample: &Sample) -> String {
+    fn sentence(&self, sample: &Sample) -> Option<String> {
         let caveat = sample.caveat();
         let subject = |side: Side| side.pick("Left is right", "Right is left");
-        match *self {
+        Some(match *self {
             Self::Factor(Real(0.0)) => "Left is zero throughout, or nearly.".into(),
             Self::Factor(Real(factor)) => {
                 let zeros = (-(factor - 1.0).abs().log10()).clamp(0.0, 12.0) as usize;
@@ -113,7 +133,8 @@ impl Relation {
                 format!("{} truncated to {format}{caveat}.", subject(side))
             }
             Self::Transposed => format!("Left matches the transpose of right{caveat}."),
-        }
+            Self::Signs | Self::Factors => return None,
+        })
     }
 }
 
@@ -123,33 +144,35 @@ pub fn agreeing_bits(relative: f64, format: Format) -> f64 {
     bits.min(format.precision().into())
 }
 
-/// The format whose arithmetic usually leaves differences of this size.
+/// The format whose arithmetic the difference is like: the stored one if nearly all its bits agree,
+/// or else the `narrow` one to which a side's values were rounded, if about as many agree as it has.
 ///
-/// One rounding to p bits leaves about p + 1 of them norm-wise, and a long sum loses a few more.
-pub fn resemblance(diff: &Diff, stored: Format) -> Option<&'static str> {
-    let dilution = (diff.count as f64 / diff.differing as f64).sqrt();
+/// A count of bits alone names no format, since an ill-conditioned problem can leave any. One
+/// rounding to p bits leaves about p + 1 of them norm-wise, and a long computation loses a few more.
+pub fn resemblance(
+    diff: &Diff,
+    count: u64,
+    stored: Format,
+    narrow: Option<Format>,
+) -> Option<Format> {
+    let dilution = (count as f64 / diff.differing as f64).max(1.0).sqrt();
     let bits = -(diff.relative_rms.0 * dilution).log2();
     let own = f64::from(stored.precision());
     if bits >= own - (own / 4.0).max(1.5) {
-        return Some(stored.name());
+        return Some(stored);
     }
-    let is_widespread = 4 * diff.differing >= diff.count;
-    let name = match bits {
-        17.0..28.0 => "f32",
-        10.2..14.5 => "tf32 or f16",
-        7.0..10.2 => "bf16",
-        3.5..6.5 => "fp8 (e4m3 or e5m2)",
-        _ => return None,
-    };
-    is_widespread.then_some(name)
+    narrow.filter(|format| {
+        let precision = f64::from(format.precision());
+        (precision / 2.0..precision + 4.0).contains(&bits)
+    })
 }
 
 /// Says how many bits agree, and what that is like.
-pub fn sentence(bits: f64, resembles: Option<&str>, stored: Format) -> String {
+pub fn sentence(bits: f64, resembles: Option<Format>, stored: Format) -> String {
     let agree = format!("About {} of {stored}'s {} bits agree", bits.round(), stored.precision());
     match resembles {
         _ if bits < 1.0 => "No bits agree: the differences are as large as the values.".into(),
-        Some(name) if name == stored.name() => {
+        Some(name) if name == stored => {
             format!("{agree}, as is usual for {name} arithmetic.")
         }
         Some(name) => format!("{agree}, which resembles {name} precision."),

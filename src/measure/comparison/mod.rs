@@ -1,5 +1,7 @@
 //! What two outputs tell by themselves, without the inputs that they came from.
 
+mod factors;
+mod fill;
 mod gates;
 mod likeness;
 mod place;
@@ -10,6 +12,7 @@ mod shapes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::exact::Reference;
 use crate::number::Real;
 use crate::tensor::{Dtype, Tensor, shape_text};
 
@@ -22,6 +25,7 @@ pub use gates::{Gate, Tolerances};
 pub use likeness::Relation;
 pub use shapes::aligned;
 
+use fill::Fill;
 use printing::Printing;
 use sample::Sample;
 
@@ -41,10 +45,13 @@ pub struct Comparison {
     /// Differing elements that agree as far as their printed digits go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub printing: Option<u64>,
+    /// Elements in which both sides hold a fill value, which the norm-wise figures leave out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filled: Option<u64>,
     /// Leading bits that agree, norm-wise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agreeing_bits: Option<Real>,
-    /// The format whose arithmetic leaves differences of this size.
+    /// The stored format, if nearly all its bits agree, or a narrower one that a side was rounded to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resembles: Option<String>,
     /// A simple rule that turns one side into the other.
@@ -53,7 +60,7 @@ pub struct Comparison {
     /// Where the differences, or the large ones among them, sit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<Location>,
-    /// Where the difference jumps at this tensor, how many times that of the ones before it it is.
+    /// Where the difference jumps at this tensor, how many times that of those just before it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jump: Option<Real>,
     /// Which tolerances pass. Absent where the shapes differ.
@@ -93,8 +100,7 @@ impl Comparison {
         (this.operands[0].dtype, this.operands[1].dtype) =
             (sides.left.dtype(), sides.right.dtype());
         let compact = sides.clone().compacted();
-        let tally = Tally::of(&compact, &gates::to_check(&sides, gate));
-        let mut diff = Diff::new(&compact, &tally);
+        let (mut diff, tally, data) = measured(&compact, &gates::to_check(&sides, gate));
         this.summary = summary(&diff, &sides);
         this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
 
@@ -110,42 +116,56 @@ impl Comparison {
                 this.summary += ", only because of printing";
                 this.findings.extend(printing.sentences(true));
             }
-            _ if diff.differing > 0 => {
+            _ if let Some(data) = &data => {
                 if diff.flushed == diff.differing {
                     this.summary += ", only by flushed subnormals";
                 }
-                this.interpret(&sides, &compact, &diff, &tally, gate);
+                this.interpret(
+                    place::Pass { sides: &sides, compact: &compact, tally: &tally },
+                    &diff,
+                    data,
+                    gate,
+                );
                 this.findings.extend(printing.iter().flat_map(|found| found.sentences(false)));
             }
             _ => {}
+        }
+        if let Some(fill) = data.and_then(|data| data.fill) {
+            this.filled = Some(fill.shared);
+            this.findings.push(fill.sentence());
         }
         this.findings.extend(special_values(&diff, &tally, flushed));
         (Some(diff), this)
     }
 
-    fn interpret(
-        &mut self,
-        sides: &Sides,
-        compact: &Sides,
-        diff: &Diff,
-        tally: &Tally,
-        gate: Option<Tolerance>,
-    ) {
-        let sample = Sample::of(compact);
+    fn interpret(&mut self, pass: place::Pass, diff: &Diff, data: &Data, gate: Option<Tolerance>) {
+        let (place::Pass { sides, compact, tally }, Data { sample, fill }) = (pass, data);
+        let masked = fill.as_ref().map_or(0, |fill| fill.shared) + tally.specials.both_nan;
+        let count = diff.count - masked;
+        let sums = fill.as_ref().map_or(&tally.sums, |fill| &fill.sums);
         let has_sizes = diff.differing > tally.specials.mismatches() + diff.flushed;
         if has_sizes {
-            self.relation = Relation::find(sides, diff, tally, &sample);
-            self.findings.extend(self.relation.as_ref().map(|found| found.sentence(&sample)));
+            let found = Relation::find(
+                sides,
+                diff,
+                (sums, count + tally.specials.both_nan - tally.specials.non_finite),
+                sample,
+            );
+            let (relation, sentence) = found.unzip();
+            self.relation = relation;
+            self.findings.extend(sentence);
         }
+        // Where all but fill and NaNs differ, a search could find only the shape of the mask.
+        let is_all = diff.differing as f64 > 0.99 * count as f64;
+        let differing = if is_all && masked > 0 { 0 } else { diff.differing };
         let failing = self.tolerances.as_ref().and_then(|all| all.gate).map(|gate| gate.failing);
-        let place =
-            place::find(place::Pass { sides, compact, tally }, diff, &sample, gate.zip(failing));
+        let place = place::find(pass, diff, differing, sample, gate.zip(failing));
         let outliers_beyond = place.as_ref().and_then(|place| place.outliers_beyond);
         if let Some(place) = place {
             // That nearly all differ, or that they are flushed, says more than "scattered" does.
             let is_plain = self.relation.is_some()
                 || diff.flushed == diff.differing
-                || diff.differing as f64 > 0.99 * diff.count as f64 && outliers_beyond.is_none();
+                || is_all && outliers_beyond.is_none();
             if place.is_patterned() || !is_plain {
                 self.findings.push(place.sentence);
             }
@@ -162,9 +182,14 @@ impl Comparison {
             self.resembles = Some(narrow.to_string());
             self.findings.push(likeness::sentence(bits, None, format));
         } else if self.relation.is_none() {
-            self.resembles = likeness::resemblance(diff, format).map(String::from);
-            self.findings.push(likeness::sentence(bits, self.resembles.as_deref(), format));
-            self.findings.extend(sample.narrower_side(compact));
+            let narrower = sample.narrower_side(compact);
+            let rounded = narrower.filter(|&(side, narrow)| sample.fills(side, narrow));
+            let resembles = likeness::resemblance(diff, count, format, rounded.map(|it| it.1));
+            self.resembles = resembles.map(|format| format.to_string());
+            self.findings.push(likeness::sentence(bits, resembles, format));
+            self.findings.extend(narrower.map(|(side, narrow)| {
+                format!("Every value of {} fits in {narrow}{}.", SIDES[side], sample.caveat())
+            }));
         }
     }
 
@@ -179,6 +204,35 @@ impl Comparison {
         let tolerances = self.tolerances.iter().flat_map(Tolerances::sentences);
         self.findings.iter().cloned().chain(tolerances).collect()
     }
+}
+
+/// What is known of the elements of two sides that differ, with the fill values set apart.
+struct Data {
+    sample: Sample,
+    fill: Option<Fill>,
+}
+
+/// Makes the pass. Shared fill values are left out of the norm-wise figures.
+fn measured(sides: &Sides, tolerances: &[Tolerance]) -> (Diff, Tally, Option<Data>) {
+    let tally = Tally::of(sides, tolerances);
+    let diff = Diff::new(sides, &tally);
+    if diff.differing == 0 {
+        return (diff, tally, None);
+    }
+    let sample = Sample::of(sides);
+    let (diff, data) = match Fill::find(sides, &tally, &sample) {
+        Some(fill) => (
+            diff.relative_to(&fill.sums),
+            Data { sample: sample.below(fill.floor), fill: Some(fill) },
+        ),
+        None => (diff, Data { sample, fill: None }),
+    };
+    (diff, tally, Some(data))
+}
+
+/// Like [`super::error`], for files that may share fill values with their reference.
+pub fn error_of_data(result: &Tensor, reference: &Reference) -> Diff {
+    measured(&Sides::against(result, reference).compacted(), &[]).0
 }
 
 fn summary(diff: &Diff, sides: &Sides) -> String {

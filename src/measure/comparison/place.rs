@@ -34,13 +34,15 @@ impl Place {
 }
 
 /// The first choice that shows a pattern, or else the outliers, or else all the differences.
+/// `differing` is their count, or zero if they are not to be searched.
 pub fn find(
     pass: Pass,
     diff: &Diff,
+    differing: u64,
     sample: &Sample,
     gate: Option<(Tolerance, u64)>,
 ) -> Option<Place> {
-    let all = known(pass, Tolerance::default(), diff.differing, "difference");
+    let all = known(pass, Tolerance::default(), differing, "difference");
     if all.as_ref().is_some_and(Place::is_patterned) {
         return all;
     }

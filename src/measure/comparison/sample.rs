@@ -3,8 +3,9 @@
 use crate::measure::sides::Sides;
 use crate::measure::words::counted;
 use crate::number::Format;
+use crate::tensor::Tensor;
 
-use super::{SIDES, likeness};
+use super::likeness;
 
 /// Left and right values that are both finite, and not both zero.
 pub struct Sample {
@@ -35,8 +36,18 @@ impl Sample {
         let informative = |&[x, y]: &[f64; 2]| (x - y).is_finite() && (x != 0.0 || y != 0.0);
         let pairs: Vec<[f64; 2]> =
             left.into_iter().zip(right).map(Into::into).filter(informative).collect();
+        Self::new(pairs, (!is_whole).then_some((runs * run) as u64))
+    }
+
+    fn new(pairs: Vec<[f64; 2]>, looked_at: Option<u64>) -> Self {
         let scale = quantile(pairs.iter().map(|pair| pair[1].abs()), 0.5).unwrap_or(0.0);
-        Self { pairs, looked_at: (!is_whole).then_some((runs * run) as u64), scale }
+        Self { pairs, looked_at, scale }
+    }
+
+    /// Without the elements whose right side is as large as a fill value.
+    pub fn below(mut self, floor: f64) -> Self {
+        self.pairs.retain(|pair| pair[1].abs() < floor);
+        Self::new(self.pairs, self.looked_at)
     }
 
     /// What to add to a claim that rests on the sample alone.
@@ -83,12 +94,20 @@ impl Sample {
         })
     }
 
-    /// Tells if one side holds only values of a format narrower than it is stored in.
-    pub fn narrower_side(&self, sides: &Sides) -> Option<String> {
-        [&sides.left, &sides.right].iter().enumerate().find_map(|(side, tensor)| {
-            let format = self.narrow_format(side, tensor.format()?)?;
-            Some(format!("Every value of {} fits in {format}{}.", SIDES[side], self.caveat()))
-        })
+    /// The side that holds only values of a format narrower than it is stored in, and that format.
+    pub fn narrower_side(&self, sides: &Sides) -> Option<(usize, Format)> {
+        let narrow = |side: usize, tensor: &Tensor| self.narrow_format(side, tensor.format()?);
+        [&sides.left, &sides.right]
+            .into_iter()
+            .enumerate()
+            .find_map(|(side, it)| Some((side, narrow(side, it)?)))
+    }
+
+    /// Whether a side's values were rounded to `format`, which sets the last bit of about half of
+    /// them. Small integers and other round numbers merely fit it.
+    pub fn fills(&self, side: usize, format: Format) -> bool {
+        let is_odd = |pair: &&[f64; 2]| (pair[side] / format.ulp(pair[side])) % 2.0 != 0.0;
+        4 * self.pairs.iter().filter(is_odd).count() >= self.pairs.len()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Sides of different shapes, and the rearrangement that would make them match.
 
-use crate::measure::diff;
 use crate::measure::sides::{Sides, read_text};
 use crate::tensor::{Tensor, long_axes, shape_text};
 
@@ -34,7 +33,7 @@ pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
     let attempts = attempts(&left, &right).into_iter().filter(|attempt| !attempt.1.is_empty());
     let ranked = attempts.map(|attempt| (distance(&attempt), attempt));
     let (_, (how, left, right)) = ranked.min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let found = diff(&left, &right);
+    let found = super::measured(&Sides::between(&left, &right).compacted(), &[]).0;
     let mismatches = found.nan_mismatches + found.inf_mismatches;
     let outcome = match left.format().or(right.format()) {
         _ if found.differing == 0 => "the values would match exactly".into(),

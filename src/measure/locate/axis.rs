@@ -126,6 +126,16 @@ impl Axis {
         }
     }
 
+    /// The set itself, unless it is empty.
+    pub fn exactly(&self) -> Option<Part> {
+        let (runs, size): (Vec<_>, _) = (self.runs().take(5).collect(), self.count());
+        let hull = runs.first()?.start..self.runs().last()?.end;
+        Some(match runs.len() {
+            ..=4 => Part { size, kind: Kind::Runs(runs) },
+            _ => self.periodic(&hull, size).unwrap_or(Part { size, kind: Kind::Some }),
+        })
+    }
+
     /// A bound on the log of the number of sets of `count` indices.
     fn subsets(&self, count: usize) -> f64 {
         let fewer = count.min(self.length - count) as f64;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::measure::map::{Grid, Map};
 use crate::measure::sides::map_ranges;
@@ -13,12 +14,17 @@ use super::axis::Axis;
 /// Up to this many marks are listed one by one.
 const FEW: usize = 3;
 
+/// Up to this many runs are kept: enough for the faces of a cube 512 on a side, in 8 MB.
+const KEPT_RUNS: usize = 1 << 19;
+
 /// What is known of the marked elements.
 pub struct Marks {
     pub count: u64,
     /// From the first to the last, in row-major order.
     pub span: Range<usize>,
     pub first_few: Vec<usize>,
+    /// All of them, unless there are too many runs.
+    pub runs: Option<Vec<Range<usize>>>,
     pub axes: Vec<Axis>,
     /// For each tensor, the bits that it has at every mark.
     pub fills: Vec<Option<u64>>,
@@ -29,6 +35,7 @@ pub struct Marks {
 /// The share of [`Marks`] that one piece adds and that depends on order.
 struct Found {
     end: usize,
+    runs: Vec<Range<usize>>,
     first_few: Vec<usize>,
     fills: Vec<Option<u64>>,
 }
@@ -65,6 +72,7 @@ impl Marks {
         let axes: Vec<Axis> =
             shape.iter().zip(row_major_strides(shape)).map(|(&n, by)| Axis::new(n, by)).collect();
         let cells = Mutex::new(vec![0; grid.len()]);
+        let seen = AtomicUsize::new(0);
         let found = map_ranges(len, |range| {
             let runs = runs_of(range);
             let (end, mut own) = (runs.last()?.end, vec![0; grid.len()]);
@@ -87,7 +95,8 @@ impl Marks {
             cells.iter_mut().zip(own).for_each(|(cell, own)| *cell += own);
             drop(cells);
             let fills = tensors.iter().map(|tensor| fill(tensor, &runs)).collect();
-            Some(Found { end, first_few, fills })
+            let is_kept = seen.fetch_add(runs.len(), Relaxed) + runs.len() <= KEPT_RUNS;
+            Some(Found { end, runs: if is_kept { runs } else { Vec::new() }, first_few, fills })
         });
         let found: Vec<Found> = found.into_iter().flatten().collect();
         let (first, last) = (found.first()?, found.last()?);
@@ -100,6 +109,8 @@ impl Marks {
             span: first.first_few[0]..last.end,
             first_few: found.iter().flat_map(|part| &part.first_few).copied().take(FEW).collect(),
             fills: first.fills.iter().enumerate().map(shared).collect(),
+            runs: (seen.into_inner() <= KEPT_RUNS)
+                .then(|| found.iter().flat_map(|part| part.runs.iter().cloned()).collect()),
             axes,
             grid,
             cells,

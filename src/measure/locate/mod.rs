@@ -4,6 +4,7 @@ mod axis;
 mod marks;
 #[cfg(test)]
 mod tests;
+mod union;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,9 @@ fn describe(shape: &[usize], marks: &Marks) -> (String, bool) {
         };
     }
 
+    if let Some(phrase) = (!fills_box).then(|| union::describe(shape, marks, covered)).flatten() {
+        return (phrase, true);
+    }
     let phrases: Vec<String> = (parts.iter().enumerate())
         .filter_map(|(axis, part)| Some(part.as_ref()?.phrase(axis, shape)))
         .collect();

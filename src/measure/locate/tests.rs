@@ -50,6 +50,39 @@ fn patterns_are_named() {
 }
 
 #[test]
+fn borders_and_rows_with_columns_are_patterns() {
+    type Rule = fn(&[usize]) -> bool;
+    let cases: [(&[usize], Rule, &str); 6] = [
+        (&[4, 4], |at| at[0] == 3 || at[1] == 3, "on the border: in row 3, and in column 3"),
+        (&[30, 50], |at| at[0] == 7 || at[1] / 2 == 10, "in row 7, and in columns 20 to 21"),
+        (
+            &[3, 8, 8],
+            |at| !(2..6).contains(&at[1]) || !(2..6).contains(&at[2]),
+            "on the border: in rows 0 to 1 and 6 to 7, and in columns 0 to 1 and 6 to 7",
+        ),
+        (
+            &[9, 9, 9],
+            |at| at.contains(&0),
+            "on the border: in batch 0, and in row 0, and in column 0",
+        ),
+        (
+            &[64, 64],
+            |at| at[0] % 8 == 7 || at[1] % 8 == 7,
+            "in row 7 of every 8, and in column 7 of every 8",
+        ),
+        (&[30, 50], |at| at[0] == at[1] % 30, SCATTERED),
+    ];
+    for (shape, rule, expected) in cases {
+        assert_eq!(located(shape, rule).unwrap().place, expected);
+    }
+    let mut random = ChaCha8Rng::seed_from_u64(3);
+    let found = located(&[300, 400], |at| {
+        (at[0] % 299 == 0 || at[1] % 399 == 0) && random.random_bool(0.7)
+    });
+    assert_eq!(found.unwrap().place, "on the border: in rows 0 and 299, and in columns 0 and 399");
+}
+
+#[test]
 fn a_partly_marked_region_is_still_found() {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let found = located(&[200, 100], |at| at[0] / 50 == 1 && random.random_bool(0.3));

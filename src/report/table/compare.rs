@@ -19,12 +19,16 @@ pub fn applies(report: &Report) -> bool {
 /// One tensor in full, or a line for each of many and then the one that matters in full.
 pub fn render(report: &Report, verbose: bool) -> String {
     let mut sections = match &report.cases[..] {
-        [only] => vec![paragraph(&capitalised(&only.summary), 0) + &details(only, verbose)],
+        [only] if !tensors::is_file(&only) => {
+            vec![paragraph(&capitalised(&only.summary), 0) + &details(only, verbose)]
+        }
         cases => tensors::render(cases, verbose),
     };
     let needs_inputs = |case: &Case| {
         compared(case).is_some_and(|(pair, found)| {
-            found.agreeing_bits.is_some() && found.printing != Some(pair.diff.differing)
+            found.agreeing_bits.is_some()
+                && found.relation.is_none()
+                && found.printing != Some(pair.diff.differing)
         })
     };
     let mut ending = String::new();
@@ -43,15 +47,23 @@ pub fn compared(case: &Case) -> Option<(&Pair, &Comparison)> {
 
 fn outcome(report: &Report) -> String {
     let failed: Vec<&Case> = report.cases.iter().filter(|case| !case.passed).collect();
-    match (&failed[..], report.cases.len()) {
+    let outcome = match (&failed[..], report.cases.len()) {
         ([], _) if report.passed => "Passed.".into(),
-        ([], _) => report.summary(),
+        ([], _) => return report.summary(),
         ([only], 1) if !only.pairs.is_empty() => format!("Failed. {}", only.findings.join(" ")),
+        ([only], 1) if !tensors::is_file(only) => ["Failed."]
+            .into_iter()
+            .chain(tensors::gated(only).iter().map(String::as_str))
+            .collect::<Vec<_>>()
+            .join(" "),
         (_, 1) => "Failed.".into(),
         (_, all) => {
-            format!("Failed: {} of {}.", grouped(failed.len() as u64), count(all, "tensor"))
+            let has_files = report.cases.iter().any(|case| tensors::is_file(&case));
+            let all = count(all, if has_files { "item" } else { "tensor" });
+            format!("Failed: {} of {all}.", grouped(failed.len() as u64))
         }
-    }
+    };
+    outcome + &report.omissions()
 }
 
 /// Everything about one tensor but its answer.

@@ -1,10 +1,10 @@
 //! A comparison of many tensors in a terminal: the answer, a line each, then the one that matters.
 
 use crate::measure::words::grouped;
-use crate::report::Case;
 use crate::report::outline::rows;
 use crate::report::text::{compact, count, list, number};
 use crate::report::wrap::paragraph;
+use crate::report::{Case, Status};
 
 use super::compare::{compared, details};
 use super::{heading, paragraphs, table};
@@ -32,13 +32,26 @@ fn jumps(case: &&Case) -> bool {
     compared(case).is_some_and(|(_, found)| found.jump.is_some())
 }
 
-/// Whether it is on one side only, or of two shapes.
+/// Whether it has no figures: it is on one side only, of two shapes, or no tensor.
 fn is_unmatched(case: &&Case) -> bool {
     case.pairs.is_empty()
 }
 
+/// Whether it is a file that was not read as a tensor.
+pub fn is_file(case: &&Case) -> bool {
+    case.variants.iter().all(|variant| variant.output.is_none())
+}
+
+fn is_unreadable(case: &&Case) -> bool {
+    is_file(case) && case.variants.iter().any(|variant| variant.status == Status::Failed)
+}
+
+fn has_other_bytes(case: &&Case) -> bool {
+    is_file(case) && case.checked && !case.passed
+}
+
 fn has_two_shapes(case: &&Case) -> bool {
-    is_unmatched(case) && case.variants.len() == 2
+    is_unmatched(case) && case.variants.len() == 2 && !is_file(case)
 }
 
 fn is_beyond_tolerance(case: &&Case) -> bool {
@@ -61,6 +74,7 @@ fn answer(cases: &[Case]) -> String {
     };
     let gate = cases.iter().find_map(|case| compared(case)?.1.tolerances.as_ref()?.gate);
     let mut answer = match gate.map(|gate| gate.tolerance) {
+        _ if cases.iter().all(|case| is_file(&case)) => "No tensor was read.".into(),
         _ if unmatched.len() == cases.len() => "No tensor could be compared.".into(),
         _ if differing.is_empty() => format!("No value differs in {matched}."),
         None => format!("Values differ in {}{}.", share(&differing), first(&differing)),
@@ -80,20 +94,40 @@ fn answer(cases: &[Case]) -> String {
             format!(" The difference jumps at {first}, and again at {}.", list(later))
         }
     };
-    let sides =
-        |side: &str| names(cases, |case| matches!(&case.variants[..], [only] if only.name == side));
+    if let files @ [_, ..] = &names(cases, |case| is_file(case) && case.checked)[..] {
+        let (all, failing) = (count(files.len(), "other file"), names(cases, has_other_bytes));
+        answer += &match failing.len() {
+            0 => format!(" No byte differs in {all}."),
+            _ => format!(
+                " Compared by their bytes, {} of {all} failed: {}.",
+                failing.len(),
+                list(&failing)
+            ),
+        };
+    }
+    let sides = |side: &str| {
+        names(
+            cases,
+            |case| matches!(&case.variants[..], [only] if only.name == side && only.passed),
+        )
+    };
     let reshaped = names(cases, has_two_shapes);
     let lacking = [
         ("Only in left", sides("left")),
         ("Only in right", sides("right")),
         ("Of two shapes", reshaped),
+        ("Cannot be read", names(cases, is_unreadable)),
+        (
+            "Failing on more than their values",
+            names(cases, |case| !is_file(case) && !gated(case).is_empty()),
+        ),
     ];
     let lacking = lacking.iter().filter(|(_, names)| !names.is_empty());
     let lacking: Vec<_> =
         lacking.map(|(what, names)| format!("{what}: {}.", list(names))).collect();
-    let lone = cases.iter().filter(|case| case.variants.len() == 1);
+    let lone = cases.iter().filter(|case| case.variants.len() == 1 && !is_file(case));
     let mut advice = lone.filter_map(|case| case.notes.first().cloned()).next();
-    if unmatched.len() == cases.len() && cases.iter().all(|case| case.variants.len() == 1) {
+    if cases.iter().all(|case| case.variants.len() == 1 && !is_file(&case)) {
         advice
             .get_or_insert("To compare tensors of different names, give each as FILE:NAME.".into());
     }
@@ -104,7 +138,7 @@ fn answer(cases: &[Case]) -> String {
 fn overview(cases: &[Case], verbose: bool) -> String {
     let mut unmatched = [0; 3];
     let is_listed = |case: &&Case| {
-        if is_unmatched(case) {
+        if is_unmatched(case) && !case.passed {
             let has = |side| case.variants.iter().any(|variant| variant.name == side);
             let seen = &mut unmatched[usize::from(has("left")) + usize::from(!has("right"))];
             *seen += 1;
@@ -126,10 +160,14 @@ fn overview(cases: &[Case], verbose: bool) -> String {
 }
 
 fn row(case: &Case) -> Vec<String> {
-    let mut row = vec![case.name.clone(), compact(&case.shape)];
+    let shape = if is_file(&case) { "-".into() } else { compact(&case.shape) };
+    let mut row = vec![case.name.clone(), shape];
     let Some((pair, found)) = compared(case) else {
-        let why = if has_two_shapes(&case) { "shapes differ" } else { &case.summary };
-        row.extend(["-", "-", "-", why.trim_end_matches('.')].map(String::from));
+        let why = match case.summary.split([',', '.']).next() {
+            Some(_) if has_two_shapes(&case) => "shapes differ",
+            why => why.unwrap_or_default(),
+        };
+        row.extend(["-", "-", "-", why].map(String::from));
         return row;
     };
     let diff = &pair.diff;
@@ -147,9 +185,10 @@ fn row(case: &Case) -> Vec<String> {
     row
 }
 
-/// What a baseline or `--fail-on` found, which follows the comparison's own finding.
-fn gated(case: &Case) -> &[String] {
-    let passes = compared(case).is_some_and(|(pair, found)| found.passes(&pair.diff));
+/// The findings that its row does not tell: of its labels or bytes, a baseline or `--fail-on`.
+pub fn gated(case: &Case) -> &[String] {
+    let passes = compared(case).is_some_and(|(pair, found)| found.passes(&pair.diff))
+        || is_file(&case) && case.checked;
     case.findings.get(usize::from(!passes)..).unwrap_or_default()
 }
 
@@ -157,11 +196,17 @@ fn remarks(cases: &[Case], verbose: bool) -> String {
     let most = if verbose { usize::MAX } else { ALIKE };
     let reshaped = cases.iter().filter(has_two_shapes);
     let reshaped = reshaped.map(|it| format!("{}: {} {}", it.name, it.summary, it.notes.join(" ")));
-    let gated = cases
-        .iter()
-        .filter(|case| !gated(case).is_empty())
-        .map(|case| format!("{}: {}", case.name, gated(case).join(" ")));
+    let gated = cases.iter().filter(|case| !gated(case).is_empty()).map(|case| {
+        let notes = case.notes.iter().filter(|_| is_file(&case));
+        let all: Vec<&str> = gated(case).iter().chain(notes).map(String::as_str).collect();
+        format!("{}: {}", case.name, all.join(" "))
+    });
     let mut remarks: Vec<String> = reshaped.take(most).chain(gated.take(most)).collect();
+    if cases.iter().any(|case| has_other_bytes(&case)) {
+        let advice = "No tolerance applies to bytes. To compare such a file's numbers, name it on \
+                      both sides; to leave it out, give --ignore PATTERN.";
+        remarks.push(advice.into());
+    }
     let is_loose = |case: &&Case| {
         compared(case).and_then(|(_, found)| found.tolerances.as_ref()?.warning()).is_some()
     };

@@ -1,0 +1,474 @@
+//! Auditing two sets of files whose inputs are unknown.
+
+mod bytes;
+mod columns;
+mod jumps;
+mod labels;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use rayon::prelude::*;
+
+use crate::error;
+use crate::error::{Error, Result};
+use crate::exact::Reference;
+use crate::files::{self, Contents, Entry, Listing, OtherFile, ReadOptions, natural_order};
+use crate::measure::words::{capitalised, counted};
+use crate::measure::{self, Comparison, Diff, Nearer, Tolerance};
+use crate::number::Format;
+use crate::report::text::{count, margin};
+use crate::report::{Case, Pair, Report, Status, Variant};
+use crate::tensor::{Dtype, Tensor, shape_text};
+
+use labels::Remarks;
+
+const SIDES: [&str; 2] = ["left", "right"];
+
+/// What is compared, and what passes.
+#[derive(Default)]
+pub struct Criteria {
+    /// Without one, any difference in value fails.
+    pub tolerance: Option<Tolerance>,
+    /// Text is read in this format, and so is a side that was widened from it.
+    pub dtype: Option<Format>,
+    /// The files of a folder to leave out.
+    pub ignored: Vec<glob::Pattern>,
+    /// Whether to leave out the comments of text.
+    pub ignore_comments: bool,
+    /// How to read the files.
+    pub reading: ReadOptions,
+}
+
+/// Two files or folders, matched up by tensor name.
+pub struct Plan {
+    title: String,
+    criteria: Criteria,
+    has_reference: bool,
+    /// Whether the report is of one tensor, so that there is none if that cannot be read.
+    is_single: bool,
+    /// In the natural order of their names.
+    matches: Vec<Match>,
+    /// The files that are not read as tensors, by name.
+    others: IndexMap<String, [Option<OtherFile>; 2]>,
+    left_out: Vec<(&'static str, usize)>,
+}
+
+/// The tensors that go by one name.
+#[derive(Default)]
+struct Match {
+    name: String,
+    sides: [Option<Entry>; 2],
+    reference: Option<Entry>,
+    /// How to address the files so that this name, and others, would meet their like.
+    advice: Option<String>,
+}
+
+/// The left side, the right side and the reference of a match, in memory.
+type Loaded = [Option<Result<Contents>>; 3];
+
+impl Plan {
+    /// Finds the tensors, and the other files of folders.
+    pub fn new(
+        [left, right]: [&str; 2],
+        reference: Option<&str>,
+        criteria: Criteria,
+    ) -> Result<Self> {
+        let specs: Vec<&str> = [left, right].into_iter().chain(reference).collect();
+        if specs.iter().filter(|spec| files::split(spec).0 == "-").count() > 1 {
+            return Err(error!("standard input can be read only once")
+                .help("save one of the two to a file"));
+        }
+        let has_folder = specs.iter().any(|spec| files::is_folder(spec));
+        if !criteria.ignored.is_empty() && !has_folder {
+            return Err(error!("--ignore has no effect, since it leaves files out of folders")
+                .help("leave it out; FILE:NAME picks tensors from an archive"));
+        }
+        let found =
+            specs.iter().map(|spec| files::list(spec, &criteria.reading, &criteria.ignored));
+        Self::over(found.collect::<Result<_>>()?, &specs, criteria)
+    }
+
+    /// Matches up the left side, the right side and any reference, which `specs` name in messages.
+    pub fn over(mut found: Vec<Listing>, specs: &[&str], criteria: Criteria) -> Result<Self> {
+        let (left, right, reference) = (specs[0], specs[1], specs.get(2));
+        let title = format!("{left} vs {right}");
+        name_lone_tensors(&mut found, specs, &title)?;
+        let left_out = left_out(&found[..2]);
+        let unopened: Vec<String> =
+            found.iter().take(2).flat_map(|it| it.unopened.clone()).collect();
+        // What lies in a file that cannot be opened is not known to be missing from it.
+        let is_unknown = |name: &str| {
+            let holds = |file: &String| {
+                name.strip_prefix(file).is_some_and(|it| it.starts_with([':', '/']))
+            };
+            unopened.iter().any(holds)
+        };
+
+        let mut matches = IndexMap::<String, Match>::new();
+        let mut others = IndexMap::<String, [Option<OtherFile>; 2]>::new();
+        for (side, listing) in found.into_iter().enumerate() {
+            for entry in listing.entries {
+                let name = entry.name.clone();
+                if side < 2 {
+                    let empty = || Match { name: name.clone(), ..Match::default() };
+                    matches.entry(name.clone()).or_insert_with(empty).sides[side] = Some(entry);
+                } else if let Some(found) = matches.get_mut(&name) {
+                    found.reference = Some(entry);
+                }
+            }
+            for (name, file) in listing.others.into_iter().filter(|_| side < 2) {
+                others.entry(name).or_default()[side] = Some(file);
+            }
+        }
+        // A file without an extension may have the name of a tensor.
+        let distinct =
+            |name: String| if matches.contains_key(&name) { format!("./{name}") } else { name };
+        let mut others: IndexMap<_, _> =
+            others.into_iter().map(|(name, files)| (distinct(name), files)).collect();
+        others.sort_by(|a, _, b, _| natural_order(a, b));
+        let mut matches: Vec<Match> = matches.into_values().collect();
+        matches.retain(|it| it.sides.iter().all(Option::is_some) || !is_unknown(&it.name));
+        matches.sort_by(|a, b| natural_order(&a.name, &b.name));
+        advise_on_prefixes(&mut matches, [left, right]);
+        if let Some(spec) = reference
+            && matches.iter().all(|found| found.reference.is_none())
+        {
+            return Err(error!("{spec}: none of its tensors has a name from {left} or {right}")
+                .help("name the three tensors one by one, as FILE:NAME"));
+        }
+        let (has_reference, is_single) =
+            (reference.is_some(), matches.len() == 1 && others.is_empty());
+        Ok(Self { title, criteria, has_reference, is_single, matches, others, left_out })
+    }
+
+    /// The number of tensors and other files.
+    pub fn names(&self) -> usize {
+        self.matches.len() + self.others.len()
+    }
+
+    /// Makes a case of each name. Small tensors are compared side by side, and a large one is never
+    /// in memory with another.
+    pub fn run(&self, on_each: impl Fn() + Sync) -> Result<Report> {
+        const ELEMENTS: usize = 1 << 18;
+        // Each tensor may be a mapped file, of which a process can hold only so many.
+        const TENSORS: usize = 256;
+        let (mut cases, mut left_out) = (Vec::with_capacity(self.names()), self.left_out.clone());
+        let (mut has_text, mut has_dtype) = (false, false);
+        // Waking the pool from outside it takes longer than a small tensor does.
+        rayon::scope(|_| {
+            let (mut batch, mut elements) = (Vec::new(), 0);
+            for (position, found) in self.matches.iter().enumerate() {
+                let loaded = self.load(found);
+                let tensors = || loaded.iter().flatten().flatten().map(|it| &it.tensor);
+                elements += tensors().map(Tensor::len).max().unwrap_or(0);
+                has_text |= tensors().any(|tensor| tensor.last_places().is_some());
+                has_dtype |= tensors().any(|tensor| tensor.format() == self.criteria.dtype);
+                batch.push((found, loaded));
+                if elements >= ELEMENTS
+                    || batch.len() == TENSORS
+                    || position + 1 == self.matches.len()
+                {
+                    let case = |(found, loaded)| self.case(found, loaded).inspect(|_| on_each());
+                    for made in batch.par_drain(..).map(case).collect::<Vec<_>>() {
+                        let (case, remarks) = made?;
+                        cases.push(case);
+                        left_out.extend(remarks.left_out.into_iter().filter(|it| it.1 > 0));
+                    }
+                    elements = 0;
+                }
+            }
+            Result::Ok(())
+        })?;
+        jumps::mark(&mut cases);
+        let others = self.others.iter().map(|(name, files)| bytes::case(name, files));
+        cases.extend(others.inspect(|_| on_each()));
+        cases.iter_mut().for_each(|case| case.title = Some(self.title.clone()));
+
+        let mut report = Report::new(super::environment(), cases);
+        for (noun, count) in left_out {
+            *report.left_out.entry(noun.into()).or_default() += count;
+        }
+        // A flag may have been meant for a file that could not be read.
+        if report.failures().next().is_none() {
+            self.criteria.refuse_unapplied(has_text, has_dtype)?;
+        }
+        Ok(report)
+    }
+
+    fn load(&self, found: &Match) -> Loaded {
+        let in_dtype = |Contents { tensor, labels }| {
+            let tensor = match self.criteria.dtype.filter(|_| tensor.format().is_some()) {
+                Some(format) if tensor.last_places().is_some() => tensor.read_as(format),
+                Some(format) => tensor.narrowed_to(format),
+                None => tensor,
+            };
+            Contents { tensor, labels }
+        };
+        let load = |side: usize| found.sides[side].as_ref().map(|it| it.read().map(in_dtype));
+        let (left, right) = rayon::join(|| load(0), || load(1));
+        let reference = found.reference.as_ref().filter(|_| left.is_some() && right.is_some());
+        [left, right, reference.map(Entry::read)]
+    }
+
+    fn case(&self, found: &Match, [left, right, truth]: Loaded) -> Result<(Case, Remarks)> {
+        let mut remarks = Remarks::default();
+        let case = match (left, right) {
+            (Some(Ok(mut left)), Some(Ok(mut right))) => {
+                let mut truth = truth;
+                for side in
+                    [&mut left, &mut right].into_iter().filter(|_| self.criteria.ignore_comments)
+                {
+                    let comments = side.labels.lines.extract_if(.., |line| line.is_comment);
+                    remarks.left_out.push(("comment", comments.count()));
+                }
+                columns::meet(
+                    [&mut left, &mut right],
+                    truth.iter_mut().flatten().next(),
+                    &mut remarks,
+                );
+                labels::compare([&left.labels, &right.labels], &self.criteria, &mut remarks);
+                let mut case = self.pair(found, [&left.tensor, &right.tensor], truth)?;
+                case.notes.append(&mut remarks.notes);
+                case.fail(
+                    "The text around the values differs.",
+                    std::mem::take(&mut remarks.findings),
+                );
+                case
+            }
+            (Some(Ok(only)), None) => lone(found, SIDES[0], &only.tensor),
+            (None, Some(Ok(only))) => lone(found, SIDES[1], &only.tensor),
+            (left, right) => self.unread(found, [left, right].map(|it| it.map(Result::err)))?,
+        };
+        Ok((case, remarks))
+    }
+
+    /// The case of a name that a side fails to give a tensor for.
+    fn unread(&self, found: &Match, errors: [Option<Option<Error>>; 2]) -> Result<Case> {
+        let error = errors.iter().flatten().flatten().next().expect("a side has failed").clone();
+        let paths: Option<Vec<&PathBuf>> =
+            found.sides.iter().flatten().map(|entry| entry.doubtful_file.as_ref()).collect();
+        // Text and raw files may hold anything, so they are compared by their bytes instead.
+        match paths
+            .filter(|paths| paths.iter().all(|path| path.file_name() == paths[0].file_name()))
+        {
+            Some(paths) => {
+                let file = |entry: &Entry| entry.doubtful_file.clone().map(OtherFile::at);
+                let files = found.sides.each_ref().map(|side| side.as_ref().and_then(file));
+                let name = PathBuf::from(&found.name)
+                    .with_file_name(paths[0].file_name().unwrap_or_default());
+                let mut case = bytes::case(&name.to_string_lossy(), &files);
+                let help = error.help.map_or(String::new(), |help| format!(" ({help})"));
+                case.notes.push(format!("It was not read as a tensor: {}{help}.", error.message));
+                Ok(case)
+            }
+            None if self.is_single => Err(error),
+            None => Ok(unreadable(&found.name, errors)),
+        }
+    }
+
+    fn pair(
+        &self,
+        found: &Match,
+        [left, right]: [&Tensor; 2],
+        truth: Option<Result<Contents>>,
+    ) -> Result<Case> {
+        let tolerance = self.criteria.tolerance;
+        let variants =
+            SIDES.iter().zip([left, right]).map(|(side, it)| variant(side, Some(it.dtype())));
+        let mut case = Case {
+            name: found.name.clone(),
+            shape: left.shape().to_vec(),
+            variants: variants.collect(),
+            ..Case::default()
+        };
+        let (diff, comparison) = Comparison::of(left, right, tolerance);
+        let Some(diff) = diff else {
+            case.summary = comparison.summary + ".";
+            case.findings.push(capitalised(&case.summary));
+            case.notes = comparison.findings;
+            return Ok(case);
+        };
+        (case.checked, case.passed) = (diff.count > 0, comparison.passes(&diff));
+        case.summary = format!("{}{}.", comparison.summary, gate_clause(&diff, &comparison));
+        if !case.passed {
+            case.findings.push(match tolerance {
+                Some(tolerance) => format!("The values differ by more than {tolerance}."),
+                None => "The values differ, and no tolerance was given.".into(),
+            });
+        }
+        let closeness = found.reference.as_ref().zip(truth).map(|(entry, truth)| {
+            against_reference(&mut case, [left, right], &truth?.tensor)
+                .map_err(|error| error.about(format_args!("{entry:?}")))
+        });
+        let closeness = match closeness.transpose() {
+            Err(error) if !self.is_single => {
+                case.variants.push(failed("reference", &error));
+                case.fail("The reference cannot be used.", vec![error.message + "."]);
+                None
+            }
+            Ok(None) if self.has_reference => {
+                case.notes.push("The reference has no tensor of this name.".into());
+                None
+            }
+            closeness => closeness?,
+        };
+        case.pairs = vec![Pair {
+            left: "left".into(),
+            right: "right".into(),
+            nearer: closeness.and_then(|found| Some(found.side?.pick("left", "right").into())),
+            diff,
+            indices_diff: None,
+            closeness,
+            comparison: Some(comparison),
+        }];
+        Ok(case)
+    }
+}
+
+impl Criteria {
+    fn refuse_unapplied(&self, has_text: bool, has_dtype: bool) -> Result<()> {
+        self.reading.refuse_unapplied()?;
+        if self.ignore_comments && !has_text {
+            crate::bail!("--ignore-comments has no effect, since no tensor is read from text");
+        }
+        match self.dtype.filter(|_| !has_dtype) {
+            Some(format) => Err(error!(
+                "--dtype {format} has no effect, since no tensor was widened from {format}"
+            )
+            .help("leave it out: no binary value is ever rounded")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// How many of each kind of thing the listings of the two sides pass over.
+fn left_out(sides: &[Listing]) -> Vec<(&'static str, usize)> {
+    let mut counts = BTreeMap::new();
+    let paths: BTreeSet<_> = sides.iter().flat_map(|side| &side.left_out).collect();
+    paths.into_iter().for_each(|(noun, _)| *counts.entry(*noun).or_default() += 1);
+    let members = |side: &Listing| side.entries.iter().map(|entry| entry.members_passed_over).sum();
+    let members = sides.iter().map(members).max().filter(|&count: &usize| count > 0);
+    counts.into_iter().chain(members.map(|count| ("non-tensor member", count))).collect()
+}
+
+fn lone(found: &Match, side: &str, tensor: &Tensor) -> Case {
+    Case {
+        name: found.name.clone(),
+        shape: tensor.shape().to_vec(),
+        summary: format!("only in {side}."),
+        findings: vec![format!("The tensor is only in {side}.")],
+        notes: found.advice.iter().cloned().collect(),
+        variants: vec![variant(side, Some(tensor.dtype()))],
+        ..Case::default()
+    }
+}
+
+/// The case of a name, given for each side that has it the error, if any, in reading it.
+fn unreadable(name: &str, errors: [Option<Option<Error>>; 2]) -> Case {
+    let side = |(side, error): (&&str, Option<Option<Error>>)| {
+        Some(error?.map_or_else(|| variant(side, None), |error| failed(side, &error)))
+    };
+    let variants = SIDES.iter().zip(errors).filter_map(side).collect();
+    Case { name: name.into(), summary: "cannot be read.".into(), variants, ..Case::default() }
+}
+
+fn failed(name: &str, error: &Error) -> Variant {
+    let reason = Some(error.to_string());
+    Variant { status: Status::Failed, reason, passed: false, ..variant(name, None) }
+}
+
+/// A file that holds one unnamed tensor is matched with the one tensor of each of the others.
+fn name_lone_tensors(found: &mut [Listing], specs: &[&str], name: &str) -> Result<()> {
+    let Some(lone) = found.iter().position(|it| it.entries.first().is_some_and(Entry::is_unnamed))
+    else {
+        return Ok(());
+    };
+    for (Listing { entries, .. }, spec) in found.iter_mut().zip(specs) {
+        if let [first, _, ..] = &entries[..] {
+            let (count, separator) = (entries.len(), files::split(spec).1.map_or(':', |_| '.'));
+            return Err(error!("{spec} holds {count} tensors, but {} is one", specs[lone])
+                .help(format!("name one, as in {spec}{separator}{}", first.name)));
+        }
+        entries
+            .first_mut()
+            .ok_or_else(|| error!("{spec}: the folder holds no tensor files"))?
+            .name = name.into();
+    }
+    Ok(())
+}
+
+/// Notes a prefix that keeps names apart, as a checkpoint's `model.` or a wrapper's `module.` does.
+fn advise_on_prefixes(matches: &mut [Match], specs: [&str; 2]) {
+    let advice = |side: usize| {
+        let lone =
+            |side: usize| matches.iter().filter(move |found| found.sides[1 - side].is_none());
+        let others: HashSet<&str> = lone(1 - side).map(|found| found.name.as_str()).collect();
+        let mut prefixes = IndexMap::<&str, usize>::new();
+        for Match { name, .. } in lone(side) {
+            let ends = name.match_indices(['.', ':', '/']).map(|(at, _)| at);
+            for end in ends.filter(|end| others.contains(&name[end + 1..])) {
+                *prefixes.entry(&name[..end]).or_default() += 1;
+            }
+        }
+        let (prefix, names) = prefixes.into_iter().rev().max_by_key(|(_, names)| *names)?;
+        let (spec, separator) = (specs[side], files::split(specs[side]).1.map_or(':', |_| '.'));
+        let advice = format!(
+            "Without the prefix `{prefix}`, {} would match: give {spec}{separator}{prefix} \
+             for {spec}.",
+            count(names, "name")
+        );
+        Some((names, advice))
+    };
+    let best = [0, 1].into_iter().filter_map(advice).max();
+    if let Some(first) = matches.iter_mut().find(|found| found.sides.iter().any(Option::is_none)) {
+        first.advice = best.map(|(_, advice)| advice);
+    }
+}
+
+fn variant(name: &str, output: Option<Dtype>) -> Variant {
+    Variant {
+        name: name.into(),
+        backend: "file".into(),
+        output,
+        passed: true,
+        ..Variant::default()
+    }
+}
+
+fn gate_clause(diff: &Diff, comparison: &Comparison) -> String {
+    match comparison.tolerances.as_ref().and_then(|tolerances| tolerances.gate) {
+        Some(gate) if gate.failing > 0 => {
+            format!("; {} beyond {}", counted(gate.failing, "element"), gate.tolerance)
+        }
+        Some(gate) if diff.differing > 0 => format!("; all are within {}", gate.tolerance),
+        _ => String::new(),
+    }
+}
+
+/// Adds each side's error, and which is nearer, to the case.
+fn against_reference(
+    case: &mut Case,
+    [left, right]: [&Tensor; 2],
+    truth: &Tensor,
+) -> Result<Nearer> {
+    let Some([_, truth]) = measure::aligned(left, truth) else {
+        let [own, theirs] = [truth, left].map(|tensor| shape_text(tensor.shape()));
+        crate::bail!("the reference has the shape {own}, but the two sides have {theirs}");
+    };
+    let reference = Reference::unrounded(truth);
+    let sides = measure::read_text(left, right);
+    for (variant, side) in case.variants.iter_mut().zip(&sides) {
+        // A file is not known to be correctly rounded, so nothing can be called misrounded.
+        variant.error = Some(Diff { misrounded: None, ..measure::error_of_data(side, &reference) });
+    }
+    let closeness = measure::nearer(&sides[0], &sides[1], &reference);
+    let margin = margin(closeness.ratio.0);
+    case.summary += &match closeness.side {
+        _ if !case.checked => String::new(),
+        Some(side) => format!(" {} is nearer the reference{margin}.", side.pick("Left", "Right")),
+        None => " Neither is nearer the reference.".into(),
+    };
+    Ok(closeness)
+}
