@@ -8,6 +8,7 @@ mod environment;
 mod execute;
 mod filter;
 mod fingerprint;
+pub mod fuzz;
 pub mod invariance;
 mod journal;
 mod printing;

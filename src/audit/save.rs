@@ -1,5 +1,6 @@
 //! Writes a case's tensors under `--save`.
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
@@ -26,8 +27,13 @@ impl Folder {
 
     /// Fails if `guard` refuses a file that the case may write. Making a case reads its inputs, so
     /// `case` is called only where the folder holds something to spare.
-    pub fn check(&self, guard: &mut Guard, case: impl FnOnce() -> Option<Case>) -> Result<()> {
+    pub fn check<C: Borrow<Case>>(
+        &self,
+        guard: &mut Guard,
+        case: impl FnOnce() -> Option<C>,
+    ) -> Result<()> {
         let Some(case) = guard.has_any_in(&self.0).then(case).flatten() else { return Ok(()) };
+        let case = case.borrow();
         let mut shared: Vec<_> = case.inputs.iter().map(|(input, _)| vec![input.name]).collect();
         shared.extend(SUFFIXES.map(|suffix| [&["exact"], suffix].concat()));
         let own = shared.iter().map(Vec::as_slice).chain(SUFFIXES);

@@ -5,6 +5,7 @@ mod compare;
 mod completions;
 mod devices;
 mod exact;
+mod fuzz;
 mod inspect;
 mod judge;
 mod list;
@@ -56,6 +57,7 @@ enum Command {
     Judge(judge::Args),
     Compare(compare::Args),
     Exact(exact::Args),
+    Fuzz(fuzz::Args),
     Reveal(reveal::Args),
     Invariance(reveal::InvarianceArgs),
     Inspect(inspect::Args),
@@ -95,6 +97,7 @@ impl Cli {
             Command::Judge(args) => args.execute(output, matches),
             Command::Compare(args) => args.execute(output),
             Command::Exact(args) => args.execute(),
+            Command::Fuzz(args) => args.execute(output),
             Command::Reveal(args) => args.execute(output),
             Command::Invariance(args) => args.execute(output),
             Command::Inspect(args) => args.execute(output),

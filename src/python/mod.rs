@@ -1,6 +1,7 @@
 //! `fpaudit._native`, the extension module behind the Python package in `fpaudit/`.
 
 mod arrays;
+mod fuzz;
 mod options;
 mod report;
 mod worker;
@@ -31,7 +32,9 @@ use report::Findings;
 #[pymodule(name = "_native")]
 mod module {
     #[pymodule_export]
-    use super::{Findings, Owned, compare, exact, input_names, judge, main, run};
+    use super::{
+        Findings, Owned, accept, compare, digest, exact, fuzz::fuzz, input_names, judge, main, run,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -118,6 +121,27 @@ fn exact(
         let references = call(operation(&op, parameters)?, inputs, options.parse()?)?.exact()?;
         Ok(references.into_iter().map(|it| (Owned(it.rounded), it.bound)).collect())
     })
+}
+
+/// Fails unless an operation can take these inputs and options.
+#[pyfunction]
+fn accept(
+    py: Python,
+    op: String,
+    parameters: Options,
+    inputs: &Bound<PyDict>,
+    mut options: Options,
+) -> PyResult<()> {
+    let inputs = lend_inputs(inputs)?;
+    options.take::<String>("name")?;
+    worker::run(py, move |_| call(operation(&op, parameters)?, inputs, options.parse()?).map(drop))
+}
+
+/// A hash of an array's type, shape and bits.
+#[pyfunction]
+fn digest(array: &Bound<PyAny>) -> PyResult<String> {
+    let lent = Lent::of(array)?;
+    worker::run(array.py(), move |_| Ok(crate::measure::digest(&lent.tensor()?)))
 }
 
 /// The names of an operation's inputs, in their order.

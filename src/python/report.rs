@@ -35,6 +35,11 @@ impl Findings {
         Report::new(Environment::new(), cases).into()
     }
 
+    /// Its cases.
+    pub fn cases(&self) -> &[Case] {
+        &self.0.cases
+    }
+
     fn variants(&self) -> impl DoubleEndedIterator<Item = &Variant> {
         self.0.cases.iter().flat_map(|case| &case.variants)
     }

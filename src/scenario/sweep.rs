@@ -168,6 +168,17 @@ impl Sweep {
         self.base.get("variants").and_then(Value::as_table).into_iter().flat_map(Table::keys)
     }
 
+    /// For each axis of an input, the size that its length is written as, if it is one.
+    pub fn size_names(&self, input: &str) -> Vec<Option<String>> {
+        let shape = || self.base.get("inputs")?.get(input)?.get("shape")?.as_array();
+        shape().into_iter().flatten().map(|length| length.as_str().map(String::from)).collect()
+    }
+
+    /// Whether the swept key with this label sets a size.
+    pub fn sweeps_size(&self, label: &str) -> bool {
+        self.axes.iter().any(|axis| axis.label == label && axis.paths[0][0] == "sizes")
+    }
+
     /// Text that is the same for two sweeps only if they describe the same cases.
     pub fn definition(&self) -> String {
         let axes: Vec<_> = self.axes.iter().map(|axis| (&axis.paths, &axis.values)).collect();

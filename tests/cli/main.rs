@@ -24,6 +24,7 @@ mod verdicts;
 mod libraries;
 mod reveal;
 
+mod fuzz;
 mod gates;
 mod mistakes;
 mod output;

@@ -7,6 +7,7 @@ fpaudit.check(y, reference_function, x, w)
 
 from ._audit import Audit, AuditFailure, Judgement
 from ._commands import compare, exact, run
+from ._fuzz import fuzz
 from ._judge import check, judge
 from ._native import VERSION as __version__
 
@@ -18,6 +19,7 @@ __all__ = [
     "check",
     "compare",
     "exact",
+    "fuzz",
     "judge",
     "run",
 ]

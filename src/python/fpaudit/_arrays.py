@@ -161,7 +161,7 @@ def library_name(dtype: str) -> str:
     return special.get(dtype) or kinds[dtype[0]] + dtype[1:]
 
 
-def to_numpy(tensor: Owned) -> Any:
+def to_numpy(tensor: Owned, widen: bool = True) -> Any:
     """A NumPy array, or SciPy's if it is sparse. Without ml_dtypes, its formats become f32."""
     if entries := tensor.entries():
         from scipy import sparse
@@ -173,7 +173,7 @@ def to_numpy(tensor: Owned) -> Any:
         return array.tocsr() if array.ndim == 2 else array
     name: Any = library_name(tensor.dtype)
     if not hasattr(np, name + "_" * (name == "bool")):
-        if not importlib.util.find_spec("ml_dtypes"):
+        if widen and not importlib.util.find_spec("ml_dtypes"):
             return to_numpy(tensor.widened())
         name = getattr(importlib.import_module("ml_dtypes"), name)
     return np.frombuffer(tensor.bytes(), name).reshape(tensor.shape)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
@@ -32,6 +33,18 @@ def judge(
 def exact(
     op: str, parameters: dict[str, Any], inputs: dict[Any, Any], options: dict[str, Any]
 ) -> list[tuple[Owned, float | None]]: ...
+def accept(
+    op: str, parameters: dict[str, Any], inputs: dict[Any, Any], options: dict[str, Any]
+) -> None: ...
+def digest(array: Any) -> str: ...
+def fuzz(
+    name: str,
+    inputs: list[tuple[str, list[str], str]],
+    sizes: list[tuple[str, list[int]]],
+    options: dict[str, Any],
+    rerun: str,
+    observe: Callable[[Any, Any], tuple[str, str, list[Findings]]],
+) -> tuple[Findings, list[tuple[Owned, list[int], list[int], int]] | None]: ...
 def input_names(op: str) -> list[str]: ...
 def compare(sides: list[dict[str, Any]], options: dict[str, Any]) -> Findings: ...
 def run(

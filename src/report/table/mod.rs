@@ -13,6 +13,7 @@ use std::collections::HashSet;
 
 use super::outline::Rows;
 use super::screen::coloured_outcome;
+use super::text::printable;
 use super::wrap::{columns, command, paragraph};
 use super::{Case, Report};
 
@@ -48,7 +49,12 @@ fn in_full(case: &Case, verbose: bool) -> String {
 }
 
 fn rerun(case: &Case) -> String {
-    case.rerun.as_ref().map_or(String::new(), |rerun| command("  Rerun: ", rerun))
+    match &case.rerun {
+        // A line of Python, which the shell's quoting would spoil.
+        Some(call) if call.starts_with("fpaudit.") => format!("  Rerun: {}\n", printable(call)),
+        Some(rerun) => command("  Rerun: ", rerun),
+        None => String::new(),
+    }
 }
 
 /// A case's name and its answer.
