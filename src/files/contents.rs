@@ -18,6 +18,10 @@ pub struct Labels {
     pub lines: Vec<TextLine>,
     /// The cells of an index column, each ended by a line feed. Empty if there is none.
     pub index: String,
+    /// The name of each axis, or none at all if the file names none. One that it leaves out is empty.
+    pub dimensions: Vec<String>,
+    /// The first axis that the file lets grow, which is usually time.
+    pub unlimited: Option<usize>,
 }
 
 /// A line of text, or the comment that ends one, which is no part of the tensor.

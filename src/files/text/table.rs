@@ -129,7 +129,7 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
     lines.retain(|line| !is_numbered_header(&line.text, delimiter, true));
     lines.extend(labels::lines(text, rows.comments, mark));
     let tensor = rows.numbers.into_tensor(&shape, None, style)?;
-    Ok(Contents { tensor, labels: Labels { lines, index: rows.index } })
+    Ok(Contents { tensor, labels: Labels { lines, index: rows.index, ..Labels::default() } })
 }
 
 /// The lines above a table, less each two equal rules of stars that have words between them.
