@@ -80,17 +80,14 @@ pub fn properties(describe: Describe) -> serde_json::Map<String, serde_json::Val
 }
 
 /// For a table read in parts, makes an unknown key's suggestion draw on every part.
-pub fn suggest_among(error: Error, parts: &[Describe]) -> Error {
+pub fn suggest_among(error: Error, known: &[serde_json::Map<String, serde_json::Value>]) -> Error {
     match &error.key[..] {
-        [key] if error.message.starts_with("unknown key") => {
-            let known: Vec<_> = parts.iter().map(|&part| properties(part)).collect();
-            Error::unknown(
-                "key",
-                key,
-                known.iter().flat_map(|keys| keys.keys().map(String::as_str)),
-            )
-            .at(key)
-        }
+        [key] if error.message.starts_with("unknown key") => Error::unknown(
+            "key",
+            key,
+            known.iter().flat_map(|keys| keys.keys().map(String::as_str)),
+        )
+        .at(key),
         _ => error,
     }
 }

@@ -43,6 +43,8 @@ pub mod measure;
 pub mod inspect;
 
 #[doc(hidden)]
+pub mod expression;
+#[doc(hidden)]
 pub mod op;
 
 mod backend;

@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::backend::file::Given;
+use crate::backend::file::{Given, LastRounding};
 use crate::diagnose::Verdict;
 use crate::error::{Error, Result};
 use crate::exact::Reference;
 use crate::keys::OneOrMany;
 use crate::number::Format;
-use crate::op::{Inputs, Op, Role};
+use crate::op::{Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::scenario::{Case, Variant};
 use crate::tensor::{Tensor, shape_text};
@@ -28,6 +28,8 @@ pub struct Declaration {
     pub accumulate: Option<Format>,
     /// The format that operands were meant to be rounded to.
     pub round_inputs: Option<InputRounding>,
+    /// How the result was meant to be rounded.
+    pub rounding: Option<LastRounding>,
     /// The verdicts that pass, in place of the usual ones.
     pub expect: Option<OneOrMany<Verdict>>,
 }
@@ -58,7 +60,7 @@ impl Call {
         let mut inputs = Inputs::default();
         for (position, tensor) in placed {
             let input = op.kind.inputs[position];
-            let tensor = match declaration.dtype.filter(|_| input.role == Role::Operand) {
+            let tensor = match declaration.dtype.filter(|_| input.role.rounds(&tensor)) {
                 Some(format) => tensor.declared_as(format).map_err(|it| it.about(input.name))?,
                 None => tensor,
             };
@@ -81,11 +83,13 @@ impl Call {
             let [found, due] = [found.shape(), &due.shape].map(shape_text);
             bail!("shape mismatch: the result is {found}, but these inputs give {due}");
         }
-        let Declaration { dtype, output, accumulate, round_inputs, expect } =
+        let Declaration { dtype, output, accumulate, round_inputs, rounding, expect } =
             self.declaration.clone();
-        let standard = Recipe { output, accumulate, round_inputs, ..Recipe::default() };
+        let rounding = rounding.map(LastRounding::direction);
+        let standard = Recipe { output, accumulate, round_inputs, rounding, ..Recipe::default() };
         let name = if Variant::is_reserved("result", &self.op) { "the result" } else { "result" };
-        let mut case = Case::over(self.op.kind.name, self.op.clone(), dtype, self.inputs.clone());
+        let mut case =
+            Case::over(self.op.kind.label(), self.op.clone(), dtype, self.inputs.clone());
         let expect = expect.map(|verdicts| verdicts.0);
         case.variants.push(Variant::of_result(name.into(), Given { outputs, standard }, expect));
         case.check()?;

@@ -67,7 +67,7 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
         name: case.name.clone(),
         title: case.title.clone(),
         description: case.description.clone(),
-        op: Some(case.op.kind.name.into()),
+        op: Some(case.op.kind.name.clone()),
         inputs: drawn
             .0
             .iter()
@@ -87,17 +87,11 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
             .map(|(output, reference)| (output.name.into(), elements(&reference.rounded, None)))
             .collect();
     }
-    let first_output = report.ran().next().and_then(|variant| variant.output);
-    if report.ran().all(|variant| variant.backend == "file" && variant.output == first_output)
-        && report.pairs.iter().any(|pair| pair.diff.differing > 0)
-    {
+    if settings.repeats && report.pairs.iter().any(|pair| pair.diff.differing > 0) {
         let together = diagnose::reordering_or_race(
             &report.ran().map(|variant| &variant.diagnosis).collect::<Vec<_>>(),
         );
-        report.notes.extend(
-            together
-                .map(|finding| format!("If these are repeated runs of one program, {finding}.")),
-        );
+        report.notes.extend(together.map(|finding| format!("Across these runs, {finding}.")));
     }
     if let Some((coordinates, index)) = traced {
         let routes = outcomes
@@ -267,7 +261,7 @@ impl<'a> Auditor<'a> {
                 reference,
             })
         };
-        let measured: Vec<_> =
+        let mut measured: Vec<_> =
             self.outputs.iter().zip(references).enumerate().filter_map(measure).collect();
         let Prepared { inputs, declared, standard, .. } = prepared;
         let subject = Subject {
@@ -280,8 +274,15 @@ impl<'a> Auditor<'a> {
             is_packed: false,
             support: None,
             names_cause: self.settings.names_cause,
+            lowering: &Default::default(),
         };
         let diagnosis = diagnose::diagnose(&subject)?;
+        // Rows that a mask hides would swamp the figures of the rest.
+        let has_hidden = diagnosis.notes.iter().any(|note| note.contains(diagnose::LEFT_OUT));
+        if let Some((defined, ..)) = has_hidden.then(|| diagnose::defined_part(&subject)).flatten()
+        {
+            measured[0].error = measure::error(&defined, &measured[0].reference);
+        }
         Ok((measured, diagnosis))
     }
 

@@ -41,11 +41,13 @@ pub struct Settings {
     pub trace: Option<Vec<usize>>,
     /// Whether a result that passes is explained too, by a search for its recipe and by its map.
     pub names_cause: bool,
+    /// Whether the variants are repeated runs of one program, so that a race may be spoken of.
+    pub repeats: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { save: None, maps: false, trace: None, names_cause: true }
+        Self { save: None, maps: false, trace: None, names_cause: true, repeats: false }
     }
 }
 

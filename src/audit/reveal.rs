@@ -70,7 +70,7 @@ impl Problem {
     /// The row-major inputs that lower to `product`.
     fn inputs(&self, product: &Product) -> Inputs {
         let Self { m, k, n, .. } = *self;
-        let tensors = match (&product.b, self.op.kind.name) {
+        let tensors = match (&product.b, &*self.op.kind.name) {
             (Some(b), "dot") => vec![product.a.reshaped(&[k]), b.reshaped(&[k])],
             (Some(b), _) => vec![product.a.clone(), b.clone()],
             (None, _) => {

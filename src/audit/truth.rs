@@ -72,7 +72,7 @@ impl<'a> Truth<'a> {
                 Some((_, inputs)) => inputs.clone(),
                 None => self.drawn.in_formats(None, Format::F64),
             };
-            self.references.insert(key.clone(), self.op.exact(&inputs, format)?);
+            self.references.insert(key.clone(), self.op.exact_to_judge(&inputs, format)?);
         }
         Ok(self.references[&key].clone())
     }

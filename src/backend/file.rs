@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::error::Result;
 use crate::files::{self, ReadOptions};
 use crate::keys;
-use crate::number::Format;
+use crate::number::{Format, Rounding};
 use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Tensor, long_axes, shape_text};
@@ -36,9 +36,32 @@ pub struct File {
     pub accumulate: Option<Format>,
     /// The format that operands were meant to be rounded to, such as tf32.
     pub round_inputs: Option<InputRounding>,
+    /// How the result was meant to be rounded.
+    pub rounding: Option<LastRounding>,
     /// How to read a file that does not describe itself.
     #[serde(flatten)]
     pub reading: ReadOptions,
+}
+
+/// How a result is rounded to its format.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum LastRounding {
+    /// To nearest.
+    Nearest,
+    /// By dropping bits.
+    #[serde(alias = "truncate")]
+    #[value(alias = "truncate")]
+    TowardZero,
+    /// Up or down at random.
+    Stochastic,
+}
+
+impl LastRounding {
+    /// A direction that may err as much: either of the last two may miss by a whole ULP.
+    pub fn direction(self) -> Rounding {
+        if matches!(self, Self::Nearest) { Rounding::NearestEven } else { Rounding::TowardZero }
+    }
 }
 
 /// A tensor's address with its file taken as relative to `folder`.
@@ -106,6 +129,7 @@ impl Backend for File {
             output: self.output,
             accumulate: self.accumulate,
             round_inputs: self.round_inputs,
+            rounding: self.rounding.map(LastRounding::direction),
             ..Recipe::default()
         }
     }

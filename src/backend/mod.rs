@@ -186,10 +186,13 @@ pub fn timed<R>(work: impl FnOnce() -> R) -> (R, f64) {
 
 /// Fails unless `backend` has this operation.
 pub fn require_operation(backend: &str, op: &Op, offered: &[&str]) -> Result<()> {
-    if offered.contains(&op.kind.name) {
+    if offered.contains(&&*op.kind.name) {
         return Ok(());
     }
-    let error = crate::error!("the {backend} backend has no `{}`", op.kind.name);
+    let error = match op.kind.is_expression() {
+        true => crate::error!("the {backend} backend does not run expressions"),
+        false => crate::error!("the {backend} backend has no `{}`", op.kind.name),
+    };
     Err(error
         .help(format!("it has {}; the cpu backend has every operation", offered.join(", ")))
         .at("backend"))
@@ -213,7 +216,7 @@ pub fn require_recipe_keys(op: &Op, recipe: &Recipe) -> Result<()> {
     else {
         return Ok(());
     };
-    let error = crate::error!("`{key}` has no meaning for {}", op.kind.name);
+    let error = crate::error!("`{key}` has no meaning for {}", op.kind.title());
     Err(error
         .help(format!("remove it; the keys that apply are {}", op.recipe_keys().join(", ")))
         .at(key))

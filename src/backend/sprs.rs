@@ -25,7 +25,7 @@ impl Backend for Sprs {
     fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
         require_operation("sprs", op, &["matmul", "dot", "add", "sub", "mul", "div"])?;
         require_format("sprs", declared, &[Format::F64, Format::F32])?;
-        let is_product = matches!(op.kind.name, "matmul" | "dot");
+        let is_product = matches!(&*op.kind.name, "matmul" | "dot");
         layouts.require("sprs", op, |layout| {
             layout != Layout::Coo && (is_product || layout.is_sparse())
         })?;

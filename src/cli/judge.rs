@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::ArgMatches;
 
 use crate::audit::{self, Settings};
-use crate::backend::file::File;
+use crate::backend::file::{File, LastRounding};
 use crate::diagnose::Verdict;
 use crate::error::{Error, Result};
 use crate::number::Format;
@@ -22,7 +22,8 @@ use super::output::{Outcome, Output, progress};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fpaudit judge matmul a.npy b.npy --result cpu.npy --result gpu.pt
-  fpaudit judge softmax dump.safetensors:x --axis -1 --result dump.safetensors:y")]
+  fpaudit judge softmax dump.safetensors:x --axis -1 --result dump.safetensors:y
+  fpaudit judge 'silu(g) * u' g=gate.npy u=up.npy --result y.npy")]
 pub struct Args {
     /// A result to judge, FILE or FILE:NAME; give several to see which is nearer
     #[arg(long, short, value_name = "R", required = true)]
@@ -35,9 +36,15 @@ pub struct Args {
     /// The format that operands were meant to be rounded to, such as tf32
     #[arg(long, value_name = "T")]
     round_inputs: Option<InputRounding>,
+    /// How the result was meant to be rounded to its format
+    #[arg(long, value_name = "HOW")]
+    rounding: Option<LastRounding>,
     /// Pass with these verdicts and no others
     #[arg(long, value_name = "VERDICT", value_delimiter = ',')]
     expect: Option<Vec<Verdict>>,
+    /// The results are repeated runs of one program: tell reordering from a race
+    #[arg(long)]
+    repeats: bool,
     /// Follow one element of the result step by step
     #[arg(long, value_name = "I,J", value_delimiter = ',')]
     trace: Option<Vec<usize>>,
@@ -72,7 +79,7 @@ impl Args {
     fn report(&self) -> Result<Report> {
         let (op, inputs) = self.operation.load()?;
         let by_axis = self.operation.shapes_by_axis(&op, &inputs);
-        let mut case = Case::over(op.kind.name, op, self.operation.dtype, inputs);
+        let mut case = Case::over(op.kind.label(), op.clone(), self.operation.dtype, inputs);
         for (name, file) in self.names(&case).into_iter().zip(&self.result) {
             let (output, reading) = (self.operation.output, self.operation.reading.clone());
             let file = File {
@@ -80,13 +87,19 @@ impl Args {
                 output,
                 accumulate: self.accumulate,
                 round_inputs: self.round_inputs,
+                rounding: self.rounding,
                 reading,
             };
             case.variants.push(Variant::of_result(name, file, self.expect.clone()));
         }
         case.check()?;
         let _spinner = progress(1).with_message("judging");
-        let settings = Settings { maps: true, trace: self.trace.clone(), ..Settings::default() };
+        let settings = Settings {
+            maps: true,
+            repeats: self.repeats,
+            trace: self.trace.clone(),
+            ..Settings::default()
+        };
         let (audited, _) = audit::audit(&case, &settings)?;
         if audited.ran().next().is_none() {
             let reason = audited.variants[0].reason.as_deref().unwrap_or_default();

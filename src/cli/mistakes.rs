@@ -43,16 +43,18 @@ pub fn explain(misuse: &clap::Error, arguments: &[OsString]) -> String {
 }
 
 /// The operation with this name, or else how to write what was probably meant.
-pub fn operation(name: &str) -> Result<&'static Kind, Error> {
+pub fn operation(name: &str) -> Result<std::sync::Arc<Kind>, Error> {
+    // A file's name could be read as an expression too.
+    if Path::new(files::split(name).0).is_file() && Kind::all().all(|kind| kind.name != name) {
+        let error = crate::error!("unknown operation `{name}`");
+        return Err(error.help("the operation comes before its inputs, as in `matmul a.npy b.npy`"));
+    }
     Kind::named(name).map_err(|error| match name {
         "mm" | "bmm" | "gemm" | "gemv" | "spmm" | "addmm" | "baddbmm" => {
             error.help("that is `matmul a b [c]`, which gives alpha * a @ b + beta * c")
         }
-        "linear" => error.help("that is `matmul x weight [bias] --transpose-b`"),
+
         "sdpa" | "scaled_dot_product_attention" => error.help("that is `attention q k v [mask]`"),
-        _ if Path::new(files::split(name).0).is_file() => {
-            error.help("the operation comes before its inputs, as in `matmul a.npy b.npy`")
-        }
         _ => error,
     })
 }

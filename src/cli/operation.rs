@@ -3,12 +3,12 @@
 use clap::{Arg, ArgMatches, Command};
 use indexmap::IndexMap;
 
+use crate::error;
 use crate::error::{Error, Result};
 use crate::files::{self, ReadOptions};
 use crate::number::Format;
 use crate::op::{Inputs, Kind, Op, Role};
 use crate::tensor::{Tensor, shape_text};
-use crate::{error, keys};
 
 use super::mistakes;
 use super::output::warn;
@@ -16,7 +16,7 @@ use super::output::warn;
 /// An operation and its input files.
 #[derive(clap::Args)]
 pub struct Operation {
-    #[arg(help = operations())]
+    #[arg(help = operations(), allow_hyphen_values = true)]
     pub op: String,
     /// Its inputs in that order, each FILE or FILE:NAME; or NAME=FILE to pass over optional ones
     #[arg(value_name = "INPUT", required = true)]
@@ -36,7 +36,7 @@ pub struct Operation {
 fn operations() -> String {
     let usages: Vec<_> =
         Kind::all().map(|kind| format!("{} {}", kind.name, kind.usage())).collect();
-    format!("The operation, of: {}", usages.join("; "))
+    format!("An expression such as 'silu(g) * u', or one of: {}", usages.join("; "))
 }
 
 impl Operation {
@@ -52,14 +52,20 @@ impl Operation {
 
     /// The operation and its inputs, whose shapes it has accepted.
     pub fn load(&self) -> Result<(Op, Inputs)> {
-        let op = self.parameters.apply(mistakes::operation(&self.op)?)?;
-        let kind = op.kind;
-        let usage = || format!("{} takes {}", kind.name, kind.usage());
+        let kind = mistakes::operation(&self.op)?;
+        let op = self.parameters.apply(&kind)?;
+        let usage = || format!("{} takes {}", kind.title(), kind.usage());
         let mut given = vec![None; kind.inputs.len()];
         for (position, argument) in self.inputs.iter().enumerate() {
             let named = argument
                 .split_once('=')
                 .filter(|_| !std::path::Path::new(files::split(argument).0).exists());
+            if let Some((name, _)) =
+                named.filter(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+                && kind.inputs.iter().all(|input| input.name != name)
+            {
+                return Err(error!("there is no input `{name}`").help(usage()));
+            }
             let named = named.and_then(|(name, file)| {
                 Some((kind.inputs.iter().position(|input| input.name == name)?, file))
             });
@@ -79,7 +85,7 @@ impl Operation {
         }
         op.outputs(&inputs).map_err(|error| with_swap_advice(error, &op, &inputs))?;
         let is_scaled = self.parameters.0.contains_key("beta") && op.parameters["beta"] != 0.0;
-        if is_scaled && inputs.get("c").is_none() {
+        if is_scaled && kind.name == "matmul" && inputs.get("c").is_none() {
             warn("warning: --beta has no effect, since it scales the input c and none was given");
         }
         Ok((op, inputs))
@@ -93,7 +99,7 @@ impl Operation {
             if parameters.0.insert("axis".into(), (axis as i64).into()).is_some() {
                 return None;
             }
-            let other = shape(&parameters.apply(op.kind).ok()?)
+            let other = shape(&parameters.apply(&op.kind).ok()?)
                 .filter(|it| Some(it) != shape(op).as_ref())?;
             Some(format!("--axis {axis} gives {}", shape_text(&other)))
         };
@@ -104,7 +110,7 @@ impl Operation {
     /// Reads an input. `--dtype` may undo a widening, but never rounds.
     fn read(&self, file: &str, role: Role) -> Result<Tensor> {
         let tensor = files::read(file, &self.reading)?;
-        let Some(format) = self.dtype.filter(|_| role == Role::Operand) else { return Ok(tensor) };
+        let Some(format) = self.dtype.filter(|_| role.rounds(&tensor)) else { return Ok(tensor) };
         let help = "--dtype never rounds: give the inputs as the computation received them";
         tensor.declared_as(format).map_err(|error| error.about(file).help(help))
     }
@@ -112,6 +118,9 @@ impl Operation {
 
 /// Says so if the first two inputs would fit the other way round.
 fn with_swap_advice(error: Error, op: &Op, inputs: &Inputs) -> Error {
+    if op.kind.is_expression() {
+        return error;
+    }
     let mut swapped = inputs.clone();
     let [(_, first), (_, second), ..] = &mut swapped.0[..] else { return error };
     std::mem::swap(first, second);
@@ -129,8 +138,8 @@ struct Parameters(toml::Table);
 
 impl Parameters {
     /// The operation with these parameters.
-    fn apply(&self, kind: &'static Kind) -> Result<Op> {
-        let known = keys::properties(kind.parameters);
+    fn apply(&self, kind: &std::sync::Arc<Kind>) -> Result<Op> {
+        let known = kind.parameters();
         if let Some(key) = self.0.keys().find(|key| !known.contains_key(*key)) {
             let flags: Vec<_> = known.keys().map(|key| format!("--{}", flag(key))).collect();
             let help = if flags.is_empty() {
@@ -138,7 +147,7 @@ impl Parameters {
             } else {
                 format!("it has {}", flags.join(", "))
             };
-            return Err(error!("{} has no parameter --{}", kind.name, flag(key)).help(help));
+            return Err(error!("{} has no parameter --{}", kind.title(), flag(key)).help(help));
         }
         kind.with(self.0.clone()).map_err(|error: Error| {
             match (error.key.first(), error.message.split('`').nth(1)) {
@@ -161,8 +170,8 @@ static PARAMETERS: std::sync::LazyLock<IndexMap<String, (serde_json::Value, Vec<
     std::sync::LazyLock::new(|| {
         let mut all = IndexMap::new();
         for kind in Kind::all() {
-            for (key, schema) in keys::properties(kind.parameters) {
-                all.entry(key).or_insert((schema, Vec::new())).1.push(kind.name);
+            for (key, schema) in kind.parameters() {
+                all.entry(key).or_insert((schema, Vec::new())).1.push(&*kind.name);
             }
         }
         all

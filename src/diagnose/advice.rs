@@ -1,7 +1,7 @@
 //! The next step for each finding.
 
-use crate::number::Format;
-use crate::recipe::Recipe;
+use crate::number::{Format, Rounding};
+use crate::recipe::{InputRounding, Recipe};
 
 use super::subject::Subject;
 
@@ -36,14 +36,34 @@ pub const ILL_CONDITIONED: &str = "there is no bug, but few digits are left, as 
 
 pub const OVERFLOW: &str = "accumulate in a format with more range, or scale the inputs down.";
 
-pub const MORE_EVIDENCE: &str = "rerun the same code on random inputs of ordinary size that give \
-                                 at least 16 different results; replay can then settle it.";
-
+pub const MORE_EVIDENCE: &str =
+    "judge more results of the same code; replay needs 16 different ones.";
+pub const WIDER_OUTPUT: &str = "have the same code give more results, or keep them in f32, so that \
+                                replay can tell the two apart.";
+pub const DIRECTED: &str = "convert by rounding to nearest, not by dropping bits. If it is meant, \
+                            declare it with --rounding toward-zero or --rounding stochastic.";
+pub const UNEXPLAINED: &str =
+    "no tolerance should accept this. --trace follows one of those elements.";
 pub const PRINTED_INPUTS: &str =
     "save the inputs in a binary file, or print them with %.9g (f32) or %.17g (f64).";
 
 pub const FIX: &str =
     "no tolerance should accept this; look at the code for the part named in the cause.";
+
+/// The cause of a result that fits, and that no recipe names.
+pub fn ordinary(subject: &Subject) -> &'static str {
+    match subject.names_cause {
+        true => {
+            "within the error of ordinary arithmetic; no recipe that was tried gives these bits"
+        }
+        false => "within the error of ordinary arithmetic",
+    }
+}
+
+/// The words that go before the format in the phrase for a rounding.
+pub fn how_rounded(rounding: InputRounding) -> &'static str {
+    if rounding.direction == Rounding::TowardZero { "truncated to" } else { "rounded to" }
+}
 
 /// How to be rid of a recipe's conventions.
 pub fn for_conventions(conventions: &Recipe) -> &'static str {
@@ -71,7 +91,11 @@ pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String 
             )
         }
         (Format::Tf32, _) | (Format::F16, true)
-            if subject.op.recipe_keys().contains(&"tensor_core")
+            if subject
+                .graph()
+                .map_or(subject.op.recipe_keys().contains(&"tensor_core"), |graph| {
+                    graph.flops() > 0.0
+                })
                 && subject.declared == Format::F32 =>
         {
             "turn TF32 off: torch.backends.cuda.matmul.allow_tf32 = False (cudnn.allow_tf32 for \

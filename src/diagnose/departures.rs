@@ -8,8 +8,8 @@ use crate::tensor::{CHUNK, Product, Tensor};
 
 use super::fit::{Extent, Fit};
 use super::hypothesis::{Flushing, Hypothesis, Reading};
-use super::product;
 use super::subject::Subject;
+use super::{advice, product};
 
 /// A narrower format that holds the whole result, although not the true one, and whose arithmetic
 /// it fits.
@@ -53,6 +53,18 @@ pub fn narrow_storage(subject: &Subject, fit: &Fit) -> Result<Option<Format>> {
     Ok(None)
 }
 
+/// The convention that every outlier follows, and what to do about it.
+pub fn convention(subject: &Subject, fit: &Fit) -> Result<Option<(&'static str, &'static str)>> {
+    Ok(if skipped_zeros(subject, fit)? {
+        Some(("zeros skipped, so that they make no NaN", advice::UNSTORED))
+    } else if saturated(subject, fit)? {
+        Some(("overflow saturates at the largest finite number", advice::SATURATION))
+    } else {
+        flushed(subject, fit, Flushing::Output)?
+            .then_some(("subnormals flushed to zero", advice::FLUSHING))
+    })
+}
+
 fn has_subnormals(tensor: &Tensor, format: Format) -> bool {
     Magnitudes::of_tensor(tensor).least < format.min_normal()
 }
@@ -85,10 +97,13 @@ pub fn flushed(subject: &Subject, fit: &Fit, flushing: Flushing) -> Result<bool>
 /// Whether the outliers are finite or infinite only because zeros never met an infinity or a NaN:
 /// unstored ones, or in a file that lost its pattern, any. Sparse libraries and some BLAS skip
 /// them.
-pub fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
+fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
     let main = subject.main();
     let is_truly_nan = |index: usize| main.reference.rounded.get(index).is_nan();
-    if !subject.op.recipe_keys().contains(&"unstored") || !fit.outliers().all(is_truly_nan) {
+    if !subject.op.recipe_keys().contains(&"unstored")
+        || subject.graph().is_some()
+        || !fit.outliers().all(is_truly_nan)
+    {
         return Ok(false);
     }
     let recipe = Recipe {
@@ -97,7 +112,7 @@ pub fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
         output: Some(subject.output()),
         ..Recipe::default()
     };
-    let product = subject.product(subject.inputs);
+    let product = subject.product();
     let is_like = |index: usize, skipped: f64| {
         let value = main.result.get(index);
         value == skipped || value.is_finite() && skipped.is_finite() && product.is_some()
@@ -107,7 +122,7 @@ pub fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
             Some(true) => input.to_sparse(),
             _ => input.clone(),
         };
-        if let Some((product, &index)) = product.as_ref().zip(fit.surest().first()) {
+        if let Some((product, &index)) = product.zip(fit.surest().first()) {
             let one = product::isolated(product, index);
             let one = Product { a: stored(0, &one.a), b: one.b.map(|b| stored(1, &b)), ..one };
             if !is_like(index, recipe::product(&one, &recipe, subject.declared)?.get(0)) {
@@ -135,7 +150,7 @@ pub fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
 }
 
 /// Whether every outlier is the largest finite number, where the true value overflows.
-pub fn saturated(subject: &Subject, fit: &Fit) -> Result<bool> {
+fn saturated(subject: &Subject, fit: &Fit) -> Result<bool> {
     let (main, output) = (subject.main(), subject.output());
     let is_largest = |index| main.result.get(index).abs() == output.max_finite();
     if output == Format::F64 || !fit.outliers().all(is_largest) {

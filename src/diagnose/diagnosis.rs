@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::number::Real;
-use crate::op::{Departure, Explanation};
 use crate::recipe::Recipe;
-
-use super::advice;
 
 /// The judgement on a result, mildest first.
 #[derive(
@@ -129,10 +126,6 @@ impl Diagnosis {
         }
     }
 
-    pub(super) fn undecided(cause: impl Into<Cause>) -> Self {
-        Self::new(Verdict::Undecided, Basis::Statistical, cause, advice::MORE_EVIDENCE)
-    }
-
     pub(super) fn noting(mut self, note: impl IntoIterator<Item = String>) -> Self {
         self.notes.extend(note);
         self
@@ -142,17 +135,5 @@ impl Diagnosis {
 impl<T: Into<String>> From<T> for Cause {
     fn from(summary: T) -> Self {
         Self { summary: summary.into(), recipe: None, matched: 0.0, witness: false, rivals: None }
-    }
-}
-
-impl From<Explanation<'_>> for Diagnosis {
-    fn from(explanation: Explanation) -> Self {
-        let verdict = match explanation.departure {
-            Departure::Convention => Verdict::Convention,
-            Departure::Unstable => Verdict::Unstable,
-            Departure::ReducedPrecision => Verdict::ReducedPrecision,
-            Departure::Mistake => Verdict::Wrong,
-        };
-        Self::new(verdict, Basis::Statistical, explanation.summary, explanation.next_step)
     }
 }

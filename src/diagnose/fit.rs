@@ -24,8 +24,6 @@ pub struct Fit {
     pub is_subtle: bool,
     /// The first few elements that failed a first test, and passed a closer one.
     cleared: Vec<usize>,
-    /// Whether it holds only by a wider allowance, for another formula or for narrow factors.
-    pub is_excused: bool,
     /// Elements that failed a first test and were too many to examine further.
     pub unexamined: usize,
 }
@@ -66,6 +64,17 @@ impl Fit {
     /// The most suspicious few of those.
     pub fn cleared(&self) -> &[usize] {
         &self.cleared
+    }
+
+    /// What was not examined, in a sentence.
+    pub fn unexamined_note(&self) -> Option<String> {
+        (self.unexamined > 0).then(|| {
+            format!(
+                "The elements with the most suspicious errors were examined and cleared; {} less \
+                 suspicious ones were not examined.",
+                self.unexamined
+            )
+        })
     }
 
     pub fn holds(&self) -> bool {

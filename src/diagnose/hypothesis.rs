@@ -1,15 +1,14 @@
 //! A guess at how a result was computed, and its test.
 
 use crate::error::Result;
-use crate::exact::Reference;
 use crate::number::{Format, Rounding};
-use crate::op::{Arithmetic, Inputs, Role};
+use crate::op::{Arithmetic, Inputs};
 use crate::recipe::InputRounding;
-use crate::tensor::Tensor;
+use crate::tensor::{Product, Tensor};
 
 use super::fit::{Extent, Fit};
 use super::subject::Subject;
-use super::{general, product};
+use super::{product, single};
 
 /// A guess at how a result was computed, which it fits or does not.
 #[derive(Clone, Copy)]
@@ -21,18 +20,78 @@ pub struct Hypothesis {
     /// Whether sums may keep only the few bits of an fp8 tensor core.
     pub short_sums: bool,
     pub flushing: Flushing,
+    /// Whether the last rounding may err by a whole ULP.
+    pub directed: bool,
 }
 
 /// What became of the inputs before they were used.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading {
     AsGiven,
-    /// The operands were rounded.
-    Rounded(InputRounding),
+    /// Some operands were rounded.
+    Rounded(InputRounding, Operands),
     /// What is subnormal in this format was read as zero.
     Flushed(Format),
     /// What is not finite was left out.
     Finite,
+}
+
+/// A choice among a product's left factors, right factors and addend. Any other operation has only
+/// left factors.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Operands([bool; 3]);
+
+impl Operands {
+    pub const FACTORS: Self = Self([true, true, false]);
+    pub const ALL: Self = Self([true; 3]);
+    /// The choices that are tried, the likeliest first.
+    pub const EVERY: [Self; 5] = [
+        Self::FACTORS,
+        Self::ALL,
+        Self([false, true, false]),
+        Self([true, false, false]),
+        Self([false, false, true]),
+    ];
+
+    pub fn has_factors(self) -> bool {
+        self.0[0] && self.0[1]
+    }
+
+    /// Whether it differs from the choices before it, for this result.
+    pub fn apply_to(self, subject: &Subject) -> bool {
+        let has_each = |product: &Product| {
+            (!self.0[2] || product.addend().is_some()) && (self.0[2] || product.b.is_some())
+        };
+        self == Self::FACTORS || subject.product().is_some_and(has_each)
+    }
+
+    pub fn name(self, subject: &Subject) -> &'static str {
+        let only = self.0.iter().position(|&is| is).filter(|_| !self.has_factors());
+        match (only, subject.graph()) {
+            (None, _) => "inputs",
+            (Some(at), None) => ["a", "b", "c"][at],
+            (Some(at), Some(_)) => ["the left factor", "the right factor", "the addend"][at],
+        }
+    }
+}
+
+/// The roundings of inputs that libraries apply, among those narrower than `format`.
+pub fn input_roundings(format: Format) -> impl Iterator<Item = InputRounding> {
+    use {Format::*, Rounding::*};
+    let all = [
+        (F32, NearestEven),
+        (Tf32, NearestEven),
+        (Tf32, NearestAway),
+        (Tf32, TowardZero),
+        (F16, NearestEven),
+        (Bf16, NearestEven),
+        (Bf16, TowardZero),
+        (E4m3, NearestEven),
+        (E5m2, NearestEven),
+    ];
+    let narrower =
+        all.into_iter().filter(move |(narrow, _)| narrow.precision() < format.precision());
+    narrower.map(|(format, direction)| InputRounding { format, direction })
 }
 
 /// How much of a computation may have been flushed to zero.
@@ -48,18 +107,18 @@ pub enum Flushing {
 impl Reading {
     /// The operands rounded to nearest.
     pub fn nearest(format: Format) -> Self {
-        Self::Rounded(InputRounding { format, direction: Rounding::NearestEven })
+        Self::Rounded(InputRounding { format, direction: Rounding::NearestEven }, Operands::FACTORS)
     }
 
-    /// One input as it is read.
-    pub fn of(self, role: Role, input: &Tensor) -> Tensor {
+    /// An input at one of the three places of [`Operands`], as it is read.
+    fn of(self, place: usize, input: &Tensor) -> Tensor {
         let zeroing = |own, is_lost: &(dyn Fn(f64) -> bool + Sync)| {
             input.mapped(own, &|values| {
                 values.iter_mut().filter(|x| is_lost(**x)).for_each(|x| *x = 0f64.copysign(*x))
             })
         };
         match (self, input.format()) {
-            (Self::Rounded(to), _) if role == Role::Operand => input.rounded(to.rounder()),
+            (Self::Rounded(to, operands), _) if operands.0[place] => input.rounded(to.rounder()),
             (Self::Flushed(format), Some(own)) => zeroing(own, &|x| x.abs() < format.min_normal()),
             (Self::Finite, Some(own)) => zeroing(own, &|x| !x.is_finite()),
             _ => input.clone(),
@@ -68,14 +127,24 @@ impl Reading {
 
     /// Every input as it is read.
     pub fn of_all(self, inputs: &Inputs) -> Inputs {
-        inputs.map(|input, tensor| self.of(input.role, tensor))
+        inputs.map(|input, tensor| self.of(if input.role.rounds(tensor) { 0 } else { 2 }, tensor))
+    }
+
+    /// A product with its operands as they are read.
+    pub fn of_product(self, product: &Product) -> Product {
+        let read = |place: usize, x: &Tensor| {
+            self.of(place, &product::unbroadcast(x)).broadcast_to(x.shape())
+        };
+        let [b, c] =
+            [(1, &product.b), (2, &product.c)].map(|(place, x)| x.as_ref().map(|x| read(place, x)));
+        Product { a: read(0, &product.a), b, c, ..*product }
     }
 }
 
 impl Subject<'_> {
     /// The hypothesis that it was computed as it declares.
     pub(super) fn as_declared(&self) -> Hypothesis {
-        let mut factors = self.inputs.numbers().filter_map(Tensor::format).take(2);
+        let mut factors = self.factors().into_iter().filter_map(Tensor::format);
         let narrow_factors = factors.all(|format| Format::Tf32.contains(format));
         let accumulator = self.accumulator();
         Hypothesis {
@@ -85,14 +154,19 @@ impl Subject<'_> {
                 || self.standard.tensor_core.is_some(),
             short_sums: false,
             flushing: Flushing::Nothing,
+            directed: self.is_directed(),
         }
     }
 
     /// The hypothesis that its operands were rounded first. Under a product that means tensor
     /// cores too.
-    pub(super) fn with_rounded_inputs(&self, rounding: InputRounding) -> Hypothesis {
+    pub(super) fn with_rounded_inputs(
+        &self,
+        rounding: InputRounding,
+        operands: Operands,
+    ) -> Hypothesis {
         let mut hypothesis =
-            Hypothesis { reading: Reading::Rounded(rounding), ..self.as_declared() };
+            Hypothesis { reading: Reading::Rounded(rounding, operands), ..self.as_declared() };
         if self.main().result.first_not_held_by(Format::F32).is_none() {
             let Arithmetic { accumulator, output, .. } = &mut hypothesis.arithmetic;
             *accumulator = accumulator.narrower(Format::F32);
@@ -102,11 +176,6 @@ impl Subject<'_> {
         hypothesis
     }
 
-    /// The true value of the main output for other inputs.
-    pub(super) fn reference_for(&self, inputs: &Inputs) -> Result<Reference> {
-        Ok(self.op.reference(inputs, self.output())?.swap_remove(self.main().position))
-    }
-
     /// Tests a hypothesis on the main output. Elements equal to those of `replayed` need no test.
     pub(super) fn fit(
         &self,
@@ -114,30 +183,32 @@ impl Subject<'_> {
         replayed: Option<&Tensor>,
         extent: Extent,
     ) -> Result<Fit> {
-        let inputs = hypothesis.reading.of_all(self.inputs);
-        let reference = || match hypothesis.reading {
-            Reading::AsGiven => Ok(self.main().reference.clone()),
-            _ => self.reference_for(&inputs),
-        };
-        match self.product(&inputs) {
-            Some(product) => {
+        let Some(given) = self.product() else { return single::fit(self, hypothesis) };
+        let (product, reference) = match hypothesis.reading {
+            Reading::AsGiven => (given.clone(), self.main().reference.clone()),
+            reading => {
+                let product = reading.of_product(given);
                 let estimate = product::estimate(&product, hypothesis)?;
-                let reference = estimate.map_or_else(reference, Ok)?;
-                let source = product::Source::new(&product, &self.main().result, &reference);
-                product::fit(&source, hypothesis, replayed, extent)
+                let reference =
+                    estimate.map_or_else(|| crate::exact::product(&product, self.output()), Ok)?;
+                (product, reference)
             }
-            None => general::fit(self, hypothesis, &inputs, &reference()?, replayed),
-        }
+        };
+        product::fit(
+            &product::Source::new(&product, &self.main().result, &reference),
+            hypothesis,
+            replayed,
+            extent,
+        )
     }
 
     /// Whether a hypothesis explains every element. The surest outliers of another go first, each
     /// on its own, since one of them refutes most hypotheses at no cost.
     pub(super) fn admits(&self, hypothesis: Hypothesis, other: &Fit) -> Result<bool> {
-        let product = self.product(self.inputs);
         for &index in other.surest().iter().take(2) {
-            let refutes = match &product {
+            let refutes = match self.product() {
                 Some(product) => product::refutes(self, product, hypothesis, index)?,
-                None => general::refutes(self, hypothesis, index)?,
+                None => single::refutes(self, hypothesis, index)?,
             };
             if refutes {
                 return Ok(false);

@@ -1,17 +1,20 @@
 //! Is it rounding or a bug, and what caused it?
 
 mod advice;
-mod candidates;
+mod decision;
 mod departures;
 mod diagnosis;
+mod direction;
+mod expression;
 mod fit;
-mod general;
 mod hypothesis;
-mod misfit;
+mod inquiry;
 mod printing;
 mod product;
+mod recipes;
 mod repeats;
 mod replay;
+mod single;
 mod sparse;
 mod stability;
 mod subject;
@@ -21,9 +24,10 @@ pub mod probe;
 pub mod search;
 
 pub use diagnosis::{Basis, Cause, Diagnosis, Verdict};
+pub use expression::{LEFT_OUT, defined_part};
 pub use printing::after_printing;
 pub use repeats::reordering_or_race;
-pub use subject::{Measured, Origin, Subject};
+pub use subject::{Lowering, Measured, Origin, Subject};
 
 use crate::error::Result;
 

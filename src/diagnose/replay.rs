@@ -1,15 +1,16 @@
 //! Finds the recipe behind a result, and says what that recipe means for the verdict.
 
 use crate::error::Result;
+use crate::expression::Primitive;
 use crate::measure;
-use crate::number::Format;
+use crate::number::{Format, Rounding};
 use crate::op::Form;
 use crate::recipe::order::Sizes;
 use crate::recipe::{Order, Recipe, Subnormals};
 use crate::tensor::Tensor;
 
 use super::subject::{Origin, Subject};
-use super::{Cause, candidates, search};
+use super::{Cause, recipes, search};
 
 /// A recipe that reproduces some or all of a result.
 pub struct Match {
@@ -49,12 +50,13 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
         Origin::Intended(recipe) if reproduces(subject, recipe)? => return Ok(Some(known(recipe))),
         _ => {}
     }
-    let Some(product) = subject.product(subject.inputs) else {
-        return Ok(candidates::replay(subject));
-    };
+    // A scatter's sums have different lengths, which only its own recipes know.
+    let product =
+        subject.product().filter(|_| !subject.graph().is_some_and(|graph| graph.is_scatter()));
+    let Some(product) = product else { return Ok(recipes::replay(subject)) };
     let (main, shape) = (subject.main(), product.shape());
     let found = search::search(
-        &product,
+        product,
         subject.declared,
         &main.result.reshaped(&shape),
         &main.reference.clone().reshaped(&shape),
@@ -110,7 +112,14 @@ impl Match {
     /// The match as a cause.
     pub fn cause(&self, subject: &Subject) -> Cause {
         Cause {
-            summary: describe(subject, &self.recipe),
+            summary: match self.matched {
+                1.0 => describe(subject, &self.recipe),
+                share => format!(
+                    "in {:.0}% of the elements, {}",
+                    (100.0 * share).floor(),
+                    describe(subject, &self.recipe)
+                ),
+            },
             recipe: Some(self.recipe.clone()),
             matched: self.matched,
             witness: !self.decisive,
@@ -133,7 +142,7 @@ impl Match {
                 .map_or(factors, |rounding| rounding.format.narrower(factors))
         };
         // One operation on each element is as good in the declared format as in a wider one.
-        let is_elementwise = matches!(subject.op.form(subject.inputs), Form::Elementwise(..));
+        let is_elementwise = matches!(subject.form(), Form::Elementwise(..));
         let sums = if is_elementwise {
             subject.declared.narrower(subject.accumulator())
         } else {
@@ -144,13 +153,18 @@ impl Match {
             (recipe.accumulate.or(Some(subject.declared.accumulator())), sums),
             (recipe.partials, sums),
             (recipe.combine_in, sums),
-            (recipe.intermediate, subject.declared),
+            (recipe.intermediate, standard.intermediate.unwrap_or(subject.declared)),
             (recipe.output, subject.output()),
         ];
+        // A result that is cut to a narrow format, and not rounded, has lost a bit.
+        let is_cut = recipe.rounding.is_some_and(Rounding::is_directed)
+            && !subject.is_directed()
+            && subject.output().precision() < subject.declared.accumulator().precision();
         uses.into_iter()
             .filter_map(|(used, allowed)| {
                 used.filter(|used| used.precision() < allowed.precision())
             })
+            .chain(is_cut.then_some(subject.output()))
             .reduce(Format::narrower)
     }
 
@@ -187,7 +201,18 @@ impl Match {
 
 /// A recipe in a phrase, leaving out what does not apply to the operation.
 pub fn describe(subject: &Subject, recipe: &Recipe) -> String {
-    let applies = |key| subject.op.recipe_keys().contains(&key);
+    let has = |is: fn(&Primitive) -> bool| {
+        subject.graph().is_none_or(|graph| graph.sites().any(|site| is(site.1)))
+    };
+    let applies = |key| {
+        let is_used = has(if key == "order" {
+            Primitive::sums
+        } else {
+            |it| matches!(it, Primitive::Product { .. })
+        });
+        subject.op.recipe_keys().contains(&key)
+            && (is_used || key == "fma" && recipe.fma == Some(true))
+    };
     let phrase = match (applies("order"), applies("fma")) {
         (true, true) => recipe.describe(),
         (true, false) => recipe.describe().replace(", no FMA", ""),

@@ -60,6 +60,7 @@ fn judge_packed(subject: &Subject, packed: &Packed) -> Result<Diagnosis> {
         op: &packed.op,
         inputs: &packed.inputs,
         outputs: &[main],
+        lowering: &Default::default(),
         is_packed: true,
         support: packed.support.as_ref(),
         ..*subject

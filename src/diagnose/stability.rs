@@ -2,9 +2,8 @@
 
 use crate::error::Result;
 use crate::measure;
-use crate::op::Expected;
 use crate::recipe::order::Tail;
-use crate::recipe::{Magnitudes, Order, Recipe};
+use crate::recipe::{Order, Recipe};
 
 use super::printing;
 use super::subject::Subject;
@@ -26,7 +25,7 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     }
     // A true value of zero has no digits to lose, and tree sums often hit it by symmetry.
     let is_zero = main.error.relative_rms.0 == f64::INFINITY;
-    if is_zero || !loses_half_the_digits(subject) || is_negligible(subject)? {
+    if is_zero || !loses_half_the_digits(subject) {
         return Ok(None);
     }
     // Each operation's default formula in the same formats, summed by three different trees, since
@@ -69,20 +68,6 @@ pub fn loses_half_the_digits(subject: &Subject) -> bool {
     main.result.format().is_some()
         && main.error.relative_rms.0 > output.narrower(subject.declared).unit_roundoff().sqrt()
         && !printing::is_coarse(&main.result, output)
-}
-
-/// Whether a layer's error is what its sound formula makes, and tiny beside its inputs or their
-/// squares. The variance of a constant row has no digits to lose.
-fn is_negligible(subject: &Subject) -> Result<bool> {
-    if !subject.is_layer() {
-        return Ok(false);
-    }
-    let (main, arithmetic) = (subject.main(), subject.evidence().arithmetic);
-    let size = subject.inputs.numbers().next().map_or(0.0, |x| Magnitudes::of_tensor(x).greatest);
-    let unit = arithmetic.accumulator.unit_roundoff();
-    let expected = || Expected::of(&**subject.op, subject.inputs, &main.reference, arithmetic);
-    Ok(main.error.max_abs.0 <= size * unit.sqrt().max(size * unit)
-        && expected()?.admits(&main.result, arithmetic.output))
 }
 
 /// Whether an element is not finite although its true value is well in range, or is NaN for an

@@ -1,6 +1,9 @@
 //! A result to be judged, and the standard that it is held to.
 
+use std::sync::OnceLock;
+
 use crate::exact::Reference;
+use crate::expression::{Choice, Graph};
 use crate::measure::Diff;
 use crate::number::{Format, Rounding};
 use crate::op::{Evidence, Form, Inputs, Op};
@@ -52,6 +55,15 @@ pub struct Subject<'a> {
     pub support: Option<&'a Support>,
     /// Whether to search for the cause of a result that passes without one.
     pub names_cause: bool,
+    /// Where its operation's form and graph are kept, once they are needed.
+    pub lowering: &'a Lowering,
+}
+
+/// An operation on some inputs, as a form and as a graph.
+#[derive(Default)]
+pub struct Lowering {
+    form: OnceLock<Form>,
+    graph: OnceLock<Option<Graph>>,
 }
 
 impl<'a> Subject<'a> {
@@ -72,7 +84,16 @@ impl<'a> Subject<'a> {
 
     /// The narrowest format that it declares for its sums.
     pub(super) fn accumulator(&self) -> Format {
-        let own = self.standard.accumulate.unwrap_or(self.declared.accumulator());
+        // Atomics add straight into the result, so in its own format.
+        let usual = match self.graph().is_some_and(Graph::is_scatter) && self.product().is_some() {
+            true => self
+                .standard
+                .intermediate
+                .unwrap_or(self.declared)
+                .narrower(self.declared.accumulator()),
+            false => self.declared.accumulator(),
+        };
+        let own = self.standard.accumulate.unwrap_or(usual);
         [self.standard.partials, self.standard.combine_in]
             .into_iter()
             .flatten()
@@ -87,16 +108,38 @@ impl<'a> Subject<'a> {
             .then_some(InputRounding { format: Format::Tf32, direction: Rounding::TowardZero }))
     }
 
-    /// Whether the operation is a layer, which can try its own guesses on a part of the result.
-    pub(super) fn is_layer(&self) -> bool {
-        self.op.part(self.inputs, 0, 1).is_some()
+    /// Whether it declares a last rounding that may err by a whole ULP.
+    pub(super) fn is_directed(&self) -> bool {
+        self.standard.rounding.is_some_and(Rounding::is_directed)
+    }
+
+    /// The recipe that it is known or meant to follow.
+    pub(super) fn known_recipe(&self) -> Option<&'a Recipe> {
+        match self.origin {
+            Origin::Executed(recipe) | Origin::Intended(recipe) => Some(recipe),
+            Origin::Unknown => None,
+        }
+    }
+
+    pub(super) fn form(&self) -> &'a Form {
+        self.lowering.form.get_or_init(|| self.op.form(self.inputs))
+    }
+
+    /// The operation as a graph, if it is an expression.
+    pub(super) fn graph(&self) -> Option<&'a Graph> {
+        self.lowering.graph.get_or_init(|| self.op.graph(self.inputs, Choice::AsWritten)).as_ref()
     }
 
     /// The operation as a sum of products, if it is one.
-    pub(super) fn product(&self, inputs: &Inputs) -> Option<Product> {
-        match self.op.form(inputs) {
-            Form::Product(product) => Some(product),
-            _ => None,
+    pub(super) fn product(&self) -> Option<&'a Product> {
+        if let Form::Product(product) = self.form() { Some(product) } else { None }
+    }
+
+    /// The factors of a product, or else the first two inputs that hold numbers.
+    pub(super) fn factors(&self) -> Vec<&'a Tensor> {
+        match self.product() {
+            Some(product) => [&product.a].into_iter().chain(&product.b).collect(),
+            None => self.inputs.numbers().take(2).collect(),
         }
     }
 

@@ -1,29 +1,32 @@
-//! The rule: replay first, then the tolerance, then in `misfit` what else could explain a result.
+//! From a result to its verdict: gathers candidates, and has them decided. The candidates that any
+//! kind of operation can have are made here.
 
 use crate::error::Result;
-use crate::number::{Format, Real};
-use crate::op::{Explanation, lookalikes};
-use crate::recipe::{InputRounding, Order, Recipe};
+use crate::measure;
+use crate::number::Real;
+use crate::op::Form;
 
-use super::fit::{Extent, Fit};
-use super::hypothesis::{Flushing, Hypothesis};
-use super::product::{Examiner, Model, Source};
-use super::replay::{self, Match};
-use super::subject::Subject;
-use super::{Basis, Cause, Diagnosis, Verdict, advice, general, stability};
-
-/// The share of the misrounded elements that a partial replay must reproduce to count as evidence.
-const CONVINCING: f64 = 0.75;
+use super::decision::{Candidate, Support, decide};
+use super::fit::Fit;
+use super::replay::Match;
+use super::subject::{Origin, Subject};
+use super::{Basis, Cause, Diagnosis, Verdict, advice, expression, inquiry, stability};
 
 /// Judges a binary result, or text with the interval that each number stands for.
 pub fn judge(subject: &Subject) -> Result<Diagnosis> {
+    if let Some(bound) = subject.main().reference.bound().filter(|&ulps| ulps > 1.0) {
+        let cause = format!("the exact result is itself known only to {bound:.0e} ULP");
+        let next_step = "rewrite the expression so that less cancels or overflows.";
+        return Ok(Diagnosis::new(Verdict::Undecided, Basis::Proven, cause, next_step));
+    }
     if subject.is_correctly_rounded() {
+        let exact = Diagnosis {
+            verdict: Some(Verdict::Exact),
+            basis: Some(Basis::Proven),
+            ..Diagnosis::default()
+        };
         return Ok(match subject.main().error.zero_sign_mismatches {
-            0 => Diagnosis {
-                verdict: Some(Verdict::Exact),
-                basis: Some(Basis::Proven),
-                ..Diagnosis::default()
-            },
+            0 => exact,
             _ => Diagnosis::new(
                 Verdict::Convention,
                 Basis::Proven,
@@ -32,261 +35,157 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
             ),
         });
     }
-    let product = subject.product(subject.inputs);
-    // Compensation turns any infinity into a NaN, so as a mere witness it would excuse them all.
-    let is_excuse = |found: &Match| {
-        !found.decisive
-            && subject.main().error.nan_mismatches > 0
-            && found.recipe.order.as_ref().is_some_and(Order::compensates)
+    Ok(decide(match (subject.form(), subject.graph()) {
+        (Form::Other, Some(graph)) => expression::candidates(subject, graph)?,
+        _ => inquiry::candidates(subject)?,
+    }))
+}
+
+/// What is known of a result's accuracy, given that its arithmetic is legal.
+#[derive(Default)]
+pub struct Accuracy {
+    /// Why it is unstable, in a sentence.
+    pub instability: Option<String>,
+    /// The largest error that any sound result could have.
+    pub largest: f64,
+    /// The tolerance of a typical element.
+    pub typical: Option<f64>,
+}
+
+/// The diagnosis of arithmetic that is legal. `remedy` is the way to a sounder formula.
+pub fn legal(
+    subject: &Subject,
+    accuracy: Accuracy,
+    basis: Basis,
+    cause: Cause,
+    remedy: Option<&str>,
+) -> Diagnosis {
+    if let Some(why) = accuracy.instability {
+        let has_formula = cause.recipe.as_ref().is_some_and(|recipe| recipe.formula.is_some());
+        let next_step = remedy.unwrap_or_else(|| match has_formula {
+            true => advice::FORMULA,
+            false if stability::overflows_needlessly(subject) => advice::OVERFLOW,
+            false => advice::UNSTABLE,
+        });
+        return Diagnosis::new(Verdict::Unstable, basis, cause, next_step).noting([why]);
+    }
+    let next_step = match stability::loses_half_the_digits(subject) {
+        true => advice::ILL_CONDITIONED.into(),
+        false => advice::tolerance(accuracy.largest.max(2.0 * subject.main().error.max_abs.0)),
     };
-    let mut found = replay::find(subject)?.filter(|found| !is_excuse(found));
-    let mut narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
-    // Storing a sum in the declared format before using it is ordinary, yet can replay as a narrow
-    // accumulator. Any operation but a plain product does that.
-    let uses_its_sums = product.as_ref().is_none_or(|product| {
-        product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some()
-    });
-    if uses_its_sums
-        && narrow == Some(subject.declared)
-        && subject.admits(subject.as_declared(), &Fit::default())?
-    {
-        (found, narrow) = (None, None);
-    }
-    let conventions = found.as_ref().map(|found| found.conventions(subject)).transpose()?.flatten();
-    let main = subject.main();
-    let studied = product.as_ref().map(|product| {
-        let model = Model::new(product, subject.as_declared());
-        (Source::new(product, &main.result, &main.reference), model)
-    });
-    let examiner = studied.as_ref().map(|(source, model)| Examiner::new(subject, source, model));
-    let inquiry = Inquiry { subject, examiner, found, narrow, conventions };
-    match &inquiry.found {
-        Some(found) if found.matched == 1.0 && (found.decisive || inquiry.trusts_a_witness()) => {
-            inquiry.replayed(found)
-        }
-        _ => inquiry.tested(),
+    let smallest_visible_fault = accuracy.typical.filter(|_| basis == Basis::Statistical).map(Real);
+    Diagnosis {
+        smallest_visible_fault,
+        ..Diagnosis::new(Verdict::Rounding, basis, cause, next_step)
     }
 }
 
-/// What is known of a result that is not exact.
-pub struct Inquiry<'a> {
-    pub subject: &'a Subject<'a>,
-    /// The tests that only a sum of products has.
-    pub examiner: Option<Examiner<'a>>,
-    pub found: Option<Match>,
-    /// The undeclared format that the recipe found uses.
-    pub narrow: Option<Format>,
-    /// The conventions that it follows.
-    conventions: Option<Recipe>,
+/// The diagnosis that a recipe implies.
+pub fn replayed(
+    subject: &Subject,
+    found: &Match,
+    accuracy: impl FnOnce() -> Result<Accuracy>,
+) -> Result<Diagnosis> {
+    let (narrow, cause) = (found.undeclared_format(subject), found.cause(subject));
+    // A witness proves that such arithmetic suffices, but not that it was used.
+    let is_proven = found.matched == 1.0 && (found.decisive || narrow.is_none());
+    let basis = if is_proven { Basis::Proven } else { Basis::Statistical };
+    if let Some(format) = narrow {
+        let next_step = match found.recipe.rounding {
+            Some(_) if format == subject.output() => advice::DIRECTED.into(),
+            _ => {
+                advice::for_narrow(subject, format, subject.input_rounding(&found.recipe).is_some())
+            }
+        };
+        return Ok(Diagnosis::new(Verdict::ReducedPrecision, basis, cause, next_step));
+    }
+    Ok(match found.conventions(subject)? {
+        // What a convention loses is not the algorithm's doing, but an overflow without it is.
+        Some(conventions) if !found.overflows_anyway(subject)? => {
+            Diagnosis::new(Verdict::Convention, basis, cause, advice::for_conventions(&conventions))
+        }
+        _ => legal(subject, accuracy()?, basis, cause, None),
+    })
 }
 
-impl Inquiry<'_> {
-    pub(super) fn is_ordinary(&self) -> bool {
-        self.narrow.is_none() && self.conventions.is_none()
-    }
-
-    /// The search for a product tries so many recipes that an unusual one may match by chance.
-    fn trusts_a_witness(&self) -> bool {
-        self.is_ordinary() || self.examiner.is_none() && self.narrow.is_none()
-    }
-
-    /// The verdict that a recipe implies.
-    pub(super) fn replayed(&self, found: &Match) -> Result<Diagnosis> {
-        // A witness proves that such arithmetic suffices, but not that it was used.
-        let is_proven = found.matched == 1.0 && (found.decisive || self.narrow.is_none());
-        let basis = if is_proven { Basis::Proven } else { Basis::Statistical };
-        let cause = found.cause(self.subject);
-        if let Some(format) = self.narrow {
-            let in_inputs = self.subject.input_rounding(&found.recipe).is_some();
-            return Ok(Diagnosis::new(
-                Verdict::ReducedPrecision,
-                basis,
-                cause,
-                advice::for_narrow(self.subject, format, in_inputs),
-            ));
+/// The candidate that some elements are simply wrong, with the mistake if one fits them.
+pub fn wrong(subject: &Subject, fit: &Fit, mistake: Option<[String; 2]>) -> Candidate {
+    let basis = if fit.proven { Basis::Proven } else { Basis::Statistical };
+    let device = matches!(subject.origin, Origin::Intended(_))
+        .then(|| "It does not follow its recipe.".into());
+    let place = locate(subject, fit) + &failing_inputs(subject, fit).unwrap_or_default();
+    let (cause, next_step, support) = match mistake {
+        Some([summary, next_step]) => {
+            (format!("{summary}; {place}"), next_step, Support::Significant)
         }
-        match &self.conventions {
-            // What a convention loses is not the algorithm's doing, but an overflow without it is.
-            Some(conventions) if !found.overflows_anyway(self.subject)? => Ok(Diagnosis::new(
-                Verdict::Convention,
-                basis,
-                cause,
-                advice::for_conventions(conventions),
-            )),
-            _ => self.legal(basis, cause),
+        None => (place, advice::UNEXPLAINED.into(), Support::Default),
+    };
+    Diagnosis::new(Verdict::Wrong, basis, cause, next_step).noting(device).by(support)
+}
+
+/// How many outliers there are, and where.
+fn locate(subject: &Subject, fit: &Fit) -> String {
+    let (own, support, count) = (&subject.main().result, subject.support, fit.count());
+    let result = &support.map_or_else(|| own.clone(), |support| support.unpack(own));
+    let len = result.len();
+    if len == 1 {
+        return "the result is beyond rounding".into();
+    }
+    let mark =
+        |start: usize, out: &mut [bool]| out.copy_from_slice(&fit.marks()[start..][..out.len()]);
+    let location = match support {
+        Some(support) => {
+            let indices: Vec<usize> = fit.outliers().map(|at| support.index(at)).collect();
+            measure::locate_at(&indices, result)
         }
-    }
+        None => measure::locate(result.shape(), &mark, Some(result)),
+    };
+    let place = location.map_or(String::new(), |location| {
+        let is_most = !location.patterned && len >= 100 && (len / 10 * 9..len).contains(&count);
+        format!(", {}", if is_most { "nearly everywhere" } else { &location.place })
+    });
+    format!(
+        "{count} of {len} elements {} beyond rounding{place}",
+        if count == 1 { "is" } else { "are" }
+    )
+}
 
-    /// The verdict on arithmetic that is known to be legal.
-    fn legal(&self, basis: Basis, cause: Cause) -> Result<Diagnosis> {
-        let (subject, error) = (self.subject, &self.subject.main().error);
-        if let Some(why) = stability::instability(subject)? {
-            let next_step = if cause.recipe.as_ref().is_some_and(|recipe| recipe.formula.is_some())
-            {
-                advice::FORMULA
-            } else if stability::overflows_needlessly(subject) {
-                advice::OVERFLOW
-            } else {
-                advice::UNSTABLE
-            };
-            return Ok(Diagnosis::new(Verdict::Unstable, basis, cause, next_step).noting([why]));
-        }
-        let tolerances = self.examiner.as_ref().map(Examiner::tolerances);
-        let largest =
-            tolerances.map_or(0.0, |tolerances| tolerances.largest).max(2.0 * error.max_abs.0);
-        let typical = || {
-            tolerances
-                .map(|tolerances| tolerances.typical)
-                .or_else(|| general::typical_tolerance(subject))
-        };
-        let smallest_visible_fault =
-            (basis == Basis::Statistical).then(typical).flatten().map(Real);
-        let next_step = if stability::loses_half_the_digits(subject) {
-            advice::ILL_CONDITIONED.into()
-        } else {
-            advice::tolerance(largest)
-        };
-        Ok(Diagnosis {
-            smallest_visible_fault,
-            ..Diagnosis::new(Verdict::Rounding, basis, cause, next_step)
-        })
+/// `: every x above 88.7`, where one input's value tells the outliers from all the rest.
+fn failing_inputs(subject: &Subject, fit: &Fit) -> Option<String> {
+    /// Fewer outliers lie at one end of an input's range by chance.
+    const LEAST: usize = 3;
+    let result = &subject.main().result;
+    if matches!(subject.form(), Form::Product(_)) || !(LEAST..result.len()).contains(&fit.count()) {
+        return None;
     }
-
-    /// A recipe that reproduces enough of the result to be evidence.
-    pub(super) fn convincing(&self) -> Option<&Match> {
-        self.found
-            .as_ref()
-            .filter(|found| found.decisive && found.explained(self.subject) >= CONVINCING)
-    }
-
-    /// The verdict by tolerance, on a result that no recipe settles.
-    fn tested(&self) -> Result<Diagnosis> {
-        let subject = self.subject;
-        if let Some(found) = self.convincing().filter(|_| !self.is_ordinary()) {
-            let (hypothesis, replayed) = (self.hypothesis_of(found), found.replayed.as_ref());
-            if subject.fit(hypothesis, replayed, Extent::FirstOutlier)?.holds() {
-                return self.replayed(found);
+    let alike = subject
+        .inputs
+        .0
+        .iter()
+        .filter(|(_, x)| x.shape() == result.shape() && x.sparse().is_none());
+    alike.into_iter().find_map(|(input, x)| {
+        // The least and greatest value and magnitude, among the others and among the outliers.
+        let mut ranges = [[[f64::INFINITY, f64::NEG_INFINITY]; 2]; 2];
+        let mut values = vec![0.0; crate::tensor::CHUNK.min(x.len())];
+        for (start, marks) in (0..).step_by(values.len()).zip(fit.marks().chunks(values.len())) {
+            x.read_f64(start, &mut values[..marks.len()]);
+            for (&x, &mark) in values.iter().zip(marks) {
+                for (range, x) in ranges[usize::from(mark)].iter_mut().zip([x, x.abs()]) {
+                    *range = [range[0].min(x), range[1].max(x)];
+                }
             }
         }
-        let ordinary = self.found.as_ref().filter(|_| self.is_ordinary());
-        let on_fp8_cores = |found: &Match| {
-            found.recipe.tensor_core.is_some()
-                && subject.inputs.numbers().take(2).all(|input| input.dtype().bytes() == 1)
-        };
-        let short_sums = self.convincing().is_some_and(on_fp8_cores);
-        let declared = Hypothesis { short_sums, ..subject.as_declared() };
-        let replayed = ordinary.and_then(|found| found.replayed.as_ref());
-        let fit = subject.fit(declared, replayed, Extent::EveryOutlier)?;
-        let convincing = self.convincing().filter(|_| self.is_ordinary());
-        if let Some(examiner) = self.examiner.as_ref().filter(|_| convincing.is_none())
-            && let Some(diagnosis) = self.narrow_inputs(&examiner.rounded_inputs(&fit), &fit)?
-        {
-            return Ok(diagnosis);
-        }
-        if !fit.holds() {
-            return self.misfit(&fit);
-        }
-        if let Some(diagnosis) = self.despite_fitting(&fit, convincing)? {
-            return Ok(diagnosis);
-        }
-        let cause = match ordinary.filter(|found| found.explained(subject) >= 0.25) {
-            Some(found) => found.cause(subject),
-            None => "within the error of ordinary arithmetic; no recipe that was tried gives \
-                     these bits"
-                .into(),
-        };
-        let unexamined = (fit.unexamined > 0).then(|| {
-            format!(
-                "The elements with the most suspicious errors were examined and cleared; {} less \
-                 suspicious ones were not examined.",
-                fit.unexamined
-            )
-        });
-        Ok(self.legal(Basis::Statistical, cause)?.noting(unexamined))
-    }
-
-    /// What shows a result not to be rounding, although each element is within its tolerance.
-    fn despite_fitting(&self, fit: &Fit, convincing: Option<&Match>) -> Result<Option<Diagnosis>> {
-        let subject = self.subject;
-        if subject.outputs[1..].iter().any(|output| output.error.misrounded != Some(0)) {
-            let cause = "the indices do not point at the values";
-            let wrong = || Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX);
-            return Ok(Some(self.explanation()?.map_or_else(wrong, Diagnosis::from)));
-        }
-        if subject.is_layer() && !fit.is_excused {
-            let mut evidence = subject.evidence();
-            evidence.arithmetic = general::storing_as_declared(subject, evidence.arithmetic);
-            let found = lookalikes::within_allowance(&**subject.op, evidence);
-            return Ok(general::first_to_fit(found)?.map(Diagnosis::from));
-        }
-        let Some(examiner) = &self.examiner else { return Ok(None) };
-        let replayed = convincing.and_then(|found| found.replayed.as_ref());
-        let subtle = examiner.subtle_outliers(replayed);
-        if !subtle.holds() {
-            return self.misfit(&subtle).map(Some);
-        }
-        let Some(controls) = convincing.is_none().then(|| examiner.controls(fit)).flatten() else {
-            return Ok(None);
-        };
-        let narrow = self.found.as_ref().filter(|_| self.narrow.is_some());
-        if let Some(found) = narrow.filter(|found| found.explained(subject) >= CONVINCING)
-            && controls.are_exceeded()
-        {
-            return self.witnessed(found).map(Some);
-        }
-        Ok(controls.mistake().filter(|_| !subject.is_packed).map(|mistake| {
-            let cause = format!("{mistake}; each error is small, but no rounding has this pattern");
-            Diagnosis::new(Verdict::Wrong, Basis::Statistical, cause, advice::FIX)
-        }))
-    }
-
-    /// What a recipe's formats and flushing allow, in any order.
-    fn hypothesis_of(&self, found: &Match) -> Hypothesis {
-        let (subject, recipe) = (self.subject, &found.recipe);
-        let mut hypothesis = match subject.input_rounding(recipe) {
-            Some(rounding) => subject.with_rounded_inputs(rounding),
-            None => subject.as_declared(),
-        };
-        let arithmetic = &mut hypothesis.arithmetic;
-        arithmetic.accumulator = [recipe.accumulate, recipe.partials, recipe.combine_in]
-            .into_iter()
-            .flatten()
-            .fold(arithmetic.accumulator, Format::narrower);
-        hypothesis.truncating &= arithmetic.accumulator == Format::F32;
-        hypothesis.flushing =
-            if recipe.subnormals.is_some() { Flushing::Steps } else { Flushing::Nothing };
-        hypothesis
-    }
-
-    /// Confirms on every element that the inputs were rounded in the first of these ways.
-    pub(super) fn narrow_inputs(
-        &self,
-        likeliest_first: &[InputRounding],
-        fit: &Fit,
-    ) -> Result<Option<Diagnosis>> {
-        let subject = self.subject;
-        let Some(&best) = likeliest_first.first() else { return Ok(None) };
-        // Eight bits overflow on ordinary numbers, so a NaN alone is no sign of them.
-        let has_only_nans = best.format.bytes() == 1
-            && subject.main().error.relative_rms.0 <= subject.output().epsilon();
-        if has_only_nans || !subject.admits(subject.with_rounded_inputs(best), fit)? {
-            return Ok(None);
-        }
-        let mut names: Vec<_> =
-            likeliest_first.iter().map(|rounding| rounding.format.name()).collect();
-        names.dedup();
-        let cause = format!("{} {}", lookalikes::how_rounded(best), names.join(" or "));
-        let allowed = subject.input_rounding(subject.standard).map(|rounding| rounding.format);
-        if allowed.is_some_and(|allowed| allowed.precision() <= best.format.precision()) {
-            let cause = format!("{cause}, as declared").into();
-            return self.legal(Basis::Statistical, cause).map(Some);
-        }
-        let next_step = advice::for_narrow(subject, best.format, true);
-        Ok(Some(Diagnosis::new(Verdict::ReducedPrecision, Basis::Statistical, cause, next_step)))
-    }
-
-    /// The first of the operation's own explanations to fit.
-    pub(super) fn explanation(&self) -> Result<Option<Explanation<'_>>> {
-        general::first_to_fit(self.subject.op.explanations(self.subject.evidence()))
-    }
+        let names = [input.name.to_string(), format!("|{}|", input.name)];
+        names.iter().zip(ranges[0].iter().zip(ranges[1])).find_map(|(name, (good, bad))| {
+            let (side, gap) = match () {
+                () if bad[0] > good[1] => ("above", [good[1], bad[0]]),
+                () if bad[1] < good[0] => ("below", [bad[1], good[0]]),
+                () => return None,
+            };
+            let rounded =
+                |digits| format!("{:.digits$e}", gap[0].midpoint(gap[1])).parse::<f64>().ok();
+            let edge = (1..17).filter_map(rounded).find(|edge| gap[0] < *edge && *edge < gap[1])?;
+            Some(format!(": every {name} {side} {edge:?}"))
+        })
+    })
 }

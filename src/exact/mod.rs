@@ -1,7 +1,6 @@
 //! Exact results: correctly rounded, with what the rounding left over.
 
 mod accumulator;
-pub mod certified;
 mod dot;
 pub mod elementary;
 pub mod elementwise;

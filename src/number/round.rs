@@ -29,6 +29,13 @@ pub enum Rounding {
     Down,
 }
 
+impl Rounding {
+    /// Whether it may err by a whole ULP, and not by half of one.
+    pub fn is_directed(self) -> bool {
+        !matches!(self, Self::NearestEven | Self::NearestAway)
+    }
+}
+
 /// The rounded sum and its exact error, unless the sum overflows (Knuth).
 #[inline(always)]
 pub fn two_sum(a: f64, b: f64) -> (f64, f64) {

@@ -3,20 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::bail;
 use crate::error::Result;
 use crate::keys::OneOrMany;
-use crate::tensor::{Tensor, shape_text};
-
-/// The position of `axis`, which counts from the end if negative.
-pub fn resolve(axis: i64, shape: &[usize]) -> Result<usize> {
-    let count = shape.len() as i64;
-    if !(-count..count).contains(&axis) {
-        let error = crate::error!("there is no axis {axis} in the shape {}", shape_text(shape));
-        return Err(error.help("axes count from 0, or from -1 at the end").at("axis"));
-    }
-    Ok(axis.rem_euclid(count) as usize)
-}
+use crate::tensor::Tensor;
 
 /// The parameters of a reduction.
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -49,12 +38,7 @@ pub struct Split {
 impl Split {
     /// Splits at `axes`; `None` chooses them all.
     pub fn new(shape: &[usize], axes: Option<&[i64]>) -> Result<Self> {
-        let mut chosen = vec![axes.is_none(); shape.len()];
-        for &axis in axes.unwrap_or_default() {
-            if std::mem::replace(&mut chosen[resolve(axis, shape)?], true) {
-                bail!("axis {axis} is named twice");
-            }
-        }
+        let chosen = crate::expression::mark_axes(axes, shape)?;
         let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| chosen[axis]);
         Ok(Self {

@@ -14,22 +14,22 @@ use crate::tensor::{Support, Tensor, broadcast_shapes};
 
 use super::packing::is_worthwhile;
 use super::{
-    Arithmetic, Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation,
-    Output, Packing, Role, Sparsity,
+    Arithmetic, Evidence, Expected, Explanation, Form, Input, Inputs, Operation, Output, Packing,
+    Role, Sparsity, Tuned,
 };
 
 const X: &[Input] = &[Input::operand("x")];
 const AB: &[Input] = &[Input::operand("a"), Input::operand("b")];
 const ABC: &[Input] = &[AB[0], AB[1], Input::new("c", Role::Addend)];
 
-pub const KINDS: &[Kind] = &[
-    Kind::new::<Basic<0>>("add", AB),
-    Kind::new::<Basic<1>>("sub", AB),
-    Kind::new::<Basic<2>>("mul", AB),
-    Kind::new::<Basic<3>>("div", AB),
-    Kind::new::<Basic<4>>("sqrt", X),
-    Kind::new::<Basic<5>>("fma", ABC),
-    Kind::new::<Cast>("cast", X),
+pub(super) const KINDS: &[Tuned] = &[
+    Tuned::new::<Basic<0>>("add", AB),
+    Tuned::new::<Basic<1>>("sub", AB),
+    Tuned::new::<Basic<2>>("mul", AB),
+    Tuned::new::<Basic<3>>("div", AB),
+    Tuned::new::<Basic<4>>("sqrt", X),
+    Tuned::new::<Basic<5>>("fma", ABC),
+    Tuned::new::<Cast>("cast", X),
 ];
 
 const BASIC: [Elementwise; 6] = [
@@ -97,7 +97,8 @@ fn packing(
 }
 
 /// Each way to round, in each way to treat subnormals and unstored entries that could matter.
-fn candidates(inputs: &Inputs, declared: Format, has_product: bool) -> Vec<Recipe> {
+pub fn candidates(inputs: &Inputs, declared: Format, operation: Elementwise) -> Vec<Recipe> {
+    let has_product = operation == Elementwise::Fma;
     let plain = Recipe::default;
     let mut recipes = vec![plain()];
     recipes.extend(has_product.then(|| Recipe { fma: Some(false), ..plain() }));
@@ -120,6 +121,39 @@ fn candidates(inputs: &Inputs, declared: Format, has_product: bool) -> Vec<Recip
     let directions = [Rounding::TowardZero, Rounding::NearestAway, Rounding::Up, Rounding::Down];
     recipes.extend(directions.map(|direction| Recipe { rounding: Some(direction), ..plain() }));
     recipes
+}
+
+/// How far each element of a sound result may be from `reference` before its final rounding; empty
+/// for not at all.
+pub fn allowance(
+    operation: Elementwise,
+    operands: &[Tensor],
+    reference: &Reference,
+    arithmetic: Arithmetic,
+) -> Vec<f64> {
+    use Elementwise::*;
+    let Arithmetic { declared, accumulator, output } = arithmetic;
+    let rounds_once = match operation {
+        // Libraries convert f64 to the narrow formats by way of f32.
+        Cast => declared != Format::F64 || output.contains(Format::F32),
+        Add | Sub | Mul => output == declared && accumulator.contains(declared),
+        _ => false,
+    };
+    if rounds_once {
+        return Vec::new();
+    }
+    let (working, addends) = (declared.narrower(accumulator), operands.get(2).map(Tensor::to_f64));
+    let allowance = |(index, &truth): (usize, &f64)| match (operation, &addends) {
+        _ if !truth.is_finite() => 0.0,
+        (Cast, _) => Format::F32.ulp(truth) / 2.0,
+        // Fast division multiplies by a reciprocal, and vector square roots are within an ULP or two.
+        (Div, _) => 1.5 * working.ulp(truth),
+        (Sqrt, _) => 1.5 * accumulator.ulp(truth),
+        (_, Some(addends)) => (working.ulp(truth - addends[index]) + working.ulp(truth)) / 2.0,
+        // The result may be rounded to the declared format before the output's.
+        _ => working.ulp(truth) / 2.0,
+    };
+    reference.rounded.to_f64().iter().enumerate().map(allowance).collect()
 }
 
 /// The operation at this position in `BASIC`.
@@ -148,37 +182,8 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
         if BASIC[WHICH] == Elementwise::Fma { RECIPE_KEYS } else { &RECIPE_KEYS[1..] }
     }
 
-    fn allowance(
-        &self,
-        inputs: &Inputs,
-        reference: &Reference,
-        arithmetic: Arithmetic,
-    ) -> Result<Vec<f64>> {
-        let Arithmetic { declared, accumulator, output } = arithmetic;
-        let working = declared.narrower(accumulator);
-        let truths = reference.rounded.to_f64();
-        let addends = inputs
-            .get("c")
-            .map(|c| c.broadcast_to(reference.rounded.shape()).to_f64().into_owned());
-        let allowance = |(index, &truth): (usize, &f64)| match (BASIC[WHICH], &addends) {
-            _ if !truth.is_finite() => 0.0,
-            // Fast division multiplies by a reciprocal, and vector square roots are within an ULP or two.
-            (Elementwise::Div, _) => 1.5 * working.ulp(truth),
-            (Elementwise::Sqrt, _) => 1.5 * accumulator.ulp(truth),
-            (_, Some(addends)) => (working.ulp(truth - addends[index]) + working.ulp(truth)) / 2.0,
-            // The result may be rounded to the declared format before the output's.
-            _ => working.ulp(truth) / 2.0,
-        };
-        let rounds_once = output == declared && accumulator.contains(declared) && WHICH < 3;
-        Ok(if rounds_once {
-            Vec::new()
-        } else {
-            truths.iter().enumerate().map(allowance).collect()
-        })
-    }
-
     fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
-        candidates(inputs, declared, BASIC[WHICH] == Elementwise::Fma)
+        candidates(inputs, declared, BASIC[WHICH])
     }
 
     fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
@@ -190,11 +195,12 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
             let Some(values) = evidence.values else { return Ok(false) };
             let expected = Expected {
                 reference: evidence.reference.clone(),
-                allowance: self.allowance(
-                    evidence.inputs,
+                allowance: allowance(
+                    BASIC[WHICH],
+                    &operands,
                     evidence.reference,
                     evidence.arithmetic,
-                )?,
+                ),
             };
             let is_unvisited = |&index: &usize| {
                 values.get(index) == 0.0 && operands.iter().all(|operand| operand.get(index) == 0.0)
@@ -205,7 +211,6 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
                          entries."
             .into();
         vec![Explanation {
-            departure: Departure::Convention,
             summary: "entries that neither operand stores stay zero".into(),
             next_step,
             fits: Box::new(fits),
@@ -246,28 +251,7 @@ impl Operation for Cast {
         &RECIPE_KEYS[1..]
     }
 
-    /// Libraries convert f64 to the narrow formats by way of f32.
-    fn allowance(
-        &self,
-        _inputs: &Inputs,
-        reference: &Reference,
-        arithmetic: Arithmetic,
-    ) -> Result<Vec<f64>> {
-        let by_way_of_f32 =
-            arithmetic.declared == Format::F64 && !arithmetic.output.contains(Format::F32);
-        Ok(if by_way_of_f32 {
-            reference
-                .rounded
-                .to_f64()
-                .iter()
-                .map(|&truth| if truth.is_finite() { Format::F32.ulp(truth) / 2.0 } else { 0.0 })
-                .collect()
-        } else {
-            Vec::new()
-        })
-    }
-
     fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
-        candidates(inputs, declared, false)
+        candidates(inputs, declared, Elementwise::Cast)
     }
 }

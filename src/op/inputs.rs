@@ -15,6 +15,15 @@ pub enum Role {
     Addend,
     /// A mask or indices: left alone.
     Selector,
+    /// A name in an expression: an operand if it is floating point, and otherwise left alone.
+    Variable,
+}
+
+impl Role {
+    /// Whether a tensor in this role is rounded to the declared format.
+    pub fn rounds(self, tensor: &Tensor) -> bool {
+        self == Self::Operand || self == Self::Variable && tensor.format().is_some()
+    }
 }
 
 /// An input that an operation takes.
@@ -68,9 +77,7 @@ impl Inputs {
     /// Each operand replaced by `change` of it.
     pub fn map_operands(&self, change: impl Fn(&Tensor) -> Tensor) -> Self {
         self.map(
-            |input, tensor| {
-                if input.role == Role::Operand { change(tensor) } else { tensor.clone() }
-            },
+            |input, tensor| if input.role.rounds(tensor) { change(tensor) } else { tensor.clone() },
         )
     }
 
@@ -109,7 +116,8 @@ impl Inputs {
     /// their own formats, and integers take the widest of those.
     pub fn in_formats(&self, dtype: Option<Format>, output: Format) -> Self {
         self.map(|input, tensor| match input.role {
-            Role::Operand => {
+            Role::Variable if tensor.format().is_none() => tensor.clone(),
+            Role::Operand | Role::Variable => {
                 tensor.read_as(dtype.or(tensor.format()).unwrap_or_else(|| self.widest_format()))
             }
             Role::Addend => tensor.read_as(output),

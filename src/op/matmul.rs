@@ -13,16 +13,16 @@ use crate::tensor::{Product, Support, Tensor, broadcast_shapes, shape_text};
 use super::packing::{is_worthwhile, with_unstored_term};
 use super::sparse_terms::Terms;
 use super::{
-    Departure, Evidence, Expected, Explanation, Form, Input, Inputs, Kind, Operation, Output,
-    Packing, Role, Sparsity, Work,
+    Evidence, Expected, Explanation, Form, Input, Inputs, Operation, Output, Packing, Role,
+    Sparsity, Tuned, Work,
 };
 
 const A: Input = Input::operand("a");
 const B: Input = Input::operand("b");
 
-pub const KINDS: &[Kind] = &[
-    Kind::new::<Matmul>("matmul", &[A, B, Input::new("c", Role::Addend).optional()]),
-    Kind::new::<Dot>("dot", &[A, B]),
+pub(super) const KINDS: &[Tuned] = &[
+    Tuned::new::<Matmul>("matmul", &[A, B, Input::new("c", Role::Addend).optional()]),
+    Tuned::new::<Dot>("dot", &[A, B]),
 ];
 
 pub const RECIPE_KEYS: &[&str] = &[
@@ -221,7 +221,6 @@ impl Operation for Matmul {
             Ok(Expected { reference, allowance }.admits(values, output))
         };
         vec![Explanation {
-            departure: Departure::Convention,
             summary: "a and b are not read when alpha is 0, as in BLAS".into(),
             next_step: "if their NaNs matter, check a and b for them separately.".into(),
             fits: Box::new(fits),

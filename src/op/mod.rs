@@ -1,65 +1,54 @@
 //! Operations: their shapes, their exact results, and their evaluation under a recipe.
 
 mod axes;
+mod definitions;
 mod elementwise;
 mod expectation;
 mod inputs;
-mod layers;
-pub mod lookalikes;
 mod matmul;
 mod operation;
 mod packing;
+mod parameters;
 mod reduce;
 mod select;
 mod sparse_terms;
+#[cfg(test)]
+mod tests;
+mod written;
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use expectation::{
-    Anatomy, Arithmetic, Departure, Evidence, Expected, Explanation, Knob, Lookalike, Part,
-};
+pub use elementwise::allowance;
+pub use expectation::{Arithmetic, Evidence, Expected, Explanation, admits};
 pub use inputs::{Input, Inputs, Role};
 pub use operation::{Form, Operation, Output, Work};
 pub use packing::{Packed, Packing, Sparsity, is_worthwhile};
 
 use crate::error::{Error, Result};
+use crate::expression::{Definition, Program};
 use crate::keys::{self, Describe};
 
-/// Every family of operations.
-const FAMILIES: &[&[Kind]] = &[
-    matmul::KINDS,
-    reduce::KINDS,
-    elementwise::KINDS,
-    select::KINDS,
-    layers::function::KINDS,
-    layers::variance::KINDS,
-    layers::cumsum::KINDS,
-    layers::softmax::KINDS,
-    layers::norm::KINDS,
-    layers::attention::KINDS,
-    layers::convolution::KINDS,
-    layers::scatter::KINDS,
-];
+use written::Written;
+
+/// The operations with kernels of their own, which keep sparse inputs sparse.
+const TUNED: &[&[Tuned]] = &[matmul::KINDS, reduce::KINDS, elementwise::KINDS, select::KINDS];
 
 type Built = (Arc<dyn Operation>, serde_json::Value);
 
-/// An operation as users name it, before its parameters are chosen.
-pub struct Kind {
-    /// The name in scenarios and on the command line.
-    pub name: &'static str,
-    /// Its inputs, in the order that the command line takes them.
-    pub inputs: &'static [Input],
-    /// Its parameters, which are scenario keys and command-line flags alike.
-    pub parameters: Describe,
+/// An operation that is a type.
+struct Tuned {
+    name: &'static str,
+    inputs: &'static [Input],
+    parameters: Describe,
     build: fn(toml::Table) -> Result<Built>,
 }
 
-impl Kind {
+impl Tuned {
     /// An operation whose parameters are the fields of `T`.
     const fn new<T>(name: &'static str, inputs: &'static [Input]) -> Self
     where
@@ -67,27 +56,107 @@ impl Kind {
     {
         let build = |parameters| {
             let operation: T = keys::parse(parameters)?;
-            let settled = serde_json::to_value(&operation).expect("parameters are plain data");
-            Ok((Arc::new(operation) as Arc<dyn Operation>, settled))
+            let resolved = serde_json::to_value(&operation).expect("parameters are plain data");
+            Ok((Arc::new(operation) as Arc<dyn Operation>, resolved))
         };
         Self { name, inputs, parameters: keys::describe::<T>, build }
     }
+}
 
-    /// Every operation.
-    pub fn all() -> impl Iterator<Item = &'static Self> {
-        FAMILIES.iter().copied().flatten()
+enum Implementation {
+    Tuned(&'static Tuned),
+    Defined(&'static Definition),
+    Expression(Arc<Program>),
+}
+
+/// An operation as users name or write it, before its parameters are chosen.
+pub struct Kind {
+    /// The name in scenarios and on the command line, or the text of an expression.
+    pub name: String,
+    /// Its inputs, in the order that the command line takes them.
+    pub inputs: Vec<Input>,
+    implementation: Implementation,
+}
+
+impl Kind {
+    /// Every named operation.
+    pub fn all() -> impl Iterator<Item = &'static Arc<Self>> {
+        static ALL: LazyLock<Vec<Arc<Kind>>> =
+            LazyLock::new(|| {
+                let kind = |name: &str, inputs, implementation| {
+                    Arc::new(Kind { name: name.into(), inputs, implementation })
+                };
+                let tuned = TUNED.iter().copied().flatten();
+                let tuned =
+                    tuned.map(|it| kind(it.name, it.inputs.to_vec(), Implementation::Tuned(it)));
+                let defined = definitions::named();
+                tuned
+                    .chain(defined.map(|it| {
+                        kind(it.name(), written::inputs_of(it), Implementation::Defined(it))
+                    }))
+                    .collect()
+            });
+        ALL.iter()
     }
 
-    /// The operation with this name.
-    pub fn named(name: &str) -> Result<&'static Self> {
-        let found = Self::all().find(|kind| kind.name == name);
-        found.ok_or_else(|| Error::unknown("operation", name, Self::all().map(|kind| kind.name)))
+    /// The operation with this name, or the one that this expression writes.
+    pub fn named(text: &str) -> Result<Arc<Self>> {
+        if text.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            let found = Self::all().find(|kind| kind.name == text).cloned();
+            return found.ok_or_else(|| {
+                Error::unknown("operation", text, Self::all().map(|kind| &*kind.name))
+            });
+        }
+        let program = Arc::new(Program::parse(text)?);
+        let inputs = written::free_names(&program);
+        if inputs.is_empty() {
+            crate::bail!("the expression has no inputs");
+        }
+        Ok(Arc::new(Self {
+            name: text.trim().into(),
+            inputs,
+            implementation: Implementation::Expression(program),
+        }))
+    }
+
+    /// Whether it is an expression, and not a name.
+    pub fn is_expression(&self) -> bool {
+        matches!(self.implementation, Implementation::Expression(_))
+    }
+
+    /// A short name for a case of it.
+    pub fn label(&self) -> &str {
+        if self.name.len() > 60 || self.name.contains('\n') { "expression" } else { &self.name }
+    }
+
+    /// What messages call it.
+    pub fn title(&self) -> &str {
+        if self.is_expression() { "the expression" } else { &self.name }
+    }
+
+    /// The JSON Schema of each of its parameters, which are scenario keys and flags alike.
+    pub fn parameters(&self) -> serde_json::Map<String, serde_json::Value> {
+        match self.implementation {
+            Implementation::Tuned(tuned) => keys::properties(tuned.parameters),
+            Implementation::Defined(definition) => parameters::schemas(definition),
+            Implementation::Expression(_) => serde_json::Map::new(),
+        }
     }
 
     /// The operation with these parameters.
-    pub fn with(&'static self, parameters: toml::Table) -> Result<Op> {
-        let (operation, parameters) = (self.build)(parameters)?;
-        Ok(Op { kind: self, parameters, operation })
+    pub fn with(self: &Arc<Self>, given: toml::Table) -> Result<Op> {
+        let (operation, parameters): Built = match &self.implementation {
+            Implementation::Tuned(tuned) => (tuned.build)(given)?,
+            Implementation::Defined(definition) => {
+                let resolved = parameters::resolve(definition, given)?;
+                (Arc::new(Written::calling(definition, &resolved)), resolved)
+            }
+            Implementation::Expression(program) => match given.keys().next() {
+                Some(key) => return Err(Error::unknown("key", key, []).at(key)),
+                None => (Arc::new(Written::new(program.clone())), serde_json::json!({})),
+            },
+        };
+        Ok(Op { kind: self.clone(), parameters, operation })
     }
 
     /// The names of the inputs, optional ones in brackets: `a b [c]`.
@@ -103,7 +172,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Op {
     /// Its name and inputs.
-    pub kind: &'static Kind,
+    pub kind: Arc<Kind>,
     /// Every parameter by name, with defaults filled in.
     pub parameters: serde_json::Value,
     operation: Arc<dyn Operation>,

@@ -2,14 +2,13 @@
 
 use crate::error::Result;
 use crate::exact::{self, Reference};
+use crate::expression::{Choice, Graph};
 use crate::number::Format;
 use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
-use super::{
-    Anatomy, Arithmetic, Evidence, Explanation, Inputs, Knob, Lookalike, Packing, Part, Sparsity,
-};
+use super::{Evidence, Explanation, Inputs, Packing, Sparsity};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +45,30 @@ pub enum Form {
     Elementwise(Elementwise, Vec<Tensor>),
     /// Neither: the operation gives its own reference and evaluation.
     Other,
+}
+
+impl Form {
+    /// The true result, rounded to `format`.
+    pub fn reference(&self, format: Format) -> Result<Reference> {
+        match self {
+            Self::Product(product) => exact::product(product, format),
+            Self::Elementwise(kind, operands) => {
+                exact::elementwise::reference(*kind, operands, format)
+            }
+            Self::Other => unreachable!("an operation without a form gives its own reference"),
+        }
+    }
+
+    /// The result under a recipe.
+    pub fn evaluate(&self, recipe: &Recipe, declared: Format) -> Result<Tensor> {
+        match self {
+            Self::Product(product) => recipe::product(product, recipe, declared),
+            Self::Elementwise(kind, operands) => {
+                recipe::elementwise(*kind, operands, recipe, declared)
+            }
+            Self::Other => unreachable!("an operation without a form gives its own evaluation"),
+        }
+    }
 }
 
 /// What an operation's speed is measured by.
@@ -97,68 +120,26 @@ pub trait Operation: Send + Sync {
         Ok(None)
     }
 
+    /// The operation as a graph with these bodies, if it is an expression and they apply.
+    fn graph(&self, _inputs: &Inputs, _choice: Choice) -> Option<Graph> {
+        None
+    }
+
     /// The true results, rounded to `format`.
     fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
-        let reference = match self.form(inputs) {
-            Form::Product(product) => exact::product(&product, format)?,
-            Form::Elementwise(kind, operands) => {
-                exact::elementwise::reference(kind, &operands, format)?
-            }
-            Form::Other => unreachable!("an operation without a form gives its own reference"),
-        };
-        Ok(vec![reference.reshaped(&self.outputs(inputs)?[0].shape)])
+        Ok(vec![self.form(inputs).reference(format)?.reshaped(&self.outputs(inputs)?[0].shape)])
+    }
+
+    /// The same, with what a verdict needs from the same pass in place of a proof of each rounding.
+    fn reference_to_judge(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        self.reference(inputs, format)
     }
 
     /// The results under a recipe that uses only [`Self::recipe_keys`].
     fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {
-        let recipe = &Recipe {
-            output: recipe.output.or(Some(self.output_format(declared))),
-            ..recipe.clone()
-        };
-        let result = match self.form(inputs) {
-            Form::Product(product) => recipe::product(&product, recipe, declared)?,
-            Form::Elementwise(kind, operands) => {
-                recipe::elementwise(kind, &operands, recipe, declared)?
-            }
-            Form::Other => unreachable!("an operation without a form gives its own evaluation"),
-        };
+        let output = recipe.output.or(Some(self.output_format(declared)));
+        let result = self.form(inputs).evaluate(&Recipe { output, ..recipe.clone() }, declared)?;
         Ok(vec![result.reshaped(&self.outputs(inputs)?[0].shape)])
-    }
-
-    /// How far each element of a sound algorithm's result may be from `reference` before its final
-    /// rounding; empty for not at all. Not asked of a [`Form::Product`], which has a rule of its own.
-    fn allowance(
-        &self,
-        _inputs: &Inputs,
-        _reference: &Reference,
-        _arithmetic: Arithmetic,
-    ) -> Result<Vec<f64>> {
-        Ok(Vec::new())
-    }
-
-    /// A closer look at one element that is outside its allowance, which supposes typical data.
-    fn anatomy(&self, _inputs: &Inputs, _index: usize, _arithmetic: Arithmetic) -> Anatomy {
-        Anatomy::default()
-    }
-
-    /// About this many rows around the element at `index`, on which guesses can be tried cheaply.
-    fn part(&self, _inputs: &Inputs, _index: usize, _rows: usize) -> Option<Part> {
-        None
-    }
-
-    /// What is often computed in its place by mistake. Needs [`Self::part`].
-    fn lookalikes(&self, _inputs: &Inputs) -> Vec<Lookalike> {
-        Vec::new()
-    }
-
-    /// Those of its explanations that are other formulas or conventions, which only allow more error.
-    fn hazards<'a>(&'a self, _evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
-        Vec::new()
-    }
-
-    /// A parameter that may have been given any wrong value. Needs [`Self::part`].
-    fn knob(&self, _inputs: &Inputs) -> Option<Knob> {
-        None
     }
 
     /// Recipes that may reproduce a result computed elsewhere, the most ordinary first.
@@ -166,7 +147,7 @@ pub trait Operation: Send + Sync {
         Vec::new()
     }
 
-    /// Its usual conventions, unstable formulas and mistakes, the likeliest first.
+    /// Its usual conventions, the likeliest first.
     fn explanations<'a>(&'a self, _evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
         Vec::new()
     }

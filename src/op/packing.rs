@@ -108,18 +108,31 @@ impl Op {
 
     /// The true results, rounded to `format`; sparse where the problem packs.
     pub fn exact(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        self.packed_exact(inputs, format)?.map_or_else(|| self.reference(inputs, format), Ok)
+    }
+
+    /// The same by [`Operation::reference_to_judge`].
+    pub fn exact_to_judge(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        self.packed_exact(inputs, format)?
+            .map_or_else(|| self.reference_to_judge(inputs, format), Ok)
+    }
+
+    /// The sparse reference, or else nothing once the dense one is found to fit.
+    fn packed_exact(&self, inputs: &Inputs, format: Format) -> Result<Option<Vec<Reference>>> {
         if let Some(packed) = self.packed(inputs, &[])? {
             let exact = |inputs: &Inputs| Ok(packed.op.reference(inputs, format)?.swap_remove(0));
             if packed.is_zero_elsewhere(|inputs| Ok(exact(inputs)?.rounded))? {
                 let reference = exact(&packed.inputs)?;
-                return Ok(vec![match &packed.support {
+                return Ok(Some(vec![match &packed.support {
                     Some(support) => reference.unpacked(support),
                     None => reference,
-                }]);
+                }]));
             }
         }
-        self.require_dense(inputs, 8 + format.bytes(), TRUTH_IS_DENSE)?;
-        self.reference(inputs, format)
+        if inputs.numbers().any(|input| input.sparse().is_some()) {
+            self.require_dense(inputs, 8 + format.bytes(), TRUTH_IS_DENSE)?;
+        }
+        Ok(None)
     }
 
     /// The results under a recipe; sparse where the problem packs.

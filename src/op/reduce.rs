@@ -10,12 +10,12 @@ use crate::tensor::{Product, Support, Tensor};
 
 use super::axes::Along;
 use super::packing::{is_worthwhile, with_unstored_term};
-use super::{Form, Input, Inputs, Kind, Operation, Output, Packing, Sparsity};
+use super::{Form, Input, Inputs, Operation, Output, Packing, Sparsity, Tuned};
 
 const X: &[Input] = &[Input::operand("x")];
 
-pub const KINDS: &[Kind] =
-    &[Kind::new::<Reduce<false>>("sum", X), Kind::new::<Reduce<true>>("mean", X)];
+pub(super) const KINDS: &[Tuned] =
+    &[Tuned::new::<Reduce<false>>("sum", X), Tuned::new::<Reduce<true>>("mean", X)];
 
 /// The sum along axes, divided by the number of terms if `MEAN`.
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -16,17 +16,17 @@ use crate::recipe::{self, Magnitudes, NanPolicy, Recipe, Subnormals, Ties};
 use crate::tensor::{CHUNK, Csr, Dtype, Support, Tensor, stored_row};
 
 use super::axes::{Along, Split};
-use super::{Departure, Evidence, Explanation, Input, Inputs, Kind, Operation, Output, Sparsity};
+use super::{Evidence, Explanation, Input, Inputs, Operation, Output, Sparsity, Tuned};
 
 const X: &[Input] = &[Input::operand("x")];
 
-pub const KINDS: &[Kind] = &[
-    Kind::new::<Extreme<true, false>>("max", X),
-    Kind::new::<Extreme<false, false>>("min", X),
-    Kind::new::<Extreme<true, true>>("argmax", X),
-    Kind::new::<Extreme<false, true>>("argmin", X),
-    Kind::new::<TopK>("topk", X),
-    Kind::new::<Sort>("sort", X),
+pub(super) const KINDS: &[Tuned] = &[
+    Tuned::new::<Extreme<true, false>>("max", X),
+    Tuned::new::<Extreme<false, false>>("min", X),
+    Tuned::new::<Extreme<true, true>>("argmax", X),
+    Tuned::new::<Extreme<false, true>>("argmin", X),
+    Tuned::new::<TopK>("topk", X),
+    Tuned::new::<Sort>("sort", X),
 ];
 
 /// The largest or smallest element along axes, or its position.
@@ -319,7 +319,6 @@ impl<T: Selects> Operation for T {
     fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
         let shape = evidence.inputs["x"].shape();
         let explanation = |in_order: bool, tiny: f64, summary: &str, next_step: &str| Explanation {
-            departure: Departure::Convention,
             summary: summary.into(),
             next_step: next_step.into(),
             fits: Box::new(move || {

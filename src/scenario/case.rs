@@ -22,7 +22,7 @@ pub struct CaseOptions {
     title: Option<String>,
     /// What it teaches, in a paragraph.
     description: Option<String>,
-    /// The operation.
+    /// The operation, by name or as an expression over the inputs.
     op: String,
     /// The format that inputs are rounded to. Without it each keeps its own.
     dtype: Option<Format>,
@@ -110,7 +110,14 @@ impl Case {
         let kind = op::Kind::named(&options.op).map_err(|error| error.at("op"))?;
         let op = kind.with(options.parameters).map_err(|error| {
             let sweep = || schemars::json_schema!({ "properties": { "sweep": true } });
-            keys::suggest_among(error, &[keys::describe::<CaseOptions>, kind.parameters, sweep])
+            keys::suggest_among(
+                error,
+                &[
+                    keys::properties(keys::describe::<CaseOptions>),
+                    kind.parameters(),
+                    keys::properties(sweep),
+                ],
+            )
         })?;
         fill_in_sizes(&mut options.inputs, &options.sizes)?;
         options.limits.check()?;
@@ -119,14 +126,14 @@ impl Case {
         let known = || kind.inputs.iter().map(|input| input.name);
         if let Some(name) = options.inputs.keys().find(|name| !known().any(|input| input == *name))
         {
-            let error = error!("{} has no input `{name}`", kind.name);
+            let error = error!("{} has no input `{name}`", kind.title());
             return Err(error
                 .help(format!("its inputs are {}", kind.usage()))
                 .at(name)
                 .at("inputs"));
         }
         let mut inputs = Vec::new();
-        for input in kind.inputs {
+        for input in &kind.inputs {
             match options.inputs.get(input.name) {
                 Some(table) => {
                     let source = InputOptions::source(
@@ -143,7 +150,7 @@ impl Case {
                 None if input.optional => {}
                 None => {
                     return Err(error!("the input `{}` is missing", input.name)
-                        .help(format!("{} takes {}", kind.name, kind.usage()))
+                        .help(format!("{} takes {}", kind.title(), kind.usage()))
                         .at("inputs"));
                 }
             }

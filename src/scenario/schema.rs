@@ -1,6 +1,6 @@
 //! The JSON Schema of a scenario, put together from the types that read its parts.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::files::ReadOptions;
 use crate::keys::{self, Describe};
@@ -22,11 +22,14 @@ pub fn schema() -> Value {
     input["properties"]["shape"]["items"] =
         json!({ "anyOf": [length, { "type": "string", "description": "A name from `sizes`." }] });
 
-    let backends = backend::Kind::all().map(|kind| (kind.name, kind.options)).collect();
+    let backends =
+        backend::Kind::all().map(|kind| (kind.name, keys::properties(kind.options))).collect();
     let variant = closed(keys::describe::<VariantOptions>, "backend", backends);
 
-    let operations = op::Kind::all().map(|kind| (kind.name, kind.parameters)).collect();
+    let operations = op::Kind::all().map(|kind| (&*kind.name, kind.parameters())).collect();
     let mut scenario = closed(keys::describe::<CaseOptions>, "op", operations);
+    let names = scenario["properties"]["op"].as_object_mut().and_then(|op| op.remove("enum"));
+    scenario["properties"]["op"]["anyOf"] = json!([{ "enum": names }, { "pattern": "\\W" }]);
     scenario["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     scenario["title"] = "An fpaudit scenario".into();
     scenario["properties"]["inputs"]["additionalProperties"] = input;
@@ -45,16 +48,16 @@ pub fn schema() -> Value {
 }
 
 /// A table with the `common` keys, those of the kind that `selector` names, and no others.
-fn closed(common: Describe, selector: &str, kinds: Vec<(&str, Describe)>) -> Value {
+fn closed(common: Describe, selector: &str, kinds: Vec<(&str, Map<String, Value>)>) -> Value {
     let mut schema = common().to_value();
     let names: Vec<&str> = kinds.iter().map(|kind| kind.0).collect();
     schema["properties"][selector]["enum"] = names.into();
-    let branch = |(position, (name, own)): (usize, (&str, Describe))| {
+    let branch = |(position, (name, own)): (usize, (&str, Map<String, Value>))| {
         // The first kind is the default.
         let required = &[selector][..usize::from(position > 0)];
         json!({
             "if": { "properties": { selector: { "const": name } }, "required": required },
-            "then": { "properties": keys::properties(own) },
+            "then": { "properties": own },
         })
     };
     schema["allOf"] = kinds.into_iter().enumerate().map(branch).collect();

@@ -64,8 +64,10 @@ impl Variant {
             .map_err(|error| error.at("backend"))?;
         let backend = (kind.configure)(std::mem::take(&mut options.backend_options), folder)
             .map_err(|error| {
-                let error =
-                    keys::suggest_among(error, &[keys::describe::<VariantOptions>, kind.options]);
+                let error = keys::suggest_among(
+                    error,
+                    &[keys::describe::<VariantOptions>, kind.options].map(keys::properties),
+                );
                 let takes_key = |other: &&backend::Kind| {
                     error
                         .key

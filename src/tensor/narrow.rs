@@ -20,6 +20,16 @@ fn is_shortest(printed: f64, value: f64, format: Format) -> bool {
 }
 
 impl Tensor {
+    /// The elements at these indices, as a vector. They keep their printed places.
+    pub fn picked(&self, indices: &[usize]) -> Self {
+        let values: Vec<f64> = indices.iter().map(|&index| self.get(index)).collect();
+        let picked = Self::from_values(&[values.len()], self.dtype(), &values);
+        match self.last_places() {
+            Some(places) => picked.printed(indices.iter().map(|&index| places[index]).collect()),
+            None => picked,
+        }
+    }
+
     /// The first element that is not a value of `format`. Printed text stands for the value that it
     /// parses to, so it fits unless it overflows or has digits that such a value would not print.
     pub fn first_not_held_by(&self, format: Format) -> Option<usize> {

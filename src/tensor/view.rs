@@ -216,6 +216,24 @@ impl Tensor {
         }
     }
 
+    /// Overlapping windows along an axis of a dense tensor, with their taps on a new last axis. Each
+    /// pair is a count and a step, and the last tap of the last window must lie inside.
+    pub fn windows(
+        &self,
+        axis: usize,
+        [count, step]: [usize; 2],
+        [taps, dilation]: [usize; 2],
+    ) -> Self {
+        assert!((count - 1) * step + (taps - 1) * dilation < self.shape[axis]);
+        let mut shape = [&self.shape[..], &[taps]].concat();
+        shape[axis] = count;
+        self.view(shape, 0, |own| {
+            let mut strides = [own, &[own[axis].wrapping_mul(dilation)]].concat();
+            strides[axis] = own[axis].wrapping_mul(step);
+            strides
+        })
+    }
+
     /// The matrix, made of the last two axes, at `index` in the row-major order of the others.
     pub fn matrix(&self, index: usize) -> Self {
         let (leading, last_two) = self.shape.split_at(self.shape.len() - 2);

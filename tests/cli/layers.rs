@@ -1,11 +1,9 @@
 //! The layers of a model, judged on results from plain f32 loops with and without mistakes.
 
-use std::process::Command;
-
 use fpaudit::number::Format;
 use fpaudit::tensor::generate::{Distribution, Generator};
 
-use crate::support::{Finished, Sandbox, variant};
+use crate::support::{Sandbox, variant};
 
 fn normal(name: &str, count: usize, mean: f64) -> Vec<f32> {
     let generator = Generator::new(Distribution::Normal { mean, std: 1.0 }, 1, name);
@@ -271,24 +269,5 @@ fn each_library_computes_the_layers_that_it_has() {
             .write(&format!("cases/{op}-{number}.toml"), format!("op = '{op}'\n{keys}{variants}"));
     }
     let finished = sandbox.run("run cases");
-    assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
-}
-
-#[test]
-#[ignore = "needs Python with SciPy, PyTorch and JAX"]
-fn labelled_layer_results_meet_the_bar() {
-    let scorer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/score_layers.py");
-    let mut command = Command::new(std::env::var("FPAUDIT_PYTHON").unwrap());
-    command.args([
-        scorer,
-        env!("CARGO_BIN_EXE_fpaudit"),
-        "--seed",
-        "7",
-        "--data",
-        "normal",
-        "far",
-        "ramp",
-    ]);
-    let finished = Finished::of(&mut command);
     assert_eq!(finished.status, 0, "{}{}", finished.stdout, finished.stderr);
 }

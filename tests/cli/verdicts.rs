@@ -58,6 +58,7 @@ fn judged(factors: [&Tensor; 2], recipe: &Recipe, corrupt: impl Fn(&mut [f64])) 
         is_packed: false,
         support: None,
         names_cause: true,
+        lowering: &Default::default(),
         op: &op,
         inputs: &inputs,
         declared: format,
@@ -169,13 +170,13 @@ fn one_bad_element_does_not_pass_on_structured_inputs() {
 }
 
 #[test]
-#[ignore = "needs Python with PyTorch, and the generator of labelled cases in $FPAUDIT_SHARED"]
-fn labelled_matmul_results_meet_the_bar() {
+#[ignore = "needs Python with PyTorch, JAX and Transformers, which downloads three models once"]
+fn verdicts_on_labelled_results_meet_the_targets() {
     let sandbox = Sandbox::new();
-    let generator = std::env::var("FPAUDIT_SHARED").unwrap() + "/tools/make_corpus.py";
-    sandbox.python(&[&generator, "cases", "--seed", "7", "--count", "1000"]);
-    let scorer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/score_verdicts.py");
-    sandbox.python(&[scorer, env!("CARGO_BIN_EXE_fpaudit"), "cases", "--show"]);
+    let generator = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/verdicts/generate.py");
+    sandbox.python(&[generator, "cases", "--seed", "7"]);
+    let scorer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/verdicts/score.py");
+    sandbox.python(&[scorer, env!("CARGO_BIN_EXE_fpaudit"), "cases", "--show", "--gate"]);
 }
 
 #[test]

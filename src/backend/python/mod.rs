@@ -75,7 +75,7 @@ impl<L: Library> Backend for Python<L> {
             environment = environment.into_iter().map(own).collect();
         }
         let (mut inputs, mut payloads) = (serde_json::Map::new(), Vec::new());
-        for input in job.op.kind.inputs {
+        for input in &job.op.kind.inputs {
             let mut header = None;
             if let Some(tensor) = job.inputs.get(input.name) {
                 let (mut tensor, layout) = match input.role {

@@ -3,16 +3,16 @@
 use std::cell::OnceCell;
 
 use crate::diagnose::fit::Fit;
-use crate::diagnose::hypothesis::Hypothesis;
+use crate::diagnose::hypothesis::{Hypothesis, Operands, input_roundings};
 use crate::diagnose::replay::mismatches;
 use crate::diagnose::search::differences;
 use crate::diagnose::subject::Subject;
 use crate::error::Result;
 use crate::number::Format;
-use crate::op::lookalikes::input_roundings;
 use crate::recipe::InputRounding;
 use crate::tensor::{Tensor, row_major_strides};
 
+use super::algorithms::{self, Algorithm};
 use super::controls::Controls;
 use super::sample::{Sample, Trial, scattered};
 use super::source::Source;
@@ -141,7 +141,9 @@ impl<'a> Examiner<'a> {
         }
         let trials = self.trials().iter().filter(|(rounding, _)| rounding.format.bytes() > 1);
         let Some(rounding) = self.sample().nearest_rounding(trials) else { return Ok(None) };
-        let fits = self.subject.admits(self.subject.with_rounded_inputs(rounding), fit)?;
+        let fits = self
+            .subject
+            .admits(self.subject.with_rounded_inputs(rounding, Operands::FACTORS), fit)?;
         Ok(fits.then_some(rounding.format))
     }
 
@@ -155,6 +157,19 @@ impl<'a> Examiner<'a> {
             > 0.5 * outward.iter().map(|error| error.abs()).sum::<f64>();
         let short = Hypothesis { short_sums: true, ..self.subject.as_declared() };
         Ok((self.sample().is_few() || !leans_outward) && self.subject.admits(short, fit)?)
+    }
+
+    /// Whether the outliers are what splitting f32 factors into bf16 parts gives.
+    pub fn splits_factors(&self, fit: &Fit) -> bool {
+        self.factor_format() == Format::F32
+            && algorithms::is_split(&Sample::of_outliers(self.source, self.model, fit))
+    }
+
+    /// Another sound algorithm whose errors are like those of the result.
+    pub fn other_algorithm(&self, fit: &Fit) -> Result<Option<Algorithm>> {
+        let has_windows = self.subject.graph().is_some_and(|graph| graph.has_windows());
+        let normwise = || algorithms::normwise(self.source, self.model, fit, has_windows);
+        Ok(normwise().or_else(|| algorithms::sorted(self.source, self.model, fit)))
     }
 
     /// Narrow arithmetic that the result fits without that being evidence for it, in a phrase.

@@ -65,6 +65,11 @@ pub fn name(sample: &Sample) -> Option<String> {
     }
     let factor = fitted(sample, |element| element.truth - element.addend)
         .map(|(excess, misfit)| (misfit, scaling(excess, product.alpha)));
+    let whole = || {
+        fitted(sample, |element| element.truth)
+            .map(|(excess, misfit)| (misfit, scaling(excess, 1.0)))
+    };
+    let factor = factor.or_else(whole);
     let offset = fitted(sample, |_| 1.0)
         .map(|(offset, misfit)| (misfit, format!("{offset:.4e} was added to each element")));
     // Where the terms are nearly equal, a missing one also looks like a factor or an offset, but

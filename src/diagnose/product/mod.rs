@@ -2,8 +2,9 @@
 //!
 //! Each addition errs by at most the unit roundoff times the partial sum, so an element's tolerance
 //! comes from its partial sums. `screen` estimates them for all elements with one matrix product.
-//! `walk` goes through the terms of those that fail. docs/verdicts.md gives the formulas.
+//! `walk` goes through the terms of those that fail. docs/method.md gives the formulas.
 
+mod algorithms;
 mod controls;
 mod examiner;
 mod faults;
@@ -21,5 +22,7 @@ mod walk;
 
 pub use examiner::Examiner;
 pub use outliers::{estimate, fit, refutes};
+pub use sample::{scattered, scattered_among};
 pub use source::{Source, isolated};
+pub use statistics::unbroadcast;
 pub use tolerance::Model;

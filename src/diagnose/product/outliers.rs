@@ -9,7 +9,6 @@ use crate::diagnose::subject::Subject;
 use crate::error::Result;
 use crate::exact::{self, Reference};
 use crate::number::Format;
-use crate::op::{Part, Role};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
@@ -140,11 +139,8 @@ pub fn refutes(
     hypothesis: Hypothesis,
     index: usize,
 ) -> Result<bool> {
-    let one = isolated(product, index);
-    let read = |role, input: &Tensor| hypothesis.reading.of(role, input);
-    let c = one.c.as_ref().map(|c| read(Role::Addend, c));
-    let one = Product { c, ..one.map_factors(|factor| read(Role::Operand, factor)) };
-    let result = Part::gather(&subject.main().result, &[index]);
+    let one = hypothesis.reading.of_product(&isolated(product, index));
+    let result = subject.main().result.picked(&[index]);
     let reference = exact::product(&one, subject.output())?;
     let source = Source::new(&one, &result, &reference);
     let (element, mut model) = (source.element(0), Model::new(product, hypothesis));
@@ -161,7 +157,7 @@ pub fn estimate(product: &Product, hypothesis: Hypothesis) -> Result<Option<Refe
     const BLOCK: usize = 128;
     let (m, k, n) = product.sizes();
     let is_dense = product.b.as_ref().is_some_and(|b| product.a.sparse().or(b.sparse()).is_none());
-    let are_short = matches!(hypothesis.reading, Reading::Rounded(_)) && hypothesis.truncating;
+    let are_short = matches!(hypothesis.reading, Reading::Rounded(..)) && hypothesis.truncating;
     let is_plain = product.alpha == 1.0 && product.addend().is_none();
     if !(are_short && is_dense && is_plain && m.min(n) >= 128 && k >= 8 * BLOCK) {
         return Ok(None);

@@ -33,6 +33,8 @@ pub struct Model {
     pub exact_up_to: f64,
     /// The relative error that scaling and adding `c` may put on the sum, and on `beta * c`.
     epilogue: [f64; 2],
+    /// The ULPs that the last rounding may err by.
+    last_rounding: f64,
     /// The length of each sum.
     pub terms: f64,
 }
@@ -106,6 +108,7 @@ impl Model {
                 roundings(product.beta),
             ]
             .map(|count| count * unit),
+            last_rounding: if hypothesis.directed { 1.0 } else { 0.5 },
             terms: product.sizes().1 as f64,
         }
     }
@@ -130,7 +133,7 @@ impl Model {
         };
         let epilogue = self.epilogue[0] * ((truth - addend).abs() + self.output.min_normal())
             + self.epilogue[1] * addend.abs();
-        self.output.ulp(value) / 2.0 + epilogue + flushed
+        self.output.ulp(value) * self.last_rounding + epilogue + flushed
     }
 
     /// The spread of a sum of `count` terms, from their sum, the sum of their magnitudes, their

@@ -208,6 +208,10 @@ impl<'a> Walk<'a> {
     fn may_have_overflowed(&self) -> bool {
         let [up, down] = [1.0, -1.0].map(|sign| self.can_overflow(sign));
         match self.element.value * self.model.scale {
+            // A mean's count may overflow along with its sum.
+            x if x.is_nan() && self.model.divisor > self.model.accumulator.max_finite() => {
+                up || down
+            }
             x if x.is_nan() => up && down || !self.model.output.has_infinity() && (up || down),
             x => self.element.value.is_infinite() && if x > 0.0 { up } else { down },
         }

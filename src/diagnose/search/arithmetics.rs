@@ -3,8 +3,8 @@
 //! A few orders show where an arithmetic's results lie. Only one that comes near the result is
 //! searched further, so a faulty result costs little.
 
+use crate::diagnose::hypothesis::input_roundings;
 use crate::number::{Format, Rounding};
-use crate::op::lookalikes::input_roundings;
 use crate::recipe::order::{Running, Sizes};
 use crate::recipe::tensor_core::Unit;
 use crate::recipe::{Divide, Epilogue, InputRounding, Order, Prescale, Recipe, Sample, Subnormals};

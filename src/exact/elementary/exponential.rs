@@ -4,7 +4,6 @@
 use std::f64::consts::SQRT_2;
 
 use crate::number::power_of_two;
-use crate::vectorized;
 
 use super::constants::{EXPONENTIAL, INVERSE_TANH, LN_2, LOG2_E};
 use super::{ROUNDING, TINY, Wide, clamped, constant, select, size_and_sign};
@@ -39,17 +38,6 @@ pub fn exp<T: Wide>(x: T, lift: f64, least: f64) -> T {
     let vanishes = x.high() < least;
     let (fraction, power) = exp_parts(select(vanishes, T::of(0.0), x), lift);
     (T::of(1.0) + fraction).scaled(if vanishes { 0.0 } else { power })
-}
-
-/// Replaces each value by [`exp`] of it.
-pub fn exp_all<T: Wide>(values: &mut [T], lift: f64, least: f64) {
-    vectorized!({
-        // Copies, which no store to `values` can change.
-        let (lift, least) = (lift, least);
-        for x in values.iter_mut() {
-            *x = exp(*x, lift, least);
-        }
-    });
 }
 
 /// The lift for an exponential of `x`, and the factor that undoes it.
@@ -100,13 +88,7 @@ pub fn exp_m1<T: Wide>(x: T) -> T {
 
 /// The hyperbolic tangent.
 #[inline(always)]
-pub fn tanh<T: Wide>(x: f64) -> T {
-    tanh_of_wide(T::of(x))
-}
-
-/// The hyperbolic tangent.
-#[inline(always)]
-pub fn tanh_of_wide<T: Wide>(x: T) -> T {
+pub fn tanh<T: Wide>(x: T) -> T {
     // Past this it is within 2^-128 of 1.
     let (size, sign) = size_and_sign(clamped(x, 45.0));
     let grown = growth(size.scaled(2.0), 0.0, 1.0);

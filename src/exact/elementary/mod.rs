@@ -14,7 +14,7 @@ use crate::vectorized;
 
 use super::wide::{Double, Wide};
 
-pub use exponential::{exp, exp_all, log, log_1p, tanh};
+pub use constants::LN_2;
 
 /// Adding this rounds a moderate number to an integer, which the low bits of the sum then hold.
 const ROUNDING: f64 = 1.5 * power_of_two(52);
@@ -103,12 +103,12 @@ impl Elementary {
             Self::Exp => each!(exponential::exp_anywhere),
             Self::Exp2 => each!(exponential::exp2),
             Self::Expm1 => each!(exponential::exp_m1),
-            Self::Log => each!(log),
+            Self::Log => each!(exponential::log),
             Self::Log2 => each!(exponential::log2),
-            Self::Log1p => each!(log_1p),
+            Self::Log1p => each!(exponential::log_1p),
             Self::Sin | Self::Cos => trigonometric::sines(values, u64::from(self == Self::Cos)),
             Self::Atan => each!(trigonometric::atan),
-            Self::Tanh => each!(exponential::tanh_of_wide),
+            Self::Tanh => each!(exponential::tanh),
             Self::Erf | Self::Erfc => erf::error_functions(values, self == Self::Erfc),
         }
     }

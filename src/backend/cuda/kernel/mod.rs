@@ -87,8 +87,8 @@ impl Cuda {
         let is_recipe = |(key, _): &(String, _)| Recipe::KEYS.contains(&key.as_str());
         let (recipe, hardware): (toml::Table, toml::Table) =
             options.into_iter().partition(is_recipe);
-        let hardware =
-            keys::parse(hardware).map_err(|error| keys::suggest_among(error, &[KIND.options]))?;
+        let hardware = keys::parse(hardware)
+            .map_err(|error| keys::suggest_among(error, &[KIND.options].map(keys::properties)))?;
         Ok(Self { recipe: keys::parse(recipe)?, hardware })
     }
 

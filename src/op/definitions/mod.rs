@@ -1,0 +1,30 @@
+//! The operations that are defined in the language of expressions.
+//!
+//! A definition's inputs are the parameters that `parameters.rs` does not list.
+
+mod attention;
+mod convolution;
+mod elementwise;
+mod rows;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use crate::expression::{BUILTINS, Definition, ELEMENTWISE, Library};
+
+const FAMILIES: &[&[Definition]] =
+    &[ELEMENTWISE, elementwise::ALL, rows::ALL, attention::ALL, convolution::ALL];
+
+/// Those that are operations of their own.
+pub fn named() -> impl Iterator<Item = &'static Definition> {
+    FAMILIES.iter().copied().flatten().filter(|definition| !definition.name().starts_with('_'))
+}
+
+/// Every function that an expression can call.
+pub fn library() -> Library {
+    static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {
+        let all = FAMILIES.iter().copied().flatten().chain(BUILTINS);
+        all.map(|definition| (definition.name(), definition)).collect()
+    });
+    &BY_NAME
+}

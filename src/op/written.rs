@@ -1,0 +1,296 @@
+//! An operation that is an expression: a user's own, or a call to a definition.
+
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use indexmap::IndexMap;
+
+use crate::error;
+use crate::error::{Error, Result};
+use crate::exact::Reference;
+use crate::expression::{
+    self, Bindings, Choice, Definition, Graph, Model, Primitive, Program, Rigour, Syntax, Term,
+};
+use crate::number::Format;
+use crate::recipe::Recipe;
+use crate::tensor::Tensor;
+
+use super::definitions::library;
+use super::{Form, Input, Inputs, Operation, Output, Role, Work, parameters};
+
+/// The parameters of definitions that take masks and positions.
+const SELECTORS: &[&str] = &["mask", "index", "target", "condition"];
+
+const RECIPE_KEYS: &[&str] = &[
+    "formula",
+    "tile",
+    "order",
+    "fma",
+    "accumulate",
+    "intermediate",
+    "output",
+    "round_inputs",
+    "rounding",
+    "subnormals",
+    "tensor_core",
+    "instruction",
+    "partials",
+    "combine_in",
+    "epilogue",
+    "prescale",
+    "regions",
+    "divide",
+    "unstored",
+];
+
+pub struct Written {
+    program: Arc<Program>,
+    /// A definition's options, and `None` for its optional inputs. Absent for a user's text.
+    options: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+/// The inputs of a definition.
+pub fn inputs_of(definition: &Definition) -> Vec<Input> {
+    let input = |(name, default): (&'static str, Option<&Term>)| {
+        let role = if SELECTORS.contains(&name) { Role::Selector } else { Role::Operand };
+        Input { name, role, optional: default.is_some() }
+    };
+    definition.parameters().filter(|(name, _)| !parameters::is_option(name)).map(input).collect()
+}
+
+/// The names that an expression uses without giving them a value, in order of appearance.
+pub fn free_names(program: &Program) -> Vec<Input> {
+    /// An input's name is kept for good, and there are few different ones.
+    static NAMES: LazyLock<Mutex<HashSet<&str>>> = LazyLock::new(Mutex::default);
+    fn visit<'a>(term: &'a Term, selects: bool, found: &mut dyn FnMut(&'a str, bool)) {
+        let parameter =
+            |name: &str, at: usize| library().get(name)?.parameters().nth(at).map(|it| it.0);
+        if let Syntax::Name(name) = &term.syntax {
+            found(name, selects);
+        }
+        for (at, part) in term.parts.iter().enumerate() {
+            let selects = match (&term.syntax, &part.syntax) {
+                (Syntax::Call(_), Syntax::Keyword(name)) => SELECTORS.contains(&name.as_str()),
+                (Syntax::Call(name), _) => {
+                    parameter(name, at).is_some_and(|name| SELECTORS.contains(&name))
+                }
+                (Syntax::Index, _) => selects || at > 0,
+                (Syntax::Keyword(_), _) => selects,
+                _ => false,
+            };
+            visit(part, selects, found);
+        }
+    }
+    let (mut assigned, mut free) = (HashSet::new(), IndexMap::new());
+    for statement in &program.statements {
+        visit(&statement.value, false, &mut |name, selects| {
+            if !assigned.contains(name) && expression::constant(name).is_none() {
+                *free.entry(name).or_insert(true) &= selects;
+            }
+        });
+        assigned.extend(statement.name.as_deref());
+    }
+    let mut names = NAMES.lock().expect("no holder panics");
+    let input = |(name, selects): (&str, bool)| {
+        let name = names.get(name).copied().unwrap_or_else(|| String::leak(name.into()));
+        names.insert(name);
+        Input::new(name, if selects { Role::Selector } else { Role::Variable })
+    };
+    free.into_iter().map(input).collect()
+}
+
+impl Written {
+    /// A user's expression.
+    pub fn new(program: Arc<Program>) -> Self {
+        Self { program, options: None }
+    }
+
+    /// A definition, with its options as [`parameters::resolve`] gives them.
+    pub fn calling(definition: &Definition, options: &serde_json::Value) -> Self {
+        let names: Vec<&str> = definition.parameters().map(|(name, _)| name).collect();
+        let program = Program::parse(&format!("{}({})", definition.name(), names.join(", ")));
+        let options = names.iter().map(|&name| (name.into(), options[name].clone())).collect();
+        Self { program: Arc::new(program.expect("it is a call")), options: Some(options) }
+    }
+
+    fn lowered(&self, inputs: &Inputs, choice: Choice) -> Result<Graph> {
+        let is_operand = |(input, tensor): &(Input, Tensor)| input.role.rounds(tensor);
+        let bindings = Bindings {
+            inputs: inputs
+                .0
+                .iter()
+                .map(|given| (given.0.name, &given.1, is_operand(given)))
+                .collect(),
+            values: self
+                .options
+                .iter()
+                .flatten()
+                .map(|(name, option)| (name.as_str(), parameters::value(option)))
+                .collect(),
+            declared: inputs.widest_format(),
+            is_users: self.options.is_none(),
+        };
+        expression::lower(&self.program, bindings, library(), choice)
+    }
+
+    fn as_written(&self, inputs: &Inputs) -> Graph {
+        self.lowered(inputs, Choice::AsWritten).expect("the shapes were checked")
+    }
+
+    fn reference_by(
+        &self,
+        inputs: &Inputs,
+        format: Format,
+        rigour: Rigour,
+    ) -> Result<Vec<Reference>> {
+        let graph = self.lowered(inputs, Choice::AsWritten)?;
+        let reference = match form(&graph).filter(|_| !graph.is_scatter()) {
+            Some(form) => form.reference(format)?.reshaped(graph.shape()),
+            None => expression::reference(graph, format, rigour)?,
+        };
+        Ok(vec![reference])
+    }
+}
+
+fn form(graph: &Graph) -> Option<Form> {
+    let elementwise = || {
+        graph.as_elementwise().map(|(operation, operands)| Form::Elementwise(operation, operands))
+    };
+    graph.as_product().map(Form::Product).or_else(elementwise)
+}
+
+/// The formulas that a recipe may name, each definition's usual one first.
+fn formulas(graph: &Graph) -> Vec<&'static str> {
+    let all: indexmap::IndexSet<_> =
+        graph.calls().iter().flat_map(|call| call.1.formulas()).collect();
+    all.into_iter().collect()
+}
+
+impl Operation for Written {
+    fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
+        // Until they are rounded, the operands of a named operation may be integers.
+        let as_real =
+            |input: &Input, x: &Tensor| match input.role == Role::Operand && x.format().is_none() {
+                true => Tensor::from_values(&[], Format::F64, &[0.0]).broadcast_to(x.shape()),
+                false => x.clone(),
+            };
+        Ok(vec![Output::values(
+            self.lowered(&inputs.map(as_real), Choice::AsWritten)?.shape().to_vec(),
+        )])
+    }
+
+    fn form(&self, inputs: &Inputs) -> Form {
+        self.lowered(inputs, Choice::AsWritten)
+            .ok()
+            .and_then(|graph| form(&graph))
+            .unwrap_or(Form::Other)
+    }
+
+    fn graph(&self, inputs: &Inputs, choice: Choice) -> Option<Graph> {
+        self.lowered(inputs, choice).ok()
+    }
+
+    fn output_format(&self, declared: Format) -> Format {
+        let last = &self.program.statements[self.program.statements.len() - 1].value;
+        let target = last.parts.get(1).map(|to| to.parts.first().unwrap_or(to));
+        match (&last.syntax, target.map(|to| &to.syntax)) {
+            (Syntax::Call(name), Some(Syntax::Text(to))) if name == "cast" || name == "stored" => {
+                to.parse().unwrap_or(declared)
+            }
+            _ => declared,
+        }
+    }
+
+    fn recipe_keys(&self) -> &'static [&'static str] {
+        RECIPE_KEYS
+    }
+
+    fn work(&self, inputs: &Inputs) -> Work {
+        Some(self.as_written(inputs).flops())
+            .filter(|&flops| flops > 0.0)
+            .map_or(Work::Memory, Work::Flops)
+    }
+
+    fn reference(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        self.reference_by(inputs, format, Rigour::Proven)
+    }
+
+    fn reference_to_judge(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
+        self.reference_by(inputs, format, Rigour::Modelled(Model::tightest(inputs.widest_format())))
+    }
+
+    fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {
+        let recipe = &Recipe {
+            output: recipe.output.or(Some(self.output_format(declared))),
+            ..recipe.clone()
+        };
+        let mut graph = self.lowered(inputs, Choice::AsWritten)?;
+        if let Some(name) = &recipe.formula {
+            if !formulas(&graph).contains(&name.as_str()) {
+                return Err(Error::unknown("formula", name, formulas(&graph)).at("formula"));
+            }
+            graph =
+                self.lowered(inputs, Choice::Formula(name, recipe.tile.filter(|&tile| tile > 0)))?;
+        }
+        let is_tiled = matches!(recipe.formula.as_deref(), Some("online" | "tiled"));
+        match recipe.tile {
+            Some(0) => return Err(error!("a tile holds at least one element").at("tile")),
+            Some(_) if !is_tiled => {
+                let error = error!("this formula has no tiles");
+                return Err(error
+                    .help("set `formula` to \"online\" for softmax, or \"tiled\" for attention")
+                    .at("tile"));
+            }
+            _ => {}
+        }
+        let result =
+            match form(&graph).filter(|_| !graph.is_scatter() && recipe.intermediate.is_none()) {
+                Some(form) => form.evaluate(recipe, declared)?.reshaped(graph.shape()),
+                None => expression::emulate(&graph, recipe, declared)?,
+            };
+        Ok(vec![result])
+    }
+
+    /// Each formula in the orders that simple code has, with intermediates in the accumulator's
+    /// format and then in the declared one; last, with sums in the declared one too.
+    fn candidates(&self, inputs: &Inputs, declared: Format) -> Vec<Recipe> {
+        const NUMPY: &str = "halves(128, align=8, inner=lanes(8, combine=pairwise, tail=after))";
+        let graph = self.as_written(inputs);
+        if let Some((operation, _)) = graph.as_elementwise() {
+            return super::elementwise::candidates(inputs, declared, operation);
+        }
+        let has = |is: fn(&Primitive) -> bool| graph.sites().any(|(_, primitive)| is(primitive));
+        let numpy = has(|it| matches!(it, Primitive::Sum(..)))
+            .then(|| NUMPY.parse().expect("it is well formed"));
+        let narrow = Some(declared).filter(|&declared| declared != declared.accumulator());
+        let wide = has(|it| matches!(it, Primitive::Scan(..))).then_some(Format::F64);
+        let mut formats = vec![
+            (None, None),
+            (narrow, None),
+            (None, narrow.filter(|_| has(Primitive::sums))),
+            (None, wide),
+        ];
+        formats.dedup();
+        let mut orders = vec![None, numpy];
+        orders.dedup();
+        let others = formulas(&graph)
+            .into_iter()
+            .skip(1)
+            .filter(|name| !["online", "welford"].contains(name));
+        let formulas: Vec<Option<String>> =
+            [None].into_iter().chain(others.map(|name| Some(name.into()))).collect();
+        let mut recipes = Vec::new();
+        for (intermediate, accumulate) in formats {
+            for formula in &formulas {
+                recipes.extend(orders.iter().map(|order| Recipe {
+                    formula: formula.clone(),
+                    order: order.clone(),
+                    intermediate,
+                    accumulate,
+                    ..Recipe::default()
+                }));
+            }
+        }
+        recipes
+    }
+}
