@@ -145,8 +145,10 @@ impl Accumulator {
 
     /// As [`Self::round`], for the sum divided by `divisor`.
     pub fn round_quotient(&mut self, divisor: f64, format: Format) -> (f64, f64) {
-        let rounded = format.round(self.quotient(divisor, format != Format::F64));
-        if !rounded.is_finite() || !divisor.is_finite() {
+        let quotient = self.quotient(divisor, format != Format::F64);
+        let rounded = format.round(quotient);
+        // A format that saturates makes an infinity finite.
+        if !(quotient.is_finite() && rounded.is_finite() && divisor.is_finite()) {
             return (if rounded.is_nan() { f64::NAN } else { rounded }, 0.0);
         }
         self.add_finite_product(-rounded, divisor);

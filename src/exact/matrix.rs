@@ -23,6 +23,11 @@ macro_rules! with_decoder {
                 }
                 $body
             })*
+            quantised => {
+                let values = quantised.byte_values();
+                let $decode = |[byte]: [u8; 1]| f64::from(values[usize::from(byte)]);
+                $body
+            }
         }
     };
 }

@@ -27,3 +27,12 @@ pub use matrix::Matrix;
 pub use product::product;
 pub use reference::Reference;
 pub use running::{running_sums, total};
+
+/// Refuses e8m0 as the format of a sum, since it has no zero and no sign.
+fn require_zero(format: crate::number::Format) -> crate::error::Result<()> {
+    if format.holds(0.0) {
+        return Ok(());
+    }
+    Err(crate::error!("{format} holds only scales, and cannot be the format of this result")
+        .help("give the result another format, as in --output f32"))
+}

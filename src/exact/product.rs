@@ -18,8 +18,9 @@ const TERMS_PER_TASK: usize = 1 << 20;
 /// Every element of `product`, correctly rounded to `format`, with its remainder.
 ///
 /// Infinities, NaN and zeros follow IEEE 754, an unstored entry being +0. The bits depend on
-/// neither the number of threads nor the vector width. Fails only if memory is short.
+/// neither the number of threads nor the vector width. Fails if memory is short, and for e8m0.
 pub fn product(product: &Product, format: Format) -> Result<Reference> {
+    super::require_zero(format)?;
     let shape = product.shape();
     let len: f64 = shape.iter().map(|&length| length as f64).product();
     let what = format_args!("the exact result, of shape {},", shape_text(&shape));

@@ -69,7 +69,8 @@ pub fn running_sums(
                 sum = sum.plus(term);
                 (*high, *low) = (sum.high, sum.low);
             }
-            if sum.lost != 0.0 {
+            // The quick rounding below knows nothing of e8m0's ends.
+            if sum.lost != 0.0 || format == Format::E8m0 {
                 lossy.push(row * length..(row + 1) * length);
             }
         }

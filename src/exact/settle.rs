@@ -294,7 +294,10 @@ fn certify(
     for index in 0..high.len() {
         let (high, low, bound) = (high[index], low[index], bound[index] * BOUND_MARGIN);
         let (up, down) = (scale(index), scale(index).inverse());
-        let value = rounder.round(down.times(high));
+        let value = match format {
+            Format::F64 => down.times(high),
+            _ => rounder.narrow(down.times(high), Rounding::NearestEven),
+        };
         let rest = (high - up.times(value)) + low;
         // Just under a power of two the spacing is that of the binade below.
         let (binade, floor) = (binade(high * (1.0 - f64::EPSILON / 2.0)), up.times(min_normal));

@@ -179,6 +179,11 @@ impl Bytes {
         self.strided(&layout.shape, layout.dtype, strides, layout.big_endian)
     }
 
+    /// The bytes themselves, along one axis.
+    pub fn as_tensor(&self) -> Result<Tensor> {
+        self.strided(&[self.len()], Dtype::Uint(1), vec![1], false)
+    }
+
     /// A view that must lie within these bytes.
     pub fn strided(
         &self,

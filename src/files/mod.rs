@@ -13,6 +13,7 @@ mod npy;
 mod npz;
 mod options;
 mod output;
+mod packing;
 mod raw;
 mod room;
 mod safetensors;

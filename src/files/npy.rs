@@ -108,7 +108,10 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
                 None if size == 2 => Format::Bf16.into(),
                 None => {
                     let example = match size {
-                        1 => "e4m3 for ml_dtypes' float8_e4m3fn, or e5m2",
+                        1 => {
+                            "e4m3 for ml_dtypes' float8_e4m3fn, or e4m3fnuz, e5m2fnuz, e3m2, e2m3, \
+                              e2m1, e8m0, int4 or uint4"
+                        }
                         4 => "f32",
                         _ => "f64",
                     };
@@ -137,14 +140,17 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
 
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     let header = Header::parse(bytes)?;
-    bytes.after(header.length)?.packed(&header.layout(options)?)
+    options.unpack(bytes.after(header.length)?.packed(&header.layout(options)?)?)
 }
 
-/// The type that `dtype` is saved as: f32 for the formats that NumPy lacks.
+/// The type that `dtype` is saved as: f32 for the formats that NumPy lacks, and a byte for four bits.
 pub fn saved_type(dtype: Dtype) -> Dtype {
-    match dtype.format() {
-        None | Some(Format::F64 | Format::F16) => dtype,
-        Some(_) => Format::F32.into(),
+    match dtype {
+        Dtype::Float(Format::F64 | Format::F16) => dtype,
+        Dtype::Float(_) => Format::F32.into(),
+        Dtype::Int4 => Dtype::Int(1),
+        Dtype::Uint4 => Dtype::Uint(1),
+        _ => dtype,
     }
 }
 
@@ -152,8 +158,8 @@ pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     let dtype = saved_type(tensor.dtype());
     let kind = match dtype {
         Dtype::Float(_) => 'f',
-        Dtype::Int(_) => 'i',
-        Dtype::Uint(_) => 'u',
+        Dtype::Int(_) | Dtype::Int4 => 'i',
+        Dtype::Uint(_) | Dtype::Uint4 => 'u',
         Dtype::Bool => 'b',
     };
     let (order, size) = (if dtype.bytes() == 1 { '|' } else { '<' }, dtype.bytes());

@@ -14,9 +14,12 @@ use crate::tensor::Dtype;
 #[derive(Debug, Clone, Default, PartialEq, clap::Args, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReadOptions {
-    /// The element type of raw or void data, or of 8- and 16-bit floats saved as integers
+    /// The element type of raw or void data, or of narrow types saved as 8- or 16-bit integers
     #[arg(long, value_name = "T", help_heading = HEADING)]
     pub stored_as: Option<Dtype>,
+    /// The 4- or 6-bit values of --stored-as are packed, lowest bits first, along the last axis
+    #[arg(long, help_heading = HEADING)]
+    pub packed: bool,
     /// The shape of raw data, or of a plain list of numbers in text
     #[arg(long, value_name = "M,N", value_delimiter = ',', help_heading = HEADING)]
     pub shape: Option<Vec<usize>>,
@@ -52,6 +55,7 @@ pub struct ReadOptions {
 pub(super) enum ReadFlag {
     StoredAs,
     Shape,
+    Packed,
     BigEndian,
     ColumnMajor,
     Decimal,
@@ -112,6 +116,7 @@ impl ReadOptions {
                 "shape",
                 "raw data, and a plain list of just that many numbers",
             ),
+            (Packed, self.packed, "packed", "raw and void data, and 8-bit integers"),
             (BigEndian, self.big_endian, "big-endian", "raw data"),
             (ColumnMajor, self.column_major, "column-major", "raw data"),
             (Decimal, self.decimal.is_some(), "decimal", "tables in text that have that mark"),
@@ -148,6 +153,10 @@ impl ReadOptions {
             ) if float.bytes() == usize::from(bytes) => {
                 self.apply(&[(ReadFlag::StoredAs, true)]);
                 float
+            }
+            (Dtype::Int(1) | Dtype::Uint(1), Some(nibble @ (Dtype::Int4 | Dtype::Uint4))) => {
+                self.apply(&[(ReadFlag::StoredAs, true)]);
+                nibble
             }
             _ => declared,
         }

@@ -56,7 +56,8 @@ pub fn is_descriptor(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|name| path.starts_with(name))
 }
 
-/// Writes the elements in row-major order, as `dtype`: the tensor's own type, or f32.
+/// Writes the elements in row-major order, as `dtype`: the tensor's own type, f32, or a byte for four
+/// bits.
 pub fn write_elements(out: &mut dyn Write, tensor: &Tensor, dtype: Dtype) -> io::Result<()> {
     const STEP: usize = 4 * CHUNK;
     let mut widened = Vec::new();
@@ -64,6 +65,9 @@ pub fn write_elements(out: &mut dyn Write, tensor: &Tensor, dtype: Dtype) -> io:
         let count = STEP.min(tensor.len() - start);
         if dtype == tensor.dtype() {
             out.write_all(&tensor.read_bytes(start, count))?;
+        } else if dtype.format().is_none() {
+            let whole = |&bits: &u8| tensor.dtype().integer(bits.into()) as u8;
+            out.write_all(&Vec::from_iter(tensor.read_bytes(start, count).iter().map(whole)))?;
         } else {
             widened.resize(count, 0.0);
             tensor.read_f32(start, &mut widened);

@@ -4,9 +4,9 @@ use crate::error::Result;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
-use super::ReadOptions;
 use super::bytes::{Bytes, Layout};
-use super::options::ReadFlag::{BigEndian, ColumnMajor, Shape, StoredAs};
+use super::options::ReadFlag::{BigEndian, ColumnMajor, Packed, Shape, StoredAs};
+use super::{ReadOptions, packing};
 
 pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
     options.stored_as.ok_or_else(|| {
@@ -17,24 +17,35 @@ pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
 
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     let dtype = element_type(options)?;
-    let (size, count) = (bytes.len(), bytes.len() / dtype.bytes());
+    let (size, is_packed) = (bytes.len(), options.packed_type()?.is_some());
+    let count = if is_packed { 8 * size / dtype.bits() } else { size / dtype.bytes() };
     if size % dtype.bytes() != 0 {
         bail!("its {size} bytes are not a whole number of {dtype} values");
     }
     let shape = options.shape.clone().unwrap_or(vec![count]);
     let needed = Tensor::checked_len(&shape)?;
-    if needed != count {
+    let fits = if is_packed { packing::packed_len(needed, dtype) == size } else { needed == count };
+    if !fits {
         return Err(error!(
             "its {size} bytes hold {count} {dtype} values, but the shape {} has {needed}",
             shape_text(&shape)
         )
         .help("check --stored-as and --shape, and that the file is whole"));
     }
-    options.apply(&[StoredAs, Shape, BigEndian, ColumnMajor].map(|flag| (flag, true)));
-    bytes.packed(&Layout {
-        shape,
-        dtype,
-        big_endian: options.big_endian,
-        column_major: options.column_major,
-    })
+    options.apply(&[StoredAs, Packed, Shape, BigEndian, ColumnMajor].map(|flag| (flag, true)));
+    let ReadOptions { big_endian, column_major, .. } = *options;
+    if !is_packed {
+        return packing::checked(bytes.packed(&Layout {
+            shape,
+            dtype,
+            big_endian,
+            column_major,
+        })?);
+    }
+    let mut axes: Vec<usize> = (0..shape.len()).collect();
+    if column_major {
+        axes.reverse();
+    }
+    let stored: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
+    Ok(packing::unpacked(&bytes.as_tensor()?, &stored, dtype).permuted(&axes))
 }

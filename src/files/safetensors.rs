@@ -13,15 +13,21 @@ use crate::{bail, error};
 
 use super::bytes::{Bytes, Layout};
 use super::output::write_elements;
-use super::{Entry, ReadOptions};
+use super::{Entry, ReadOptions, npy, packing};
 
-const TYPES: [(Stored, Dtype); 15] = [
+const TYPES: [(Stored, Dtype); 21] = [
     (Stored::F64, Dtype::Float(Format::F64)),
     (Stored::F32, Dtype::Float(Format::F32)),
     (Stored::F16, Dtype::Float(Format::F16)),
     (Stored::BF16, Dtype::Float(Format::Bf16)),
     (Stored::F8_E4M3, Dtype::Float(Format::E4m3)),
     (Stored::F8_E5M2, Dtype::Float(Format::E5m2)),
+    (Stored::F8_E4M3FNUZ, Dtype::Float(Format::E4m3Fnuz)),
+    (Stored::F8_E5M2FNUZ, Dtype::Float(Format::E5m2Fnuz)),
+    (Stored::F6_E3M2, Dtype::Float(Format::E3m2)),
+    (Stored::F6_E2M3, Dtype::Float(Format::E2m3)),
+    (Stored::F4, Dtype::Float(Format::E2m1)),
+    (Stored::F8_E8M0, Dtype::Float(Format::E8m0)),
     (Stored::I64, Dtype::Int(8)),
     (Stored::I32, Dtype::Int(4)),
     (Stored::I16, Dtype::Int(2)),
@@ -73,9 +79,15 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
                 None => return Err(super::type_refusal(&info.dtype.to_string())),
             };
             let (start, end) = info.data_offsets;
+            let data = data.part(start, end - start)?;
+            if info.dtype.bitsize() < 8 {
+                // The library has held the shape against the number of bytes.
+                Tensor::checked_len(&info.shape)?;
+                return Ok(packing::unpacked(&data.as_tensor()?, &info.shape, dtype));
+            }
             let layout =
                 Layout { shape: info.shape.clone(), dtype, big_endian: false, column_major: false };
-            data.part(start, end - start)?.packed(&layout)
+            options.unpack(data.packed(&layout)?)
         })
     };
     let tensors = header.tensors();
@@ -90,13 +102,8 @@ pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()>
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().bytes()));
     let (mut header, mut end) = (serde_json::Map::new(), 0);
     for (name, tensor) in &tensors {
-        // Only tf32 is missing from the table, and its bits are those of an f32.
-        let stored = TYPES
-            .iter()
-            .find(|known| known.1 == tensor.dtype())
-            .map_or(Stored::F32, |known| known.0);
-        let start = end;
-        end += tensor.len() * tensor.dtype().bytes();
+        let ((stored, dtype), start) = (saved_type(tensor.dtype()), end);
+        end += packing::packed_len(tensor.len(), dtype);
         header.insert(
             name.to_string(),
             json!({ "dtype": stored, "shape": tensor.shape(), "data_offsets": [start, end] }),
@@ -106,5 +113,14 @@ pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()>
     header.resize(header.len().next_multiple_of(8), b' ');
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    tensors.iter().try_for_each(|(_, tensor)| write_elements(out, tensor, tensor.dtype()))
+    tensors.iter().try_for_each(|(_, tensor)| match saved_type(tensor.dtype()).1 {
+        dtype if dtype.bits() < 8 => packing::write(out, tensor),
+        dtype => write_elements(out, tensor, dtype),
+    })
+}
+
+/// The type itself, or for tf32, int4 and uint4, which safetensors lacks, the one that NumPy gets.
+fn saved_type(dtype: Dtype) -> (Stored, Dtype) {
+    let known = |dtype| TYPES.into_iter().find(|known| known.1 == dtype);
+    known(dtype).or_else(|| known(npy::saved_type(dtype))).expect("NumPy's types are all known")
 }

@@ -86,7 +86,7 @@ fn what_cannot_be_read_is_refused_by_name() {
         ("refused.npz:structured", "structured array"),
         ("refused.pt:complex", "complex numbers"),
         ("refused.pt:meta", "no values"),
-        ("refused.pt:fnuz", "`float8_e4m3fnuz` is not supported"),
+        ("refused.pt:bits", "`bits4x2` is not supported"),
         ("refused.pt:called", "nothing in a pickle is ever run"),
         ("e4m3.npy", "--stored-as e4m3"),
         ("layers.npz", "2 tensors: layer2, layer10"),

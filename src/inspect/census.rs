@@ -190,6 +190,7 @@ impl Census {
             .filter(|pair| pair.1.load(Relaxed))
             .map(|pair| pair.0)
             .collect();
+        held_by.splice(..0, tensor.format().filter(|own| own.is_quantised()));
         let mut integer_range = min
             .zip(max)
             .filter(|_| tensor.format().is_none())

@@ -16,7 +16,7 @@ fn kinds(tensor: &Tensor) -> Vec<HintKind> {
 
 #[test]
 fn neighbours_are_the_adjacent_bit_patterns() {
-    for format in [Format::E4m3, Format::E5m2] {
+    for format in Format::every().filter(|format| format.bytes() == 1) {
         let mut values: Vec<(f64, u64)> = (0..256)
             .map(|bits| (format.decode(bits), bits))
             .filter(|pair| !pair.0.is_nan())

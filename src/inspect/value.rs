@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::bail;
 use crate::error::Result;
 use crate::number::print::{self, Printf};
 use crate::number::{Class, Format, Real, parse};
@@ -14,7 +15,7 @@ pub struct Anatomy {
     /// The value in its format, and how far that is from what was written.
     #[serde(flatten)]
     pub held: Rounded,
-    /// The sign bit.
+    /// The sign bit, or 0 where the format has none.
     pub sign: u8,
     /// The exponent field, in binary.
     pub exponent_bits: String,
@@ -128,25 +129,32 @@ impl Anatomy {
 
     fn in_format(text: &str, format: Format) -> Result<Self> {
         let (pattern, x) = (parse::bit_pattern(text, format)?, parse::literal(text, format)?);
+        if x.is_nan() && !format.has_nan() {
+            bail!("{format} has no NaN");
+        }
         let written = pattern.map_or(Written::Number(text), |bits| Written::Bits(bits, format));
         let bits = pattern.unwrap_or(format.encode(x));
-        let (width, exponent_width) = (8 * format.bytes(), format.exponent_bits() as usize);
+        let (width, exponent_width) = (format.bits(), format.exponent_bits() as usize);
         let binary = format!("{bits:0width$b}");
-        let (exponent_bits, fraction_bits) = binary[1..].split_at(exponent_width);
+        let (sign, fields) = binary.split_at(usize::from(format != Format::E8m0));
+        let (exponent_bits, fraction_bits) = fields.split_at(exponent_width);
         let printed = |conversion: &str| conversion.parse::<Printf>().map(|printf| printf.print(x));
+        // Rounding gives a zero the sign that the format has.
+        let neighbour =
+            |y: Option<f64>| Some(Real(format.round(y.filter(|&y| y != x && format.holds(y))?)));
         let scale = format.ulp(x) / format.epsilon();
         Ok(Self {
             input: text.into(),
             held: written.in_format(format)?,
-            sign: (bits >> (width - 1)) as u8,
+            sign: u8::from(sign == "1"),
             exponent_bits: exponent_bits.into(),
             fraction_bits: fraction_bits[..format.precision() as usize - 1].into(),
             exponent: x.is_finite().then_some((scale.to_bits() >> 52) as i32 - 1023),
             as_integer: (bits << (64 - width)) as i64 >> (64 - width),
             exact_decimal: print::exact_decimal(x),
             hex_float: print::hex_float(x),
-            below: next_above(-x, format).map(|above| Real(-above)),
-            above: next_above(x, format).map(Real),
+            below: neighbour(next_above(-x, format).map(|above| -above)),
+            above: neighbour(next_above(x, format)),
             ulp: x.is_finite().then_some(Real(format.ulp(x))),
             printf_f: printed("%f")?,
             printf_g: printed("%g")?,

@@ -1,4 +1,4 @@
-//! The seven formats, as constants, and their encodings.
+//! The formats, as constants, and their encodings.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,6 +24,18 @@ pub enum Format {
     E4m3,
     /// OCP FP8 E5M2.
     E5m2,
+    /// AMD's and Graphcore's E4M3: no infinity, a NaN in place of -0, largest value 240.
+    E4m3Fnuz,
+    /// Their E5M2, likewise.
+    E5m2Fnuz,
+    /// OCP FP6 E3M2: no infinity or NaN, largest value 28.
+    E3m2,
+    /// OCP FP6 E2M3: no infinity or NaN, largest value 7.5.
+    E2m3,
+    /// OCP FP4 E2M1: no infinity or NaN, largest value 6.
+    E2m1,
+    /// OCP's scale format E8M0: the powers of two from 2^-127 to 2^127, and NaN.
+    E8m0,
 }
 
 /// The kind of a value within a format.
@@ -54,9 +66,24 @@ pub fn binade(x: f64) -> f64 {
 }
 
 impl Format {
-    /// Every format, widest first.
+    /// All the formats that a diagnosis considers unasked, widest first.
     pub const ALL: [Self; 7] =
         [Self::F64, Self::F32, Self::Tf32, Self::F16, Self::Bf16, Self::E4m3, Self::E5m2];
+
+    /// The rest, which hold quantised values and their scales, in the order of their declaration.
+    pub const QUANTISED: [Self; 6] =
+        [Self::E4m3Fnuz, Self::E5m2Fnuz, Self::E3m2, Self::E2m3, Self::E2m1, Self::E8m0];
+
+    /// [`Self::ALL`], then [`Self::QUANTISED`].
+    pub fn every() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(Self::QUANTISED)
+    }
+
+    /// Whether this is one of [`Self::QUANTISED`].
+    #[inline(always)]
+    pub const fn is_quantised(self) -> bool {
+        self as usize >= Self::ALL.len()
+    }
 
     /// The name, then the other spellings that are read.
     const fn spellings(self) -> &'static [&'static str] {
@@ -68,6 +95,12 @@ impl Format {
             Self::Bf16 => &["bf16", "bfloat16"],
             Self::E4m3 => &["e4m3", "e4m3fn", "f8e4m3", "fp8e4m3", "float8e4m3", "float8e4m3fn"],
             Self::E5m2 => &["e5m2", "f8e5m2", "fp8e5m2", "float8e5m2"],
+            Self::E4m3Fnuz => &["e4m3fnuz", "f8e4m3fnuz", "fp8e4m3fnuz", "float8e4m3fnuz"],
+            Self::E5m2Fnuz => &["e5m2fnuz", "f8e5m2fnuz", "fp8e5m2fnuz", "float8e5m2fnuz"],
+            Self::E3m2 => &["e3m2", "e3m2fn", "f6e3m2", "fp6e3m2", "float6e3m2", "float6e3m2fn"],
+            Self::E2m3 => &["e2m3", "e2m3fn", "f6e2m3", "fp6e2m3", "float6e2m3", "float6e2m3fn"],
+            Self::E2m1 => &["e2m1", "e2m1fn", "f4e2m1", "fp4e2m1", "float4e2m1fn", "fp4"],
+            Self::E8m0 => &["e8m0", "e8m0fnu", "ue8m0", "f8e8m0", "fp8e8m0", "float8e8m0fnu"],
         }
     }
 
@@ -84,8 +117,10 @@ impl Format {
             Self::F32 => 24,
             Self::Tf32 | Self::F16 => 11,
             Self::Bf16 => 8,
-            Self::E4m3 => 4,
-            Self::E5m2 => 3,
+            Self::E4m3 | Self::E4m3Fnuz | Self::E2m3 => 4,
+            Self::E5m2 | Self::E5m2Fnuz | Self::E3m2 => 3,
+            Self::E2m1 => 2,
+            Self::E8m0 => 1,
         }
     }
 
@@ -94,9 +129,11 @@ impl Format {
     pub const fn exponent_bits(self) -> i32 {
         match self {
             Self::F64 => 11,
-            Self::F32 | Self::Tf32 | Self::Bf16 => 8,
-            Self::F16 | Self::E5m2 => 5,
-            Self::E4m3 => 4,
+            Self::F32 | Self::Tf32 | Self::Bf16 | Self::E8m0 => 8,
+            Self::F16 | Self::E5m2 | Self::E5m2Fnuz => 5,
+            Self::E4m3 | Self::E4m3Fnuz => 4,
+            Self::E3m2 => 3,
+            Self::E2m3 | Self::E2m1 => 2,
         }
     }
 
@@ -107,26 +144,49 @@ impl Format {
             Self::F64 => 8,
             Self::F32 | Self::Tf32 => 4,
             Self::F16 | Self::Bf16 => 2,
-            Self::E4m3 | Self::E5m2 => 1,
+            _ => 1,
         }
+    }
+
+    /// Bits that one packed value takes. Fewer than eight lie at the bottom of a byte in memory.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::E3m2 | Self::E2m3 => 6,
+            Self::E2m1 => 4,
+            _ => 8 * self.bytes(),
+        }
+    }
+
+    /// Whether NaN has a bit pattern. The formats without one saturate.
+    #[inline(always)]
+    pub const fn has_nan(self) -> bool {
+        !matches!(self, Self::E3m2 | Self::E2m3 | Self::E2m1)
+    }
+
+    /// Whether -0 is a value.
+    #[inline(always)]
+    pub const fn has_negative_zero(self) -> bool {
+        !matches!(self, Self::E4m3Fnuz | Self::E5m2Fnuz | Self::E8m0)
     }
 
     /// Whether the top exponent is kept for infinities and NaNs.
     #[inline(always)]
     pub const fn has_infinity(self) -> bool {
-        !matches!(self, Self::E4m3)
+        !matches!(self, Self::E4m3) && !self.is_quantised()
     }
 
     /// Exponent of the smallest normal number.
     #[inline(always)]
     pub const fn min_exponent(self) -> i32 {
-        2 - (1 << (self.exponent_bits() - 1))
+        // The fnuz formats have a bias of one more, and e8m0 keeps no exponent for subnormals.
+        1 + self.has_negative_zero() as i32 - (1 << (self.exponent_bits() - 1))
     }
 
     /// Exponent of the largest finite number.
     #[inline(always)]
     pub const fn max_exponent(self) -> i32 {
-        2 - self.min_exponent() - self.has_infinity() as i32
+        let is_one_less = self.has_infinity() || !self.has_negative_zero();
+        (1 << (self.exponent_bits() - 1)) - is_one_less as i32
     }
 
     /// The smallest normal number.
@@ -138,7 +198,7 @@ impl Format {
     /// The largest finite number.
     #[inline(always)]
     pub const fn max_finite(self) -> f64 {
-        let steps_below_two = if self.has_infinity() { 1.0 } else { 2.0 };
+        let steps_below_two = if matches!(self, Self::E4m3) { 2.0 } else { 1.0 };
         (2.0 - steps_below_two * self.epsilon()) * power_of_two(self.max_exponent())
     }
 
@@ -175,7 +235,12 @@ impl Format {
 
     /// Whether every value of `other` is a value of this format.
     pub const fn contains(self, other: Self) -> bool {
-        self.precision() >= other.precision() && self.exponent_bits() >= other.exponent_bits()
+        if !self.has_negative_zero() {
+            return self as u8 == other as u8;
+        }
+        self.precision() >= other.precision()
+            && self.min_exponent() - self.precision() <= other.min_exponent() - other.precision()
+            && self.max_finite() >= other.max_finite()
     }
 
     /// The one of the two with fewer significant bits, or else less range.
@@ -218,6 +283,7 @@ impl Format {
             Self::F64 => f64::from_bits(bits),
             Self::F32 | Self::Tf32 => f32::from_bits(bits as u32).into(),
             Self::Bf16 => f32::from_bits((bits as u32) << 16).into(),
+            _ if self.is_quantised() => self.byte_values()[usize::from(bits as u8)].into(),
             _ => self.decode_small(bits as u32).into(),
         }
     }
@@ -249,6 +315,7 @@ impl Format {
             Self::F32 => single.into(),
             Self::Tf32 => (single & !0x1fff).into(),
             Self::Bf16 => (single >> 16).into(),
+            _ if self.is_quantised() => self.encode_byte(x).into(),
             _ => self.encode_small(single).into(),
         }
     }
@@ -280,16 +347,18 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let plain = text.rsplit('.').next().unwrap_or(text).to_lowercase().replace(['_', '-'], "");
-        let found =
-            Self::ALL.into_iter().find(|format| format.spellings().contains(&plain.as_str()));
+        let found = Self::every().find(|format| format.spellings().contains(&plain.as_str()));
         found.ok_or_else(|| {
-            crate::error!("unknown format `{text}`")
-                .help(format!("use one of: {}", Self::ALL.map(Self::name).join(", ")))
+            crate::error!("unknown format `{text}`").help(format!(
+                "use one of: {}",
+                Vec::from_iter(Self::every().map(Self::name)).join(", ")
+            ))
         })
     }
 }
 
 crate::serde_as_text!(
     Format,
-    "f64, f32, tf32, f16, bf16, e4m3 or e5m2, or a common spelling of one"
+    "f64, f32, tf32, f16, bf16, e4m3, e5m2, e4m3fnuz, e5m2fnuz, e3m2, e2m3, e2m1 or e8m0, or a \
+     common spelling of one"
 );

@@ -6,6 +6,7 @@ pub mod arithmetic;
 mod format;
 pub mod parse;
 pub mod print;
+mod quantised;
 mod real;
 mod round;
 #[cfg(test)]

@@ -40,6 +40,9 @@ pub fn bit_pattern(text: &str, format: Format) -> Result<Option<u64>> {
     if format == Format::Tf32 && bits & 0x1fff != 0 {
         bail!("`{text}` is not a tf32, whose last 13 bits are zero");
     }
+    if format.bits() < 8 && bits >> format.bits() != 0 {
+        bail!("`{text}` has more than the {} bits of {format}", format.bits());
+    }
     Ok(Some(bits))
 }
 
@@ -68,7 +71,7 @@ pub fn hex_float(text: &str, format: Format) -> Option<f64> {
         }
     }
     let size = scaled(significand, exponent, format);
-    Some(if text.starts_with('-') { -size } else { size })
+    Some(if text.starts_with('-') { format.round(-size) } else { size })
 }
 
 /// `significand` times 2^`exponent`, rounded to nearest in `format`.
@@ -80,6 +83,8 @@ fn scaled(significand: u64, exponent: i64, format: Format) -> f64 {
     let wide = u128::from(significand);
     let (kept, twice_the_rest) = (wide >> dropped, (wide & ((1 << dropped) - 1)) << 1);
     let rounded = kept + u128::from(twice_the_rest + (kept & 1) > 1 << dropped);
+    // Nothing underflows to zero in e8m0, which has none.
+    let rounded = rounded.max(u128::from(format == Format::E8m0 && significand > 0));
     let exponent = (exponent + dropped).clamp(-2000, 2000) as i32;
     format
         .round(rounded as f64 * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2))

@@ -20,7 +20,8 @@ pub fn shortest(x: f64, format: Format) -> String {
     let size = x.abs();
     let text = match format {
         _ if format == Format::F64 || size == 0.0 || !format.holds(x) => format!("{size:e}"),
-        Format::F32 => format!("{:e}", size as f32),
+        // Fewer digits would mislead: 8 saturates to e2m3's 7.5.
+        _ if format == Format::F32 || format.is_quantised() => format!("{:e}", size as f32),
         _ => shortest_by_search(size, format),
     };
     let (digits, exponent) = split_scientific(&text);

@@ -57,6 +57,13 @@ pub fn round_to_odd(high: f64, rest: f64) -> f64 {
     if inexact { f64::from_bits(high.to_bits().wrapping_sub(overshot) | 1) } else { high }
 }
 
+/// e8m0 has no zero and no sign. As in ml_dtypes, a positive value is at least 2^-127, and any
+/// other is NaN.
+#[inline(always)]
+fn within_scales(x: f64) -> f64 {
+    if x > 0.0 { x.max(Format::E8m0.min_normal()) } else { f64::NAN }
+}
+
 /// Rounds values to one format in one direction.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rounder {
@@ -66,7 +73,7 @@ pub struct Rounder {
     lowest_binade: f64,
     epsilon: f64,
     largest: f64,
-    /// What stands for infinity: NaN in e4m3.
+    /// What stands for infinity: NaN in e4m3, and the largest value where there is no NaN either.
     infinity: f64,
     /// Results below this become zero.
     flush_below: f64,
@@ -82,7 +89,11 @@ impl Rounder {
             lowest_binade: format.min_normal(),
             epsilon: format.epsilon(),
             largest: format.max_finite(),
-            infinity: if format.has_infinity() { f64::INFINITY } else { f64::NAN },
+            infinity: match (format.has_infinity(), format.has_nan()) {
+                (true, _) => f64::INFINITY,
+                (_, true) => f64::NAN,
+                _ => format.max_finite(),
+            },
             flush_below: 0.0,
         }
     }
@@ -117,10 +128,17 @@ impl Rounder {
         self.flush_below > 0.0
     }
 
-    /// `x` rounded. Overflow follows IEEE 754-2019, 7.4.
+    /// `x` rounded. Overflow follows IEEE 754-2019, 7.4. A NaN stays one, even in a format that has
+    /// none, since libraries disagree on what it should become.
     #[inline(always)]
     pub fn round(&self, x: f64) -> f64 {
-        self.flush(if self.format == Format::F64 { x } else { self.narrow(x, self.direction) })
+        let x = if self.format == Format::E8m0 { within_scales(x) } else { x };
+        let rounded = if self.format == Format::F64 { x } else { self.narrow(x, self.direction) };
+        if self.format.has_negative_zero() {
+            self.flush(rounded)
+        } else {
+            self.flush(rounded) + 0.0
+        }
     }
 
     /// `high + rest` rounded, where `high` is the nearest f64 to that sum. Only the sign of `rest`
@@ -157,7 +175,13 @@ impl Rounder {
                 }
             };
         }
+        if this.format == Format::E8m0 {
+            values.iter_mut().for_each(|x| *x = within_scales(*x));
+        }
         in_direction!(NearestEven NearestAway TowardZero Up Down);
+        if !this.format.has_negative_zero() {
+            values.iter_mut().for_each(|x| *x += 0.0);
+        }
     }
 
     /// `x`, or a zero if it is tiny and this rounder flushes.
@@ -168,6 +192,7 @@ impl Rounder {
 
     /// [`Self::round`] without its branches, for a format narrower than f64, in this `direction`
     /// and with no flushing. It counts whole steps of the format, and both scalings are exact.
+    /// It can give a zero that the format lacks.
     #[inline(always)]
     pub fn narrow(&self, x: f64, direction: Rounding) -> f64 {
         const BEYOND_EVERY_NARROW_FORMAT: f64 = 1.157_920_892_373_162e77; // 2^256

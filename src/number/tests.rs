@@ -176,3 +176,46 @@ fn flushing_detects_tininess_after_rounding() {
     assert_eq!(double.round(f64::MIN_POSITIVE), f64::MIN_POSITIVE);
     assert!(same(double.round(-f64::MIN_POSITIVE.next_down()), -0.0));
 }
+
+/// The values of a format of one byte, in order. Tests of the binary hold them against ml_dtypes.
+fn byte_values(format: Format) -> Vec<f64> {
+    let mut values: Vec<f64> = (0..256).map(|bits| format.decode(bits)).collect();
+    values.retain(|x| !x.is_nan());
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+#[test]
+fn quantised_formats_round_to_the_neighbour_that_the_direction_names() {
+    for format in Format::QUANTISED {
+        let values = byte_values(format);
+        assert_eq!(values.last(), Some(&format.max_finite()));
+        for pair in values.windows(2).filter(|pair| pair[0] != pair[1]) {
+            let (below, above, middle) = (pair[0], pair[1], (pair[0] + pair[1]) / 2.0);
+            let [inner, outer] = if middle > 0.0 { [below, above] } else { [above, below] };
+            for (direction, expected) in [
+                (Rounding::Down, [below; 3]),
+                (Rounding::Up, [above; 3]),
+                (Rounding::TowardZero, [inner; 3]),
+                (Rounding::NearestAway, [below, outer, above]),
+            ] {
+                let rounder = Rounder::new(format, direction);
+                let mut x = [below.next_up(), middle, above.next_down()];
+                let singly = x.map(|x| rounder.round(x).to_bits());
+                rounder.round_all(&mut x);
+                let expected = expected.map(f64::to_bits);
+                assert_eq!([singly, x.map(f64::to_bits)], [expected; 2], "{format} {middle}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_format_contains_another_only_if_it_holds_each_value() {
+    for inner in Format::every().filter(|format| format.bytes() == 1) {
+        for outer in Format::every() {
+            let holds = byte_values(inner).into_iter().all(|x| same(outer.round(x), x));
+            assert_eq!(outer.contains(inner), holds, "{inner} in {outer}");
+        }
+    }
+}

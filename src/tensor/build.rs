@@ -157,7 +157,8 @@ impl Tensor {
         if self.format() == Some(rounder.format()) && !rounder.flushes() {
             return Self { last_places: None, ..self.clone() };
         }
-        if self.is_paged() {
+        // An unstored entry is a zero, which e8m0 lacks.
+        if self.is_paged() || self.sparse().is_some() && !rounder.format().holds(0.0) {
             return self.mapped_in_pages(rounder.format(), move |values| rounder.round_all(values));
         }
         self.mapped(rounder.format(), &|values| rounder.round_all(values))

@@ -17,6 +17,10 @@ pub enum Dtype {
     Uint(u8),
     /// One byte, zero for false.
     Bool,
+    /// Two's complement in the low four bits of a byte.
+    Int4,
+    /// Unsigned, in the low four bits of a byte.
+    Uint4,
 }
 
 impl Dtype {
@@ -28,7 +32,16 @@ impl Dtype {
         match self {
             Self::Float(format) => format.bytes(),
             Self::Int(bytes) | Self::Uint(bytes) => bytes as usize,
-            Self::Bool => 1,
+            Self::Bool | Self::Int4 | Self::Uint4 => 1,
+        }
+    }
+
+    /// Bits that one element takes when packed.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::Float(format) => format.bits(),
+            Self::Int4 | Self::Uint4 => 4,
+            _ => 8 * self.bytes(),
         }
     }
 
@@ -44,8 +57,8 @@ impl Dtype {
     #[inline(always)]
     pub fn integer(self, bits: u64) -> i128 {
         match self {
-            Self::Int(bytes) => {
-                let unused = 64 - 8 * u32::from(bytes);
+            Self::Int(_) | Self::Int4 => {
+                let unused = 64 - self.bits();
                 ((bits << unused) as i64 >> unused).into()
             }
             Self::Bool => (bits != 0).into(),
@@ -58,8 +71,8 @@ impl Dtype {
     pub fn decode(self, bits: u64) -> f64 {
         match self {
             Self::Float(format) => format.decode(bits),
-            Self::Int(_) | Self::Bool => self.integer(bits) as i64 as f64,
-            Self::Uint(_) => bits as f64,
+            Self::Int(_) | Self::Int4 | Self::Bool => self.integer(bits) as i64 as f64,
+            Self::Uint(_) | Self::Uint4 => bits as f64,
         }
     }
 
@@ -68,7 +81,7 @@ impl Dtype {
     pub fn encode(self, x: f64) -> u64 {
         match self {
             Self::Float(format) => format.encode(x),
-            _ => x as i128 as u64 & (u64::MAX >> (64 - 8 * self.bytes())),
+            _ => x as i128 as u64 & (u64::MAX >> (64 - self.bits())),
         }
     }
 }
@@ -86,6 +99,9 @@ impl fmt::Display for Dtype {
             Self::Int(bytes) => write!(f, "i{}", bytes * 8),
             Self::Uint(bytes) => write!(f, "u{}", bytes * 8),
             Self::Bool => f.write_str("bool"),
+            // Not i4, which is NumPy's name for four bytes.
+            Self::Int4 => f.write_str("int4"),
+            Self::Uint4 => f.write_str("uint4"),
         }
     }
 }
@@ -94,14 +110,16 @@ impl FromStr for Dtype {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let short = text.to_lowercase().replace("uint", "u").replace("int", "i");
+        let name = text.to_lowercase();
+        let short = name.replace("uint", "u").replace("int", "i");
         let integers =
             [1, 2, 4, 8].into_iter().flat_map(|bytes| [Self::Int(bytes), Self::Uint(bytes)]);
-        match integers.chain([Self::Bool]).find(|dtype| dtype.to_string() == short) {
+        let mut others = integers.chain([Self::Bool, Self::Int4, Self::Uint4]);
+        match others.find(|dtype| [&name, &short].contains(&&dtype.to_string())) {
             Some(dtype) => Ok(dtype),
             None => text.parse().map(Self::Float),
         }
     }
 }
 
-crate::serde_as_text!(Dtype, "a floating-point format, i8 to i64, u8 to u64, or bool");
+crate::serde_as_text!(Dtype, "a floating-point format, i8 to i64, u8 to u64, int4, uint4, or bool");

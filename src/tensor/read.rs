@@ -29,11 +29,16 @@ macro_rules! float_readers {
                 Dtype::Float(Format::E4m3) => decode!(bytes, out, $type, E4m3, u8),
                 Dtype::Float(Format::E5m2) => decode!(bytes, out, $type, E5m2, u8),
                 Dtype::Float(Format::F64) => decode!(bytes, out, $type, F64, u64),
+                Dtype::Float(format) => {
+                    let values = format.byte_values();
+                    out.iter_mut().zip(bytes).for_each(|(x, &byte)| *x = values[usize::from(byte)] as $type);
+                }
+                Dtype::Int4 => out.iter_mut().zip(bytes).for_each(|(x, &byte)| *x = ((byte << 4) as i8 >> 4).into()),
                 Dtype::Int(1) => convert!(bytes, out, $type, i8),
                 Dtype::Int(2) => convert!(bytes, out, $type, i16),
                 Dtype::Int(4) => convert!(bytes, out, $type, i32),
                 Dtype::Int(8) => convert!(bytes, out, $type, i64),
-                Dtype::Uint(1) => convert!(bytes, out, $type, u8),
+                Dtype::Uint(1) | Dtype::Uint4 => convert!(bytes, out, $type, u8),
                 Dtype::Uint(2) => convert!(bytes, out, $type, u16),
                 Dtype::Uint(4) => convert!(bytes, out, $type, u32),
                 Dtype::Bool => vectorized!(for (x, &byte) in out.iter_mut().zip(bytes.iter()) {

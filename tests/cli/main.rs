@@ -12,6 +12,7 @@ mod files;
 mod limits;
 
 mod inspect;
+mod quantised;
 
 mod compare;
 mod unread;

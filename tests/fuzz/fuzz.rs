@@ -68,7 +68,7 @@ fn number(text: &str) {
         let bits = parse::literal(text, Format::F32).map(f64::to_bits);
         assert_eq!(bits, Ok(f64::from(expected).to_bits()));
     }
-    for format in Format::ALL {
+    for format in Format::every() {
         assert!(parse::literal(text, format).ok().is_none_or(|value| format.holds(value)));
     }
     drop(Anatomy::of(text, None));

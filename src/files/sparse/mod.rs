@@ -25,9 +25,9 @@ pub fn indices<T: Pod + Send + TryFrom<u64>>(array: &Tensor, limit: usize) -> Re
     const BLOCK: usize = 2048;
     let dtype = array.dtype();
     let bound = match dtype {
-        Dtype::Float(_) | Dtype::Bool => bail!("corrupt sparse data: its indices are {dtype}"),
         Dtype::Int(bytes) => u64::min(limit as u64, 1 << (8 * bytes - 1)),
         Dtype::Uint(_) => limit as u64,
+        _ => bail!("corrupt sparse data: its indices are {dtype}"),
     };
     let mut indices = room::zeroed(array.len())?;
     let convert = |(block, out): (usize, &mut [T])| {

@@ -139,16 +139,15 @@ impl Numbers {
         if self.all_integers() && (named.is_some() || !self.wide.is_empty()) {
             let mut exact: Vec<i128> = self.values.iter().map(|&value| value as i128).collect();
             self.wide.iter().for_each(|&(index, integer)| exact[index] = integer);
-            let holds = |dtype: &Dtype| {
-                exact
-                    .iter()
-                    .all(|&x| dtype.integer(x as u64 & (u64::MAX >> (64 - 8 * dtype.bytes()))) == x)
-            };
+            let stored = |x: i128, dtype: Dtype| x as u64 & (u64::MAX >> (64 - dtype.bits()));
+            let holds =
+                |dtype: &Dtype| exact.iter().all(|&x| dtype.integer(stored(x, *dtype)) == x);
             if let Some(dtype) =
                 named.into_iter().chain([Dtype::Int(8), Dtype::Uint(8)]).find(holds)
             {
-                let bytes =
-                    exact.iter().flat_map(|x| x.to_le_bytes().into_iter().take(dtype.bytes()));
+                let bytes = exact
+                    .iter()
+                    .flat_map(|&x| stored(x, dtype).to_le_bytes().into_iter().take(dtype.bytes()));
                 return Ok(Some(Tensor::from_stored(shape, dtype, bytes.collect())));
             }
         }

@@ -2,7 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::files::bytes::{Bytes, Layout};
-use crate::files::{ReadOptions, excerpt, named_type, npy, sparse};
+use crate::files::{ReadOptions, excerpt, named_type, npy, packing, sparse};
+use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
@@ -79,8 +80,18 @@ impl Checkpoint {
             _ if depth > MAX_WRAPPERS => Err(corrupt()),
             ("tensor" | "tensor_v2", _) => self.view(arguments, None, arguments.get(6), options),
             ("tensor_v3", &[_, _, _, _, _, _, dtype, ..]) => {
-                let dtype = named_type(pickle.global(dtype).ok_or_else(corrupt)?.1)?;
-                self.view(arguments, Some(dtype), arguments.get(7), options)
+                let view = |dtype, options: &ReadOptions| {
+                    self.view(arguments, Some(dtype), arguments.get(7), options)
+                };
+                match pickle.global(dtype).ok_or_else(corrupt)?.1 {
+                    // As torch._scaled_mm reads it, a pair lies along the axis that is contiguous.
+                    "float4_e2m1fn_x2" => {
+                        let pairs = view(Dtype::Uint(1), &ReadOptions::default())?;
+                        let axis = packing::innermost_axis(&pairs);
+                        packing::unpacked_along(&pairs, axis, Format::E2m1.into())
+                    }
+                    name => view(named_type(name)?, options),
+                }
             }
             ("parameter" | "parameter_with_state", &[data, ..]) => {
                 self.tensor(data, options, depth + 1)
@@ -144,7 +155,7 @@ impl Checkpoint {
             _ => false,
         };
         match dtype.format() {
-            _ if !negated => Ok(tensor),
+            _ if !negated => options.unpack(tensor),
             Some(format) => {
                 crate::tensor::memory::require(
                     (count * dtype.bytes()) as f64,
@@ -194,7 +205,8 @@ impl Checkpoint {
         let pickle = &self.pickle;
         let code = *pickle.call(dtype).and_then(|call| call.1.first()).ok_or_else(corrupt)?;
         let order = pickle.state(dtype).and_then(|state| pickle.text(*state.get(1)?));
-        let dtype = match pickle.global(code) {
+        let named = pickle.global(code);
+        let dtype = match named {
             Some((_, name)) => named_type(name)?,
             None => npy::element_type(
                 pickle.text(code).filter(|code| !code.starts_with('V')).unwrap_or("a structure"),
@@ -203,6 +215,8 @@ impl Checkpoint {
         };
         let (shape, data): (_, Bytes) =
             pickle.sizes(shape).zip(pickle.data(data)).ok_or_else(corrupt)?;
-        data.packed(&Layout { shape, dtype, big_endian: order == Some(">"), column_major })
+        let tensor =
+            data.packed(&Layout { shape, dtype, big_endian: order == Some(">"), column_major })?;
+        if named.is_some() { packing::checked(tensor) } else { options.unpack(tensor) }
     }
 }

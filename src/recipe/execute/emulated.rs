@@ -31,7 +31,8 @@ impl Adder<f64> for Emulated {
         };
         for (chunk, sums) in sums.chunks_mut(WIDTH).enumerate() {
             let terms = Terms { rows, column: chunk * WIDTH, running, fused };
-            if self.product_bits <= 48 && self.unit.format() != Format::F64 {
+            let format = self.unit.format();
+            if self.product_bits <= 48 && format != Format::F64 && format.has_negative_zero() {
                 self.run_short(terms, sums);
             } else if !self.run_directed(terms, sums) {
                 self.run_generally(terms, sums);

@@ -38,6 +38,7 @@ fn class_phrase(value: &Anatomy) -> &'static str {
         "subnormal" => "a subnormal number",
         "zero" if value.sign == 1 => "negative zero",
         "infinite" => "infinite",
+        "nan" if value.held.format.is_quantised() => "NaN",
         "nan" if value.fraction_bits.starts_with('1') => "a quiet NaN",
         "nan" => "a signalling NaN",
         other => other,
@@ -57,20 +58,23 @@ fn value_in_full(value: &Anatomy) -> String {
     let short = |x: Option<Real>| x.map_or("none".into(), |x| shortest(x.0, format));
     let fate = match held.class {
         _ if held.exact => "is",
+        "nan" if format == Format::E8m0 => "is out of range, and is",
         "infinite" | "nan" => "overflows, and is",
+        _ if !format.has_nan() && value.formats[0].value.0.abs() > format.max_finite() => {
+            "saturates to"
+        }
         _ => "rounds to",
     };
     let head = format!("{} in {format} {fate} {}.", value.input, class_phrase(value));
     let power = value.exponent.map(|exponent| format!(" (2^{exponent})")).unwrap_or_default();
+    let exponent = format!("exponent {}{power}", value.exponent_bits);
+    let fields = match format {
+        Format::E8m0 => exponent,
+        _ => format!("sign {}, {exponent}, fraction {}", value.sign, value.fraction_bits),
+    };
     let mut lines = vec![
         ("bits", format!("{}, or {} as an integer", held.bits, value.as_integer)),
-        (
-            "fields",
-            format!(
-                "sign {}, exponent {}{power}, fraction {}",
-                value.sign, value.exponent_bits, value.fraction_bits
-            ),
-        ),
+        ("fields", fields),
     ];
     if held.class != "nan" {
         lines.extend([

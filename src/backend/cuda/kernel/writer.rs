@@ -59,7 +59,7 @@ fn modifier(direction: Rounding) -> &'static str {
 /// The size below which `unit` reads its operands as zero.
 fn zero_below(unit: Unit) -> Option<f64> {
     let is_limit = |format: &Format| unit.flushing_inputs(*format) == unit;
-    Format::ALL.into_iter().find(is_limit).map(Format::min_normal)
+    Format::every().find(is_limit).map(Format::min_normal)
 }
 
 /// The definitions of one program.
@@ -172,6 +172,9 @@ impl Writer {
     /// What [`Unit::apply`] gives.
     pub fn apply(&mut self, unit: Unit, kind: Elementwise, operands: &[Value]) -> Result<Value> {
         let (format, rounder) = (unit.format(), unit.rounder());
+        if format.is_quantised() {
+            crate::bail!("the cuda backend cannot round to {format}");
+        }
         let operands = &operands[..kind.arity()];
         let fits = operands.iter().all(|operand| format.contains(operand.format));
         let is_ftz =
