@@ -11,7 +11,7 @@ from ._native import Findings
 Reference = str | Callable[..., Any]
 
 _FORMATS = ("dtype", "output", "accumulate", "round_inputs")
-_OPTIONS = (*_FORMATS, "expect", "name")
+_OPTIONS = (*_FORMATS, "rounding", "expect", "name")
 
 
 class Output(NamedTuple):
@@ -151,8 +151,8 @@ def judge(result: Any, reference: Reference, /, *inputs: Any, **options: Any) ->
 
     The reference is an operation's name, an expression, or a PyTorch or NumPy function. The inputs
     come in its order, or by name in one dict. The options `dtype`, `output`, `accumulate` and
-    `round_inputs` declare formats, `expect` lists the verdicts that pass, and `name` names the
-    case. Any other keyword goes to the reference.
+    `round_inputs` declare formats, `rounding` says how the result was rounded, `expect` lists the
+    verdicts that pass, and `name` names the case. Any other keyword goes to the reference.
     """
     return Judgement(prepare(result, reference, inputs, options)(True))
 
