@@ -35,7 +35,9 @@ impl Direction {
             let rest = main.reference.remainder_at(index);
             let truth = main.reference.rounded.get(index) + rest;
             let ulps = (main.result.get(index) - truth) * truth.signum() / output.ulp(truth);
-            (rest != 0.0 && ulps.is_finite() && seen.insert(truth.to_bits()))
+            // An accumulator cannot tell so near a value from the format's own.
+            let is_between = rest.abs() > output.ulp(truth) / 256.0;
+            (is_between && ulps.is_finite() && seen.insert(truth.to_bits()))
                 .then_some((truth.abs(), ulps))
         };
         let mut errors: Vec<(f64, f64)> = scattered(len).take(SAMPLE).filter_map(sized).collect();

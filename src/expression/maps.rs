@@ -210,6 +210,11 @@ impl Stretch<'_> {
         };
         let is_fma = function == Function::Fma;
         let is_sum = matches!(function, Function::Add | Function::Sub | Function::Mask);
+        /// What an f64 errs by, in the errors of a pair, with room to spare.
+        const APART: f64 = power_of_two(54);
+        let is_whole = |lows: &[f64]| lows.iter().all(|&low| low == 0.0);
+        let is_apart =
+            function == Function::Mask && how.paired && self.lows[1].is_none_or(is_whole);
         let vanishes = matches!(
             function,
             Function::Elementary(Elementary::Exp | Elementary::Exp2 | Elementary::Erfc)
@@ -221,6 +226,8 @@ impl Stretch<'_> {
                 & !is_sum
                 & ((y != 0.0) | are_ordinary & (vanishes | is_product));
             let size = if is_fma { y.abs() + (a * b).abs() } else { y.abs() };
+            // A pair holds a vast mask and a small score apart, and rounds only the score.
+            let size = if is_apart && a.abs() * APART < size { a.abs() * APART } else { size };
             finite(relative * size) + if underflows { UNDERFLOW } else { 0.0 }
         });
         if !how.paired {

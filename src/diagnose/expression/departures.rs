@@ -36,10 +36,34 @@ pub(super) fn candidates(
     standard: &Standard,
     is_stored: impl Fn() -> bool,
 ) -> Vec<Candidate> {
+    rivals(examination, sample, standard, is_stored, true)
+}
+
+/// The departures that predict errors which another formula would allow. A formula's own errors are
+/// shared by a row, so a fitted number counts only if it suits several.
+pub(super) fn predicting(
+    examination: &Examination,
+    sample: &Sample,
+    declared: &Standard,
+) -> Vec<Candidate> {
+    let mut found = rivals(examination, sample, declared, || false, sample.distinct_rows() >= FEW);
+    found.retain(|rival| rival.support == Support::Significant);
+    found
+}
+
+fn rivals(
+    examination: &Examination,
+    sample: &Sample,
+    standard: &Standard,
+    is_stored: impl Fn() -> bool,
+    may_fit: bool,
+) -> Vec<Candidate> {
     let (subject, Standard { supposition, fit, .. }) = (examination.subject, standard);
     let trial = sample.trial(supposition);
     let mut mistakes = defined_mistakes(examination, sample, supposition);
-    mistakes.extend(scaled_sites(sample, supposition, &trial));
+    if may_fit {
+        mistakes.extend(scaled_sites(sample, supposition, &trial));
+    }
     let narrow = narrower_formats(examination, sample, supposition, &trial, fit.holds());
     // A constant's rounding is shared by every element, so no bulk can rule it out.
     let mut cautious = supposition.clone();
@@ -54,6 +78,12 @@ pub(super) fn candidates(
     let least = sample.loss(&trial.residuals) - EVIDENT;
     // Storing would have to hit a fixed prediction, element after element, in several rows.
     let beyond = sample.beyond(&trial.residuals);
+    let mut constants = cautious.clone();
+    constants.model.stored.retain(is_constant);
+    // A fitted factor must also be more than the rounding of a constant.
+    let is_unshared = |rival: &Departure| {
+        supposition.graph.has_rows() && sample.favours(&constants, &rival.residuals)
+    };
     let is_replay = |rival: &Departure| {
         let rows = sample.rows.iter().filter(|row| {
             row.len() > 1
@@ -61,7 +91,7 @@ pub(super) fn candidates(
                     .any(|at| trial.residuals[at].abs() > sample.spans[at] + sample.radii[at])
         });
         let is_wide = rows.count() >= 4 || !supposition.graph.has_rows();
-        !rival.is_fitted
+        (!rival.is_fitted || is_unshared(rival))
             && beyond >= 32
             && 64 * sample.beyond(&rival.residuals) <= beyond
             && is_wide
@@ -327,12 +357,13 @@ fn narrower_formats(
                 .copied()
                 .chain(steps().filter(|_| has_steps).take(MOST_SITES).map(rounded)),
         );
-        let all = trial.with(&inputs);
-        let (edits, residuals) = if sample.loss(&all) <= sample.loss(&residuals) {
-            (inputs.clone(), all)
-        } else {
-            (some, residuals)
-        };
+        // The fewer roundings go first, since the greedy search keeps some by luck.
+        let last = has_steps.then(|| vec![rounded(graph.result_site())]);
+        let tried = |edits: Vec<_>| (trial.with(&edits), edits);
+        let whole = [inputs.clone()].into_iter().chain(last).map(tried);
+        let (residuals, edits) = whole
+            .chain([(residuals, some)])
+            .min_by(|a, b| sample.loss(&a.0).total_cmp(&sample.loss(&b.0)))?;
         let names = if edits == inputs { "inputs".into() } else { listed(graph, &edits) };
         // f16 and tf32 have one significand, so little tells them apart.
         let name = if format == Format::Tf32 && direction == Rounding::NearestEven {

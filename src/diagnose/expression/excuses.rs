@@ -128,12 +128,12 @@ impl Examination<'_> {
                 (loosened, fit)
             }
         };
-        let mut standard = Standard { supposition, fit, excuses: Vec::new() };
+        let mut standard = Standard { supposition, fit, excuses: Vec::new(), unexcused: None };
         if standard.fit.holds() || self.work_each(&tightest.graph) > VAST {
             return standard;
         }
         let (first, declared) = (standard.fit.count(), standard.supposition.clone());
-        let mut remaining = Fit::default();
+        let (mut remaining, mut has_formula) = (Fit::default(), false);
         for (verdict, words, other) in self.excuses(tightest) {
             let outliers = if standard.excuses.is_empty() { &standard.fit } else { &remaining };
             if !self.tolerance(&self.loosest(other.clone()), outliers.surest()[0], 0.0).0 {
@@ -151,20 +151,21 @@ impl Examination<'_> {
             if left.count() < outliers.count() {
                 standard.supposition = if is_formula { other } else { standard.supposition };
                 standard.excuses.push((verdict, words));
-                remaining = left;
+                (remaining, has_formula) = (left, has_formula || is_formula);
                 if remaining.holds() {
                     break;
                 }
             }
         }
+        let Standard { supposition, fit, excuses, .. } = standard;
+        let plain = Standard { supposition: declared, fit, excuses: Vec::new(), unexcused: None };
+        let has_convention = excuses.iter().any(|it| it.0 == Verdict::Convention);
         // A loose formula that covers the smaller errors of a fault explains nothing.
-        match standard.excuses.is_empty()
-            || 8 * remaining.count() > first
-                && !standard.excuses.iter().any(|it| it.0 == Verdict::Convention)
-        {
-            true => Standard { supposition: declared, excuses: Vec::new(), ..standard },
-            false => Standard { fit: remaining, ..standard },
+        if excuses.is_empty() || 8 * remaining.count() > first && !has_convention {
+            return plain;
         }
+        let unexcused = (has_formula && !has_convention).then(|| plain.into());
+        Standard { supposition, fit: remaining, excuses, unexcused }
     }
 
     /// Another formula, as far as the result bears it out. Its errors must show wherever they would be
@@ -176,8 +177,10 @@ impl Examination<'_> {
         const ABSENT: f64 = 1.0 / 500.0;
         let declared = on_graph(&formula, self.subject.graph()?.clone());
         let declared = Supposition { edits: Vec::new(), ..declared };
-        let ratios = Sample::spread(self, &declared, 8).ratios(&formula, 30.0);
-        if ratios.len() >= 8 && ratios[ratios.len() * 3 / 4] < ABSENT {
+        let sample = Sample::spread(self, &declared, 8);
+        let ratios = sample.ratios(&formula, 30.0);
+        if ratios.len() >= 8 && ratios[ratios.len() * 3 / 4] < ABSENT || sample.is_spared(&formula)
+        {
             return None;
         }
         let mut loosest = self.loosest(formula.clone());

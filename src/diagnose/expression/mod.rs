@@ -63,6 +63,8 @@ struct Standard {
     fit: Fit,
     /// The other formulas and conventions that it needs: their verdicts, words and remedies.
     excuses: Vec<(Verdict, [String; 2])>,
+    /// Where it needs another formula, the standard without any.
+    unexcused: Option<Box<Standard>>,
 }
 
 pub fn candidates(subject: &Subject, graph: &Graph) -> Result<Vec<Candidate>> {
@@ -148,6 +150,14 @@ impl<'a> Examination<'a> {
         let subject = self.subject;
         let standard = self.standard(tightest, screened);
         let (fit, supposition) = (&standard.fit, &standard.supposition);
+        // A formula only allows errors, so a departure that predicts them is better supported.
+        if let Some(declared) = standard.unexcused.as_deref().filter(|_| fit.holds()) {
+            let sample = Sample::of_outliers(self, &declared.supposition, &declared.fit);
+            let rivals = departures::predicting(self, &sample, declared);
+            if !rivals.is_empty() {
+                return rivals;
+            }
+        }
         // A few elements that fit can show no pattern.
         let is_plain =
             screened.suspects.is_empty() && screened.size < UNREMARKABLE || self.result.len() < FEW;
@@ -165,9 +175,10 @@ impl<'a> Examination<'a> {
             false => Sample::of_outliers(self, supposition, fit),
         };
         let stored = std::cell::LazyCell::new(|| ladder::stored_steps(&sample, supposition));
-        // Two roundings in a row can look stochastic, but then the first one shows.
-        let is_evident =
-            |&direction: &Direction| direction == Direction::Truncated || stored.is_none();
+        // Two roundings in a row look stochastic, and one that a row shares can look like truncation.
+        let is_evident = |&direction: &Direction| {
+            (direction == Direction::Truncated || !fit.holds()) && stored.is_none()
+        };
         if let Some(direction) = Direction::of(subject).filter(is_evident) {
             let directed = Self { last_rounding: 1.0, ..*self };
             if directed.standard(tightest, &directed.screen(tightest, None)).fit.holds() {

@@ -127,6 +127,12 @@ impl Sample {
         self.values.iter().zip(&*highs).zip(&*lows).map(residual).collect()
     }
 
+    pub fn distinct_rows(&self) -> usize {
+        let bits =
+            |row: &Range<usize>| self.values[row.clone()].iter().map(|x| x.to_bits()).collect();
+        self.rows.iter().map(bits).collect::<std::collections::HashSet<Vec<u64>>>().len()
+    }
+
     /// The size of an error that the tightest model would not notice.
     pub fn unit(&self, at: usize) -> f64 {
         (self.spans[at] + self.radii[at] / 4.0).max(f64::from_bits(1))
@@ -158,6 +164,13 @@ impl Sample {
                 > self.spans[at] + 2.0 * finite(squares[at].sqrt()).max(self.radii[at])
         };
         (0..residuals.len()).filter(is_outside).count() <= residuals.len() / 200
+    }
+
+    /// Whether most of the values that a supposition would lose to overflow are numbers.
+    pub(super) fn is_spared(&self, supposition: &Supposition) -> bool {
+        let predicted = self.trial(supposition).values();
+        let lost = predicted.iter().zip(&self.values).filter(|(own, _)| !own.is_finite());
+        2 * lost.clone().filter(|(_, value)| value.is_finite()).count() > lost.count()
     }
 
     /// Each error over a supposition's radius, where that radius is at least

@@ -246,7 +246,22 @@ fn filtered(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     let columns = builder
         .reshape(&columns, &[batch, &[groups, terms, positions.iter().product()]].concat())?;
     let rows = builder.reshape(&weight, &[groups, outputs / groups, terms])?;
-    let mut sums = builder.product(&rows, &columns, false)?;
+    // Libraries store each tap's share of a transposed convolution before they add them up, which
+    // shows in 16 bits.
+    let is_by_taps = is_transposed && builder.declared.accumulator() != builder.declared;
+    let parts = if is_by_taps { area } else { 1 };
+    let mut sums = None;
+    for part in (0..parts as i64).rev() {
+        let (stride, count) = ([part, parts as i64], terms / parts);
+        let rows = builder.slice(&rows, 2, stride, count)?;
+        let columns = builder.slice(&columns, batch.len() + 1, stride, count)?;
+        let share = builder.product(&rows, &columns, false)?;
+        sums = Some(match sums {
+            Some(sums) => builder.call("add", &[sums, share])?,
+            None => share,
+        });
+    }
+    let mut sums = sums.expect("a filter has a tap");
     if let Some(bias) = given["bias"].given() {
         if builder.shape(bias)? != [outputs] {
             return Err(mismatch(
