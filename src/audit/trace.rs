@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::exact::{self, Reference};
+use crate::expression::{Choice, Step};
 use crate::number::Format;
 use crate::number::print::{self, shortest};
 use crate::op::Form;
@@ -52,6 +53,10 @@ pub fn follow(coordinates: &[usize], index: usize, routes: &[Route]) -> Result<V
     };
     let mut lines =
         vec![format!("Trace of {}: the exact value is {truth}{terms}.", shape_text(coordinates))];
+    let graph = first.prepared.case.op.graph(&first.prepared.inputs, Choice::AsWritten);
+    if let Some(graph) = graph.filter(|_| product(first).is_none()) {
+        lines.extend(graph.steps(index).iter().map(describe_step));
+    }
     let mut traces: Vec<(&str, Format, Trace)> = Vec::new();
     for route in routes {
         let (name, value) = (route.prepared.variant.name.as_str(), route.result.get(index));
@@ -89,6 +94,21 @@ pub fn follow(coordinates: &[usize], index: usize, routes: &[Route]) -> Result<V
         _ => {}
     }
     Ok(lines)
+}
+
+fn describe_step(Step { name, values, gain }: &Step) -> String {
+    let [least, greatest] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick));
+    let held = match values[..] {
+        [value] => format!("is {}", shortest(value, Format::F64)),
+        _ => {
+            let [least, greatest] = [least, greatest].map(|x| number(x.unwrap_or(f64::NAN)));
+            format!("has {} values from {least} to {greatest}", values.len())
+        }
+    };
+    match gain.is_finite() {
+        true => format!("{name} {held}; 1% more would move the element by {gain:.2}%."),
+        false => format!("{name} {held}."),
+    }
 }
 
 /// The element's exact value to f64's precision, and a clause on its terms' condition.

@@ -25,7 +25,7 @@ pub struct Builder<'a> {
     pub(super) source: Source,
     pub(super) library: Library,
     pub(super) choice: Choice<'a>,
-    pub declared: crate::Format,
+    pub(super) declared: crate::Format,
     /// How many definitions are being lowered, one inside another.
     pub(super) depth: usize,
     /// Whether new nodes stay in the accumulator's format under a recipe.

@@ -1,5 +1,6 @@
 //! An expression over given tensors, as a list of primitives.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::exact::wide::Double;
@@ -238,6 +239,27 @@ impl Graph {
         };
         let met = self.nodes.iter().filter(|_| !self.site(site).is_written).find_map(other);
         met.map_or(String::new(), |input| format!(" before the {}", input.text))
+    }
+
+    /// The sites that depend on an input in `format`, and the steps whose results those read.
+    pub fn near_inputs(&self, format: Format) -> BTreeSet<usize> {
+        let mut is_near: Vec<bool> = Vec::new();
+        for node in &self.nodes {
+            is_near.push(match &node.primitive {
+                Primitive::Given(input) => input.format() == Some(format),
+                _ => node.arguments.iter().any(|&id| is_near[id]),
+            });
+        }
+        let dependent = self.nodes.iter().zip(is_near).filter(|(_, is_near)| *is_near);
+        let read = |mut id: Id| {
+            while let Primitive::Move(_) = self.nodes[id].primitive {
+                id = self.nodes[id].arguments[0];
+            }
+            self.nodes[id].site
+        };
+        dependent
+            .flat_map(|(node, _)| node.arguments.iter().map(move |&id| read(id)).chain([node.site]))
+            .collect()
     }
 
     /// For each node, the last one that uses it.

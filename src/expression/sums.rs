@@ -272,6 +272,8 @@ pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> 
         (Vec::with_capacity(len), Vec::with_capacity(len), Vec::with_capacity(len));
     let mut push = |(value, own): (Double, f64), inherited: f64, divisor: f64| {
         let own = if rounds { own } else { 0.0 };
+        // Over zero, only the sum's sign counts.
+        let over = if divisor == 0.0 { f64::INFINITY } else { divisor };
         let (value, own) = match divisor {
             1.0 => (value, own),
             _ => divided(how, value, own, divisor),
@@ -279,9 +281,9 @@ pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> 
         values.push(value);
         owns.push(own);
         errors.push(if squares {
-            own * own + inherited / divisor / divisor
+            own * own + inherited / over / over
         } else {
-            own + inherited / divisor
+            own + inherited / over
         });
     };
     for range in starts.windows(2).map(|ends| ends[0]..ends[1]) {

@@ -60,8 +60,10 @@ impl Expected {
     /// The largest legitimate error of `value` at `index`, once it is rounded to `output` and
     /// printed.
     pub fn tolerance(&self, result: &Tensor, index: usize, value: f64, output: Format) -> f64 {
+        // At a power of two, the spacing that counts is on the true value's side.
+        let truth = self.reference.rounded.get(index) + self.reference.remainder_at(index);
         self.allowance.get(index).unwrap_or(&0.0)
-            + output.ulp(value) / 2.0
+            + output.ulp(value).min(output.ulp(truth)) / 2.0
             + result.half_last_place(index)
     }
 
@@ -112,8 +114,8 @@ impl Expected {
             true,
             #[inline(always)]
             |all, (((&value, &truth), allowance), remainder)| {
-                let is_near =
-                    ((value - truth) - remainder).abs() <= allowance + output.ulp(value) / 2.0;
+                let reach = allowance + output.ulp(value).min(output.ulp(truth)) / 2.0;
+                let is_near = ((value - truth) - remainder).abs() <= reach;
                 all & (is_near & value.is_finite() | (value == truth))
             }
         ))
@@ -129,7 +131,8 @@ impl Expected {
 /// Whether `value` is within `tolerance` of `rounded + remainder`. An infinity stands for anything
 /// past the largest finite number.
 pub fn admits(value: f64, rounded: f64, remainder: f64, tolerance: f64, output: Format) -> bool {
-    if value == rounded || value.is_nan() && rounded.is_nan() {
+    // Converters disagree on what a NaN becomes in a format that has none.
+    if value == rounded || rounded.is_nan() && (value.is_nan() || !output.has_nan()) {
         return true;
     }
     let limit = output.max_finite();

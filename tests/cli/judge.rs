@@ -237,7 +237,7 @@ fn several_results_tell_reordering_from_a_race_and_trace_shows_where_they_part()
         matmul.save(name, &result);
     }
     let notes = |results| {
-        let command = format!("judge matmul a.npy b.npy {results} --format json");
+        let command = format!("judge matmul a.npy b.npy {results} --repeats --format json");
         matmul.sandbox.run(&command).json()["cases"][0]["notes"].to_string()
     };
     assert!(notes("-r one.npy -r raced.npy").contains("points to a race"));

@@ -78,8 +78,8 @@ fn the_mistakes_of_a_layer_norm_are_named() {
         (layer_norm(&x, two_pass(ROW, 1e-5)), "rounding", ""),
         (layer_norm(&x, one_pass), "rounding", ""),
         (layer_norm(&x, two_pass(ROW - 1, 1e-5)), "wrong", "n-1"),
-        (layer_norm(&x, two_pass(ROW, 1e-6)), "wrong", "epsilon"),
-        (layer_norm(&x, two_pass(ROW, 3e-3)), "wrong", "epsilon: 0.003"),
+        (layer_norm(&x, two_pass(ROW, 1e-6)), "wrong", "eps looks like 1e-6"),
+        (layer_norm(&x, two_pass(ROW, 3e-3)), "wrong", "eps looks like 0.003"),
         (layer_norm(&through_f16(&x), two_pass(ROW, 1e-5)), "reduced-precision", "f16"),
         (spoiled, "wrong", "1 of 1536"),
     ];
@@ -122,7 +122,7 @@ fn the_mistakes_of_attention_are_named() {
     let plain = [
         (attend(0.25, |_| TOKENS), "rounding", ""),
         (attend(0.25, |_| TOKENS - 1), "wrong", "last key is dropped"),
-        (attend(0.3, |_| TOKENS), "wrong", "scale: 0.3,"),
+        (attend(0.3, |_| TOKENS), "wrong", "scale looks like 0.3,"),
     ];
     assert_judged(&sandbox, "attention q.npy k.npy v.npy", &shape, &plain);
     let causal = [
@@ -140,7 +140,7 @@ fn scores_swallowed_by_a_huge_mask_are_not_taken_for_a_wrong_scale() {
     [("q", &q), ("k", &k), ("v", &v)].iter().for_each(|(name, x)| save(&sandbox, name, &shape, x));
     save(&sandbox, "mask", &[1], &[-1e9]);
     let mean = |at: usize| sum(v[at % 8..].iter().step_by(8).copied()) / 24.0;
-    let uniform = [((0..24 * 8).map(mean).collect(), "rounding", "")];
+    let uniform = [((0..24 * 8).map(mean).collect(), "convention", "mask")];
     assert_judged(&sandbox, "attention q.npy k.npy v.npy mask.npy", &shape, &uniform);
 }
 
@@ -160,7 +160,7 @@ fn a_flipped_filter_is_named() {
     let results = [
         (correlate(&x, &weight), "rounding", ""),
         (correlate(&x, &flipped), "wrong", "flipped"),
-        (correlate(&through_f16(&x), &through_f16(&weight)), "reduced-precision", "f16"),
+        (correlate(&through_f16(&x), &through_f16(&weight)), "reduced-precision", "inputs rounded"),
     ];
     assert_judged(&sandbox, "conv2d x.npy weight.npy", &[1, 1, 10, 10], &results);
 }
@@ -170,11 +170,11 @@ fn exact_says_when_a_result_is_only_certified() {
     let sandbox = Sandbox::new();
     save(&sandbox, "ramp", &[3], &[1.0, 2.0, 3.0]);
     let (cancelling, plain) = (
-        sandbox.run("exact layer_norm ramp.npy -o a.npy"),
+        sandbox.run("exact 'exp(log(x)) - x' ramp.npy -o a.npy"),
         sandbox.run("exact var ramp.npy -o b.npy"),
     );
     assert!(cancelling.stderr.contains("not proven") && !plain.stderr.contains("not proven"));
-    assert_eq!((sandbox.load("a.npy").get(1), sandbox.load("b.npy").get(0)), (0.0, 1.0));
+    assert!(sandbox.load("a.npy").get(2).abs() < 1e-25 && sandbox.load("b.npy").get(0) == 1.0);
 }
 
 #[test]

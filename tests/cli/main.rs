@@ -33,4 +33,5 @@ mod overwriting;
 mod renderers;
 mod sweeps;
 
+mod expressions;
 mod layers;

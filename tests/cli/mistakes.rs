@@ -21,7 +21,7 @@ fn each_is_refused_with_its_remedy() {
         ("judge matmul b.npy a.npy -r y.npy", "would fit in the other order"),
         ("judge matmul a.npy b.npy -r y.npy y.npy", "give each result its own --result"),
         ("judge a.npy b.npy -r y.npy", "the operation comes before its inputs"),
-        ("judge linear a.npy b.npy -r y.npy", "--transpose-b"),
+        ("judge linear a.npy b.npy -r y.npy", "rows of 3 meet columns of 4"),
         ("judge sum a.npy -r rows.npy", "--axis 1 gives [2]"),
         ("judge sum a.npy -r rows.npy --dim 1", "it is called --axis"),
         ("judge matmul a.npy b.npy -r y.npy --atol=1e-3", "a verdict needs no tolerance"),

@@ -61,8 +61,9 @@ def seeds(parser: str) -> Iterator[bytes]:
             for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
                 start = "op = 'sum'\ninputs.x.values = [1, 2]\n" * ("op =" not in block)
                 yield re.sub(r"(?<=[ \[])\d[\d_]+(?=[,\]])", "4", start + block).encode()
-    elif parser in ("order", "number"):
-        page = ROOT / "docs" / ("recipes.md" if parser == "order" else "inspect.md")
+    elif parser in ("order", "number", "expression"):
+        pages = {"order": "recipes.md", "number": "inspect.md", "expression": "expressions.md"}
+        page = ROOT / "docs" / pages[parser]
         yield from re.findall(rb"`([^`\n]+)`", page.read_bytes())
         yield from [b"0x1.8p-3", b"0x3f800000", b"1.00000005960464477539e0", b"-inf"]
 
@@ -162,7 +163,7 @@ def main() -> None:
         Path(parser).mkdir(exist_ok=True)
         for index, data in enumerate(seeds(parser)):
             Path(parser, f"seed-{index}").write_bytes(data)
-    elif parser not in ("order", "number", "toml"):
+    elif parser not in ("order", "number", "toml", "expression"):
         sys.exit(check(parser, sys.argv[3]) > 0)
 
 

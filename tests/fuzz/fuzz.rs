@@ -19,7 +19,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         ("order", Ok(text)) => order(text),
         ("number", Ok(text)) => number(text),
         ("toml", Ok(text)) => scenario(text),
-        ("order" | "number" | "toml", Err(_)) => {}
+        ("expression", Ok(text)) => expression(text),
+        ("order" | "number" | "toml" | "expression", Err(_)) => {}
         (extension, _) => file(extension, bytes),
     }
 });
@@ -59,6 +60,21 @@ fn order(text: &str) {
         if variant.status == Status::Ran && terms > 0 {
             assert_eq!(variant.diagnosis.verdict, Some(Verdict::Exact), "{scenario}");
         }
+    }
+}
+
+/// An expression's exact result is judged `exact`, whatever the expression.
+fn expression(text: &str) {
+    let Ok(kind) = fpaudit::op::Kind::named(text) else { return };
+    let x = fpaudit::Tensor::from_values(&[2, 2], Format::F32, &[0.5, -1.25, 3.0, 0.0]);
+    let inputs = vec![x; kind.inputs.len()];
+    // Long numbers ask for long work, which is no fault.
+    if text.as_bytes().windows(3).any(|run| run.iter().all(u8::is_ascii_digit)) {
+        return;
+    }
+    if let Some([exact]) = fpaudit::exact(text, "", &inputs).ok().as_deref() {
+        let verdict = fpaudit::judge(text, "", &inputs, exact).unwrap().diagnosis.verdict;
+        assert!(matches!(verdict, None | Some(Verdict::Exact | Verdict::Undecided)), "{text}");
     }
 }
 

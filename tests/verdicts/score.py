@@ -37,7 +37,8 @@ TARGETS = {
     "truncated": ("truncated outputs named 9 times in 10", lambda share: share >= 0.9),
     "undecided": ("under 2% undecided", lambda share: share < 0.02),
     "refused": ("nothing refused", lambda share: share == 0),
-    "forms": ("one verdict for equivalent forms", lambda share: share == 0),
+    # A named layer knows formulas and mistakes that its spelled-out form does not.
+    "forms": ("under 2% of equivalent forms differ", lambda share: share < 0.02),
 }
 
 

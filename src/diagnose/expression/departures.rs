@@ -90,11 +90,15 @@ fn rivals(
                 && (row.start..row.end)
                     .any(|at| trial.residuals[at].abs() > sample.spans[at] + sample.radii[at])
         });
-        let is_wide = rows.count() >= 4 || !supposition.graph.has_rows();
-        (!rival.is_fitted || is_unshared(rival))
-            && beyond >= 32
-            && 64 * sample.beyond(&rival.residuals) <= beyond
+        let is_wide = rows.clone().count() >= 4 || !supposition.graph.has_rows();
+        let is_cut =
+            |row| 8.0 * sample.size(&rival.residuals, row) < sample.size(&trial.residuals, row);
+        let is_hit = 64 * sample.beyond(&rival.residuals) <= beyond
+            || supposition.graph.has_rows() && rows.clone().all(is_cut);
+        beyond >= 32
             && is_wide
+            && is_hit
+            && (!rival.is_fitted || is_unshared(rival))
             && !is_stored()
     };
     let beating = |mut rivals: Vec<Departure>| {
@@ -154,11 +158,11 @@ fn rivals(
 /// Whether a prediction takes away most of the errors, or some of them in nearly every row. One that
 /// only lowers the loss may have been lucky in a few rows.
 fn is_foreseen(sample: &Sample, errors: &[f64], residuals: &[f64]) -> bool {
-    let size = |x: &[f64], row: &std::ops::Range<usize>| {
-        row.clone().map(|at| (x[at] / sample.unit(at)).abs().min(1e30)).sum::<f64>()
-    };
-    let mut ratios: Vec<f64> =
-        sample.rows.iter().map(|row| size(residuals, row) / size(errors, row)).collect();
+    let mut ratios: Vec<f64> = sample
+        .rows
+        .iter()
+        .map(|row| sample.size(residuals, row) / sample.size(errors, row))
+        .collect();
     ratios.sort_by(f64::total_cmp);
     let improved = ratios.iter().filter(|&&ratio| ratio < 1.0).count() as f64;
     // A sign test over the rows, at 2.8 standard deviations.

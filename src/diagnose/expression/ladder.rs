@@ -57,12 +57,28 @@ fn storing(supposition: &Supposition, what: Storage) -> (usize, Edit) {
 }
 
 impl Examination<'_> {
+    fn declared_storage(&self) -> Format {
+        let (subject, standard) = (self.subject, self.subject.standard);
+        let rounding = subject.input_rounding(standard).map(|rounding| rounding.format);
+        [standard.intermediate, rounding]
+            .into_iter()
+            .flatten()
+            .fold(subject.declared, Format::narrower)
+    }
+
+    /// The 16-bit format that the result shares with some inputs, where others are wider.
+    fn mixed(&self) -> Option<Format> {
+        let output = self.subject.output();
+        let is_shared = self.subject.inputs.iter().any(|(_, input)| input.format() == Some(output));
+        let is_narrower = output.precision() < self.declared_storage().precision();
+        (is_shared && is_narrower && output.bytes() == 2).then_some(output)
+    }
+
     /// The expression with nothing stored, on inputs that are rounded as was declared.
     pub(super) fn tightest(&self, graph: &Graph) -> Supposition {
         let (subject, standard) = (self.subject, self.subject.standard);
         let rounding = subject.input_rounding(standard);
-        let narrower = [standard.intermediate, rounding.map(|rounding| rounding.format)];
-        let storage = narrower.into_iter().flatten().fold(subject.declared, Format::narrower);
+        let storage = self.mixed().unwrap_or(self.declared_storage());
         let (accumulator, truncating) =
             (subject.accumulator(), Model::tightest(storage).truncating);
         let model = Model { accumulator, truncating, storage, stored: [].into() };
@@ -94,8 +110,14 @@ impl Examination<'_> {
 
     /// The same, with everything stored.
     pub(super) fn loosest(&self, mut supposition: Supposition) -> Supposition {
-        supposition.model.stored =
-            storable(&supposition.graph, &supposition.model, self.output).into_iter().collect();
+        let Supposition { graph, model, .. } = &supposition;
+        let mut stored = storable(graph, model, self.output);
+        // What is made of wide inputs alone stays wide until it meets a narrow one, as RoPE's angles do.
+        if let Some(format) = self.mixed().filter(|&format| format == model.storage) {
+            let near = graph.near_inputs(format);
+            stored.retain(|&what| !matches!(what, Storage::Result(site) if !near.contains(&site)));
+        }
+        supposition.model.stored = stored.into_iter().collect();
         supposition
     }
 

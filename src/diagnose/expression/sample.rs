@@ -138,6 +138,11 @@ impl Sample {
         (self.spans[at] + self.radii[at] / 4.0).max(f64::from_bits(1))
     }
 
+    /// The sum of a row's residuals, each in its unit.
+    pub fn size(&self, residuals: &[f64], row: &Range<usize>) -> f64 {
+        row.clone().map(|at| (residuals[at] / self.unit(at)).abs().min(1e30)).sum()
+    }
+
     /// How many residuals are beyond the tightest model.
     pub fn beyond(&self, residuals: &[f64]) -> usize {
         (0..residuals.len())

@@ -190,6 +190,9 @@ impl Examination<'_> {
         // Below this, flushing could be all of the error.
         let negligible = 1024.0 * model.accumulator.min_normal();
         let add = |a: f64, b: f64| a + b;
+        let usual_size = std::cell::LazyCell::new(|| {
+            fold(highs, 0.0, |x| finite(x).abs(), add) / len as f64 * (width as f64).sqrt()
+        });
         screened.size = vectorized!(fold(
             &ratios,
             0.0,
@@ -212,6 +215,8 @@ impl Examination<'_> {
                 ]
             });
             let is_lost = is_lost.get(row.clone()).is_some_and(|row| row.contains(&true));
+            // A row that cancels to nothing has no digits of its own to lose.
+            let size = if size > radius { size } else { size.max(*usual_size) };
             let is_inaccurate = is_lost || error > (half_the_digits * size).max(negligible);
             screened.rows += 1;
             screened.inaccurate_rows += usize::from(is_inaccurate || worst == f64::INFINITY);

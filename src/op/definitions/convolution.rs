@@ -248,7 +248,7 @@ fn filtered(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     let rows = builder.reshape(&weight, &[groups, outputs / groups, terms])?;
     // Libraries store each tap's share of a transposed convolution before they add them up, which
     // shows in 16 bits.
-    let is_by_taps = is_transposed && builder.declared.accumulator() != builder.declared;
+    let is_by_taps = is_transposed && builder.declared().accumulator() != builder.declared();
     let parts = if is_by_taps { area } else { 1 };
     let mut sums = None;
     for part in (0..parts as i64).rev() {

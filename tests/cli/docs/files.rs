@@ -96,8 +96,9 @@ pub fn made_for(script: &str) -> Sandbox {
             _ => others.push(word),
         }
     }
+    let call = shlex::try_join(others).unwrap();
     for result in results {
-        let exact = sandbox.run(&format!("exact {} -o made.npy", others.join(" ")));
+        let exact = sandbox.run(&format!("exact {call} -o made.npy"));
         assert_eq!(exact.status, 0, "{script}: {exact:?}");
         files.save(&sandbox, result, sandbox.load("made.npy"));
     }
