@@ -117,7 +117,8 @@ pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String 
         _ => format!(
             "look for a cast to {format}: torch.autocast, \
              torch.set_float32_matmul_precision(\"medium\"), or JAX's default precision on a TPU. \
-             If it is meant, declare it with --round-inputs, --accumulate or --output."
+             If it is meant, declare --output {format} for the result, and --round-inputs {format} \
+             for wider inputs that are cast."
         ),
     }
 }

@@ -94,11 +94,20 @@ impl<'a> Sensitivities<'a> {
         adjoints[nodes.len() - 1] = Some(weights.to_vec());
         let mut sums = Vec::new();
         for (id, node) in nodes.iter().enumerate().rev() {
-            let Some(adjoint) = adjoints[id].take() else { continue };
+            let Some(mut adjoint) = adjoints[id].take() else { continue };
             let (ball, own) = &self.outcomes[id];
             let arguments = self.arguments(node);
             if !matches!(node.primitive, Primitive::Move(_) | Primitive::Given(_)) {
                 let values = ball.high.to_f64();
+                for &(site, edit) in self.how.edits {
+                    let (true, Edit::Settle(rounder)) = (site == node.site, edit) else { continue };
+                    let squares = ball.or_zeros(&ball.error);
+                    let settled = adjoint.iter_mut().zip(&*squares).filter(|it| *it.1 == 0.0);
+                    settled.for_each(|(weight, _)| *weight = 0.0);
+                    let flip = |&x: &f64| finite(RADIUS * rounder.format().ulp(x));
+                    let flips: Vec<f64> = values.iter().map(flip).collect();
+                    spread.add(&adjoint, &flips, &values, rounder.format().precision(), true);
+                }
                 own.iter().for_each(|own| {
                     spread.add(&adjoint, own, &values, SMOOTH, !node.primitive.sums())
                 });

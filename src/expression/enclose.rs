@@ -251,6 +251,19 @@ fn edited(ball: &Ball, edit: Edit, divisor: f64) -> Ball {
         plane(shape, own.to_f64().iter().zip(ratios.clone()).map(change).collect())
     };
     let low = ball.low.as_ref().map(|low| scaled(low, 1));
-    let error = ball.error.as_ref().map(|error| scaled(error, 2));
+    let settled = |squares: &Tensor, format: crate::Format| {
+        /// In radii. A sum in an unlucky order drifts further than one.
+        const MARGIN: f64 = 4.0;
+        let each = |(square, (before, after)): (&f64, (&f64, &f64))| {
+            let to_tie = format.ulp(*before) / 2.0 - (before - after).abs();
+            let flip = finite(RADIUS * format.ulp(*after));
+            if to_tie > MARGIN * square.sqrt() { 0.0 } else { square + flip * flip }
+        };
+        plane(shape, squares.to_f64().iter().zip(ratios.clone()).map(each).collect())
+    };
+    let error = ball.error.as_ref().map(|error| match edit {
+        Edit::Settle(rounder) => settled(error, rounder.format()),
+        _ => scaled(error, 2),
+    });
     Ball { low, error, ..Ball::exact(plane(shape, after)) }
 }

@@ -241,6 +241,28 @@ impl Graph {
         met.map_or(String::new(), |input| format!(" before the {}", input.text))
     }
 
+    /// The sites that are products, or those scaled and shifted. Any kernel has nearly the same
+    /// values there, where after a maximum or a library function it has its own.
+    pub fn affine_in_products(&self) -> BTreeSet<usize> {
+        use Function::{Add, Div, Keep, Mask, Mul, Sub};
+        let mut has_product: Vec<Option<bool>> = Vec::new();
+        for node in &self.nodes {
+            let inherited =
+                node.arguments.iter().try_fold(false, |any, &id| Some(has_product[id]? | any));
+            has_product.push(match node.primitive {
+                _ if self.site(node.site).class != Class::Real => Some(false),
+                Primitive::Product { .. } => inherited.map(|_| true),
+                Primitive::Given(_) | Primitive::Constant(_) | Primitive::Move(_) => inherited,
+                Primitive::Map(Add | Sub | Mul | Div | Mask | Keep(_) | Function::Where) => {
+                    inherited
+                }
+                _ => None,
+            });
+        }
+        let found = self.nodes.iter().zip(has_product).filter(|(_, has)| *has == Some(true));
+        found.map(|(node, _)| node.site).collect()
+    }
+
     /// The sites that depend on an input in `format`, and the steps whose results those read.
     pub fn near_inputs(&self, format: Format) -> BTreeSet<usize> {
         let mut is_near: Vec<bool> = Vec::new();

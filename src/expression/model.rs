@@ -58,6 +58,8 @@ pub fn rounding_radius(format: Format) -> impl Fn(f64) -> f64 + Copy {
 pub enum Edit {
     /// They are rounded.
     Round(Rounder),
+    /// They are rounded, which ends their errors except where those could decide the rounding.
+    Settle(Rounder),
     /// They are multiplied by this.
     Scale(f64),
     /// The operands get errors like those of rounding to this format.
@@ -74,7 +76,7 @@ impl Edit {
         let mut each =
             |change: &dyn Fn(f64) -> f64| values.iter_mut().for_each(|x| *x = change(*x));
         match self {
-            Self::Round(rounder) => rounder.round_all(values),
+            Self::Round(rounder) | Self::Settle(rounder) => rounder.round_all(values),
             Self::Scale(factor) => values.iter_mut().for_each(|x| *x *= factor),
             // Equal values get equal errors, as they do in rounding. The factor is the mean of a
             // binade's spacing over its values.

@@ -268,7 +268,8 @@ fn scaled_sites(sample: &Sample, standard: &Supposition, trial: &Trial) -> Vec<D
         if let Primitive::Constant(x) = primitive { Some(x.high) } else { None }
     };
     let is_tried = |&(site, primitive): &(usize, &Primitive)| match constant(primitive) {
-        Some(x) => x.is_normal(),
+        // A 1 is part of a formula, and no setting.
+        Some(x) => x.is_normal() && x.abs() != 1.0,
         None => {
             primitive.rounds()
                 || matches!(primitive, Primitive::Given(_)) && graph.site(site).is_written
@@ -315,6 +316,9 @@ fn scaled_sites(sample: &Sample, standard: &Supposition, trial: &Trial) -> Vec<D
                 }
                 Some(own) => {
                     format!("the {name}{place} looks like {short:?}, not {:?}", own as f32)
+                }
+                None if site == graph.result_site() && short == 0.0 => {
+                    "the result is zero there".into()
                 }
                 None if site == graph.result_site() => {
                     format!("the result is scaled by about {short}")

@@ -69,7 +69,7 @@ impl Examination<'_> {
     /// The 16-bit format that the result shares with some inputs, where others are wider.
     fn mixed(&self) -> Option<Format> {
         let output = self.subject.output();
-        let is_shared = self.subject.inputs.iter().any(|(_, input)| input.format() == Some(output));
+        let is_shared = self.subject.inputs.numbers().any(|input| input.format() == Some(output));
         let is_narrower = output.precision() < self.declared_storage().precision();
         (is_shared && is_narrower && output.bytes() == 2).then_some(output)
     }
@@ -116,6 +116,10 @@ impl Examination<'_> {
         if let Some(format) = self.mixed().filter(|&format| format == model.storage) {
             let near = graph.near_inputs(format);
             stored.retain(|&what| !matches!(what, Storage::Result(site) if !near.contains(&site)));
+        }
+        for &(site, edit) in &supposition.edits {
+            stored
+                .retain(|&what| what != Storage::Result(site) || !matches!(edit, Edit::Settle(_)));
         }
         supposition.model.stored = stored.into_iter().collect();
         supposition
@@ -221,6 +225,26 @@ pub fn stored_steps(sample: &Sample, supposition: &Supposition) -> Option<Vec<(u
         if sample.loss(&all) < sample.loss(&residuals) { (edits, all) } else { (some, residuals) };
     let (before, after) = (sample.beyond(&trial.residuals), sample.beyond(&residuals));
     (before > 0 && 4 * after <= before).then_some(edits)
+}
+
+/// The supposition in which those of the stored steps that beyond doubt are rounded have exactly
+/// their rounded values. Stored scores of 100 allow a softmax nearly anything, but predict one thing.
+pub fn settled(
+    sample: &Sample,
+    supposition: &Supposition,
+    stored: &[(usize, Edit)],
+) -> Option<Supposition> {
+    let (trial, eligible) = (sample.trial(supposition), supposition.graph.affine_in_products());
+    let (least, mut settled) = (sample.beyond(&trial.with(stored)), supposition.clone());
+    for &(site, edit) in stored.iter().filter(|(site, _)| eligible.contains(site)) {
+        let others: Vec<_> = stored.iter().copied().filter(|other| other.0 != site).collect();
+        if let Edit::Round(rounder) = edit
+            && sample.beyond(&trial.with(&others)) >= 4 * least + 16
+        {
+            settled.edits.push((site, Edit::Settle(rounder)));
+        }
+    }
+    (settled.edits.len() > supposition.edits.len()).then_some(settled)
 }
 
 /// Such steps in a phrase.

@@ -185,14 +185,36 @@ impl<'a> Examination<'a> {
                 return vec![direction.diagnosis(subject).by(Support::Significant)];
             }
         }
+        let has_products = || !supposition.graph.affine_in_products().is_empty();
+        if fit.holds()
+            && standard.excuses.is_empty()
+            && has_products()
+            && let Some(stored) = stored.as_ref()
+            && let Some(settled) = ladder::settled(&sample, supposition, stored)
+        {
+            let fit = self.fit(&self.loosened(&settled), None);
+            if !fit.holds() {
+                return vec![verdict::wrong(subject, &fit, None)];
+            }
+        }
         let mut candidates = departures::candidates(self, &sample, &standard, || stored.is_some());
         if fit.holds() && candidates.is_empty() {
             let is_named =
                 subject.names_cause && sample.beyond(&sample.trial(supposition).residuals) >= 16;
-            let stored = is_named
+            let words = is_named
                 .then(|| ladder::describe_stored(&supposition.graph, stored.as_ref()?))
                 .flatten();
-            candidates.push(self.legal(&standard, tightest, screened, stored));
+            let mut legal = self.legal(&standard, tightest, screened, words);
+            // Ruined rows that storing only allows, and does not predict, may as well be a bug.
+            if legal.diagnosis.verdict == Some(Verdict::Unstable)
+                && standard.excuses.is_empty()
+                && supposition.model.storage != supposition.model.accumulator
+                && stored.is_none()
+            {
+                let cause = format!("steps stored in {}", supposition.model.storage);
+                (legal.diagnosis.cause, legal.support) = (Some(cause.into()), Support::Widened);
+            }
+            candidates.push(legal);
         }
         candidates
     }

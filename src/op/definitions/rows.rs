@@ -265,12 +265,14 @@ pub const ALL: &[Definition] = &[
     ]),
     Definition::new(
         "layer_norm(x, weight=None, bias=None, eps=1e-5, axis=None)",
-        "_weighted(_standardised(x, _normalised_axes(x, axis, weight, bias, eps), eps), weight, bias)",
+        "normalised = _standardised(x, _normalised_axes(x, axis, weight, bias, eps), eps)
+        _weighted(normalised, weight, bias)",
     ),
     Definition::new(
         "rms_norm(x, weight=None, eps=None, axis=None)",
         "eps = _epsilon() if eps == None else eps
-        _weighted(_rms_scaled(x, _normalised_axes(x, axis, weight, None, eps), eps), weight, None)",
+        normalised = _rms_scaled(x, _normalised_axes(x, axis, weight, None, eps), eps)
+        _weighted(normalised, weight, None)",
     ),
     Definition::native("_epsilon()", |builder, _| Ok(builder.declared().accumulator().epsilon().into())),
     Definition::new("_weighted(x, weight, bias)", "_affine(x, weight, bias)").or(&[
