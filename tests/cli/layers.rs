@@ -250,6 +250,12 @@ fn each_library_computes_the_layers_that_it_has() {
             format!("dilation = [2, 1]\npadding = 'same'\ngroups = 2\n{filters}"),
             "torch jax",
         ),
+        (
+            "conv2d",
+            format!("stride = 2\npadding = 'same'\ngroups = 2\n{filters}"),
+            "scipy torch jax",
+        ),
+        ("conv2d", format!("padding = [0, 1, 2, 0]\ngroups = 2\n{filters}"), "scipy torch jax"),
         ("scatter_add", format!("axis = 1\n{scattered}"), "numpy torch jax"),
     ]
     .into_iter()

@@ -54,8 +54,10 @@ OTHERS = [
     ("rope(q, x, y)", "q * x + T.cat([-q[..., 4:], q[..., :4]], -1) * y"),
     (
         "rope(q, x[:, :4], y[:, :4], interleaved=True)",
-        "T.view_as_real(T.view_as_complex(q.reshape(2, 4, 6, 4, 2)) * T.complex(x, y)[:, :4])"
-        ".flatten(-2)",
+        (
+            "T.view_as_real(T.view_as_complex(q.reshape(2, 4, 6, 4, 2)) * T.complex(x, y)[:, :4])"
+            ".flatten(-2)"
+        ),
     ),
     (
         "attention(q, q[:, :2], -q[:, 2:], causal=True)",
@@ -63,10 +65,15 @@ OTHERS = [
     ),
     (
         "attention(q[:, :, 3:], q, q, causal=True, align='end', window=2, softcap=1.5, scale=0.5)",
-        "(1.5 * T.tanh(q[:, :, 3:] @ q.mT / 3))"
-        ".masked_fill(T.ones(3, 6).tril(3).triu(2) == 0, -T.inf).softmax(-1) @ q",
+        (
+            "(1.5 * T.tanh(q[:, :, 3:] @ q.mT / 3))"
+            ".masked_fill(T.ones(3, 6).tril(3).triu(2) == 0, -T.inf).softmax(-1) @ q"
+        ),
     ),
-    ("conv1d(q[0], w[..., 0].mT[:, :, :2], groups=2)", "F.conv1d(q[0], w[..., 0].mT[..., :2], groups=2)"),
+    (
+        "conv1d(q[0], w[..., 0].mT[:, :, :2], groups=2)",
+        "F.conv1d(q[0], w[..., 0].mT[..., :2], groups=2)",
+    ),
     ("conv2d(q, w, x[:, 0], 2, 1, groups=2)", "F.conv2d(q, w, x[:, 0], 2, 1, groups=2)"),
     (
         "conv2d(q[:, :2], w, stride=2, padding='same')",
@@ -80,7 +87,10 @@ OTHERS = [
     ),
     ("max_pool2d(q, 3, 2, 1)", "F.max_pool2d(q, 3, 2, 1)"),
     ("avg_pool2d(q, (2, 3), padding=1)", "F.avg_pool2d(q, (2, 3), padding=1)"),
-    ("avg_pool1d(q[0], 3, 1) + max_pool1d(q[1], 3, 1)", "F.avg_pool1d(q[0], 3, 1) + F.max_pool1d(q[1], 3, 1)"),
+    (
+        "avg_pool1d(q[0], 3, 1) + max_pool1d(q[1], 3, 1)",
+        "F.avg_pool1d(q[0], 3, 1) + F.max_pool1d(q[1], 3, 1)",
+    ),
 ]
 SHAPES = {"x": (6, 8), "y": (6, 8), "q": (2, 4, 6, 8), "w": (6, 2, 3, 3)}
 
@@ -111,9 +121,8 @@ def main() -> None:
             used = compile(text, "", "eval").co_names
             given = [text, *(f"{name}={name}.npy" for name in inputs if name in used)]
             for command in (["exact", "-o", "exact.npy"], ["judge", "-r", "single.npy"]):
-                done = subprocess.run(
-                    [binary, *command, "--", *given], cwd=folder, capture_output=True, text=True
-                )
+                line = [binary, *command, "--", *given]
+                done = subprocess.run(line, cwd=folder, capture_output=True, text=True, check=False)
                 if done.returncode:
                     failures.append(f"{text}: {done.stdout}{done.stderr}")
                     break

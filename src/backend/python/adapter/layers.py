@@ -72,10 +72,10 @@ def scipy_conv2d(
     groups: int,
 ) -> Array:
     """`signal.correlate` of each image with each filter, summed directly."""
-    np, signal = importlib.import_module("numpy"), importlib.import_module("scipy.signal")
+    np, signal = (importlib.import_module("numpy"), importlib.import_module("scipy.signal"))
     if pair(dilation) != [1, 1]:
         raise Refusal("SciPy's correlate has no dilation")
-    margins = [(0, 0), *padding_of(padding, weight, dilation)]
+    margins = [(0, 0), *padding_of(padding, x, weight, stride, dilation)]
     (down, across), channels = pair(stride), weight.shape[1]
 
     def plane(image: Array, number: int) -> Array:
@@ -88,12 +88,29 @@ def scipy_conv2d(
     return result if x.ndim == 4 else result[0]
 
 
-def padding_of(padding: Pair | str, weight: Array, dilation: Pair) -> list[tuple[int, int]]:
-    """The zeros before and after each axis of an image."""
+def padding_of(
+    padding: Pair | str, x: Array, weight: Array, stride: Pair, dilation: Pair
+) -> list[tuple[int, int]]:
+    """What goes before and after each axis of an image."""
     if not isinstance(padding, str):
-        return [(size, size) for size in pair(padding)]
-    spans = [(taps - 1) * step for taps, step in zip(weight.shape[2:], pair(dilation))]
+        ends = padding if len(padding) == 4 else [end for end in pair(padding) for _ in "ab"]
+        return [(ends[0], ends[1]), (ends[2], ends[3])]
+    axes = zip(x.shape[-2:], weight.shape[2:], pair(stride), pair(dilation), strict=True)
+    spans = [max((taps - 1) * gap - (size - 1) % step, 0) for size, taps, step, gap in axes]
     return [(span // 2, span - span // 2) if padding == "same" else (0, 0) for span in spans]
+
+
+def plain(attention: Entry) -> Entry:
+    """Attention without the parameters that the libraries' functions lack."""
+
+    def entry(
+        module: Any, align: str, window: int | None, softcap: float | None, **rest: Any
+    ) -> Any:
+        if (align, window, softcap) != ("start", None, None):
+            raise Refusal("this library's attention has no `align`, `window` or `softcap`")
+        return attention(module, **rest)
+
+    return entry
 
 
 def torch_norm(name: str) -> Entry:
@@ -114,7 +131,7 @@ def torch_attention(
         if causal:
             # Not every kernel takes both.
             seen = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool, device=q.device).tril()
-            mask, causal = mask.where(seen, -math.inf) if is_bias else mask & seen, False
+            mask, causal = (mask.where(seen, -math.inf) if is_bias else mask & seen, False)
     grouped = min(q.ndim, k.ndim) > 2 and q.shape[-3] > k.shape[-3]
     return torch.nn.functional.scaled_dot_product_attention(
         q, k, v, mask, is_causal=causal, scale=scale, **{"enable_gqa": True} if grouped else {}
@@ -123,8 +140,10 @@ def torch_attention(
 
 def torch_conv2d(torch: Any, x: Array, padding: Pair | str, **rest: Any) -> Array:
     rest |= {key: pair(rest[key]) for key in ("stride", "dilation")}
-    sizes = padding if isinstance(padding, str) else pair(padding)
-    return torch.nn.functional.conv2d(x, padding=sizes, **rest)
+    rows, columns = padding_of(padding, x, rest["weight"], rest["stride"], rest["dilation"])
+    if (rows[0], columns[0]) != (rows[1], columns[1]):
+        x, rows, columns = torch.nn.functional.pad(x, (*columns, *rows)), (0, 0), (0, 0)
+    return torch.nn.functional.conv2d(x, padding=(rows[0], columns[0]), **rest)
 
 
 def torch_scatter_add(_: Any, x: Array, index: Array, src: Array, axis: int) -> Array:
@@ -150,7 +169,7 @@ def jax_attention(
         raise Refusal("JAX's attention takes one batch axis")
     is_bias = mask is not None and np.issubdtype(mask.dtype, np.floating)
     bias, seen = (mask, None) if is_bias or mask is None else (None, mask != 0)
-    rank, (q, k, v) = max(q.ndim, k.ndim, v.ndim), (x[(None,) * (4 - x.ndim)] for x in (q, k, v))
+    rank, (q, k, v) = (max(q.ndim, k.ndim, v.ndim), (x[(None,) * (4 - x.ndim)] for x in (q, k, v)))
     if q.dtype in (np.float32, np.bfloat16) and k.shape == v.shape and len(q) == len(k):
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
         result = jax.nn.dot_product_attention(q, k, v, bias, seen, scale=scale, is_causal=causal)
@@ -181,7 +200,7 @@ def jax_conv2d(
         x.reshape(-1, *x.shape[-3:]),
         weight,
         pair(stride),
-        padding_of(padding, weight, dilation),
+        padding_of(padding, x, weight, stride, dilation),
         rhs_dilation=pair(dilation),
         feature_group_count=groups,
     )
@@ -213,7 +232,7 @@ TORCH: Table = {
     **{name: function(name) for name in ELEMENTARY + SOFTMAXES},
     **{name: spread(name, "correction") for name in ("var", "std")},
     **{name: torch_norm(name) for name in ("layer_norm", "rms_norm")},
-    "attention": torch_attention,
+    "attention": plain(torch_attention),
     "conv2d": torch_conv2d,
     "scatter_add": torch_scatter_add,
 }
@@ -224,7 +243,7 @@ JAX: Table = {
     **{name: function(name, "jax.nn") for name in SOFTMAXES},
     **{name: spread(name, "ddof") for name in ("var", "std")},
     "layer_norm": jax_layer_norm,
-    "attention": jax_attention,
+    "attention": plain(jax_attention),
     "conv2d": jax_conv2d,
     "scatter_add": jax_scatter_add,
 }
