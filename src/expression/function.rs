@@ -59,17 +59,29 @@ pub enum Function {
     Arbitrary,
 }
 
-/// Fills `out` from the arguments, each named as an element, in a loop that vectorises.
+/// Fills `out` from the arguments, each named as an element, or adds to it, in a loop that vectorises.
 macro_rules! each {
-    ($out:ident, |$($x:ident),*| $value:expr) => {{
-        $(let $x = &$x[..$out.len()];)*
-        $crate::vectorized!(for (at, out) in $out.iter_mut().enumerate() {
-            $(let $x = $x[at];)*
-            *out = $value;
+    ($out:ident, $($rest:tt)*) => { each!($out = $($rest)*) };
+    ($out:ident $assign:tt |$($x:ident),*| $value:expr) => {
+        $crate::vectorized!({
+            let out = &mut $out[..];
+            $(let $x = &$x[..out.len()];)*
+            // What is captured by reference would be loaded again after each store.
+            $crate::expression::inlined(#[inline(always)] move || {
+                for (at, out) in out.iter_mut().enumerate() {
+                    $(let $x = $x[at];)*
+                    *out $assign $value;
+                }
+            })
         })
-    }};
+    };
 }
-pub(super) use each;
+pub(crate) use each;
+
+#[inline(always)]
+pub fn inlined(body: impl FnOnce()) {
+    body();
+}
 
 #[inline(always)]
 fn is_less<T: Wide>(a: T, b: T) -> bool {

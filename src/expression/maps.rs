@@ -377,19 +377,19 @@ impl Stretch<'_> {
         for (which, errors) in self.errors.into_iter().enumerate() {
             let Some(errors) = errors else { continue };
             function.slopes(which, self.highs, y, slope);
-            vectorized!(for ((out, &slope), &error) in out.iter_mut().zip(&*slope).zip(errors) {
-                // Bounds get a margin for the slope's own error, and its change within them.
-                let moved =
-                    if squares { slope * error * slope } else { 1.001 * slope.abs() * error };
-                *out += if selects & (slope == 0.0) { 0.0 } else { moved };
-            });
+            each!(
+                out += |slope, errors| {
+                    // Bounds get a margin for the slope's own error, and its change within them.
+                    let moved =
+                        if squares { slope * errors * slope } else { 1.001 * slope.abs() * errors };
+                    if selects & (slope == 0.0) { 0.0 } else { moved }
+                }
+            );
         }
         if let (Function::Mul | Function::Fma, [Some(left), Some(right), _]) =
             (function, self.errors)
         {
-            vectorized!(for ((out, left), right) in out.iter_mut().zip(left).zip(right) {
-                *out += left * right;
-            });
+            each!(out += |left, right| left * right);
         }
     }
 }

@@ -41,6 +41,7 @@ pub use definition::{Alternative, Arguments, Body, Definition, Meaning};
 pub use emulate::emulate;
 pub use enclose::{Errors, Evaluation};
 pub use function::{Function, finite};
+pub(crate) use function::{each, inlined};
 pub use graph::{Class, Graph, Id, Primitive, Scan, Site};
 pub use lower::{ALIASES, Bindings, Choice, Library, constant, lower};
 pub use model::{Edit, Model, RADIUS, Storage};

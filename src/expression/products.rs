@@ -107,10 +107,10 @@ fn against_squares(weights: &[f64], b: &Tensor, scale: f64) -> Vec<f64> {
     });
     let total = wide::sum(&of_rows).max(f64::MIN_POSITIVE);
     let mut out = vec![0.0; weights.len() / k * n];
-    vectorized!(for (weights, out) in weights.chunks(k).zip(out.chunks_mut(n)) {
-        let share = dot(weights, &of_rows) / total;
-        out.iter_mut().zip(&of_columns).for_each(|(out, column)| *out = share * column);
-    });
+    for (weights, out) in weights.chunks(k).zip(out.chunks_mut(n)) {
+        let share = vectorized!(dot(weights, &of_rows)) / total;
+        each!(out, |of_columns| share * of_columns);
+    }
     out
 }
 
@@ -227,13 +227,16 @@ fn radii(
         false => 1.0,
     };
     let (a_scale, b_scale) = (unit(a).recip(), unit(b).recip());
-    let mut weights = vec![0.0; left.len()];
+    let mut weights = Vec::with_capacity(left.len() * (1 + usize::from(a.error.is_some())));
+    weights.resize(left.len(), 0.0);
     each!(weights, |left| finite(left * a_scale) * finite(left * a_scale));
     let counts: Vec<f64> = (weights.chunks(k))
-        .map(|row| vectorized!(row.iter().filter(|x| **x != 0.0).count() as f64))
+        .map(|row| {
+            vectorized!(wide::fold(row, 0.0, |x| if x != 0.0 { 1.0 } else { 0.0 }, |a, b| a + b))
+        })
         .collect();
     let of_b = b.error.as_ref().map(|errors| multiply(&weights, errors, None));
-    weights.extend(a.error.iter().flat_map(|errors| errors.to_f64().into_owned()));
+    a.error.iter().for_each(|errors| weights.extend_from_slice(&errors.to_f64()));
     let square = |line: &mut [f64]| {
         vectorized!(line.iter_mut().for_each(|x| *x = finite(*x * b_scale).powi(2)))
     };
@@ -252,17 +255,20 @@ fn radii(
         let blocks = if model.truncating { count / 4.0 } else { 0.0 };
         let extra = 2.0 * (copies / (RADIUS * format.unit_roundoff())).powi(2);
         let floor = if count == 0.0 { 0.0 } else { format.ulp(0.0) * count.sqrt() };
+        // The energy is linear in the squared sum and in the sum of squares.
+        let of_sum = typical_energy(count, 1.0, 0.0) + blocks * blocks;
+        let of_squares = typical_energy(count, 0.0, 1.0) + blocks * blocks + 1.0 + extra;
+        let radius = sum_radius(format, 1.0, 0.0) / scale;
         each!(out, |sums, squares| {
             let sum = finite(sums * scale);
-            let energy =
-                typical_energy(count, sum, squares) + blocks * blocks * (sum * sum + squares);
-            sum_radius(format, energy, squares * (1.0 + extra)) / scale + floor
+            radius * (of_sum * sum * sum + of_squares * squares).sqrt() + floor
         });
     }
     let own = &owns[..];
     each!(errors, |own| own * own);
     for (inherited, scale) in [(of_a, b_scale), (of_b.as_deref().unwrap_or_default(), a_scale)] {
-        errors.iter_mut().zip(inherited).for_each(|(error, more)| *error += more / scale / scale);
+        let (errors, unit) = (&mut errors[..inherited.len()], scale.recip());
+        each!(errors += |inherited| inherited * unit * unit);
     }
     (errors, owns)
 }

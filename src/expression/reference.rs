@@ -14,7 +14,7 @@ use crate::vectorized;
 
 use super::enclose::{Errors, Evaluation};
 use super::extended::{self, scaled};
-use super::function::finite;
+use super::function::{each, finite};
 use super::graph::Graph;
 use super::model::Model;
 use super::tiles::Tile;
@@ -154,8 +154,9 @@ impl Job {
                 // f64 errs 2^29 times less than f32, and four radii are 18 standard deviations.
                 const SCALE: f64 = 4.0 * power_of_two(-29);
                 let ball = Evaluation::under(model, &[]).staged(graph);
-                let mut errors = ball.or_zeros(&ball.error).into_owned();
-                vectorized!(errors.iter_mut().for_each(|error| *error = SCALE * error.sqrt()));
+                let (mut errors, squares) =
+                    (vec![0.0; ball.high.len()], ball.or_zeros(&ball.error));
+                each!(errors, |squares| SCALE * squares.sqrt());
                 let mut rounded = Rounded::of(&ball.high.to_f64(), errors, self.format);
                 // What lands on a tie to the last bit of an f64 was computed exactly.
                 for at in rounded.doubtful() {
@@ -187,16 +188,13 @@ impl Rounded {
     /// Rounds the values, and clears the error of each whose rounding is proven.
     fn of<T: Wide>(values: &[T], mut doubts: Vec<f64>, format: Format) -> Self {
         let (mut rounded, mut remainders) = (vec![0.0; values.len()], vec![0.0; values.len()]);
-        let out = [&mut rounded[..], &mut remainders, &mut doubts];
-        if T::PAIRED && format == Format::F64 {
-            vectorized!(certify_rounding(values, out, format, |x| x.high));
+        if T::PAIRED && format != Format::F64 {
+            each!(rounded, |values| round_to_odd(values.high(), values.pair().low));
         } else {
-            let rounder = Rounder::new(format, Rounding::NearestEven);
-            let round = move |Double { high, low }| {
-                rounder.round(if T::PAIRED { round_to_odd(high, low) } else { high })
-            };
-            vectorized!(certify_rounding(values, out, format, round));
+            each!(rounded, |values| values.high());
         }
+        Rounder::new(format, Rounding::NearestEven).round_all(&mut rounded);
+        vectorized!(certify_rounding(values, [&mut rounded, &mut remainders, &mut doubts], format));
         Self { values: rounded, remainders, doubts }
     }
 
@@ -280,7 +278,6 @@ fn certify_rounding<T: Wide>(
     values: &[T],
     [rounded, remainders, errors]: [&mut [f64]; 3],
     format: Format,
-    round: impl Fn(Double) -> f64,
 ) {
     /// Covers the roundings in working out a bound.
     const MARGIN: f64 = 1.01;
@@ -289,7 +286,7 @@ fn certify_rounding<T: Wide>(
     let outputs = rounded.iter_mut().zip(remainders.iter_mut());
     for ((value, error), (rounded, remainder)) in values.iter().zip(errors).zip(outputs) {
         let (Double { high, low }, reach) = (value.pair(), *error * MARGIN);
-        let nearest = round(value.pair());
+        let nearest = *rounded;
         let rest = if T::PAIRED { (high - nearest) + low } else { high - nearest };
         // Just under a power of two the spacing is that of the binade below.
         let inward = binade(high * (1.0 - f64::EPSILON / 2.0));

@@ -8,7 +8,7 @@ use crate::vectorized;
 
 use super::ball::{Ball, plane};
 use super::enclose::{Evaluation, Outcome};
-use super::function::finite;
+use super::function::{each, finite};
 use super::graph::{Node, Primitive, Scan};
 use super::maps::UNDERFLOW;
 use super::model::{Model, RADIUS, Storage};
@@ -198,50 +198,53 @@ impl Double {
     }
 }
 
-/// A scan of one line: its values, and their own errors.
-fn one_scan(how: &Evaluation, node: &Node, terms: &[f64], lows: &[f64]) -> Vec<(Double, f64)> {
+/// A scan of one line: the two halves of its values, and their own errors.
+fn one_scan(how: &Evaluation, node: &Node, terms: &[f64], lows: &[f64]) -> [Vec<f64>; 3] {
     /// Libraries that keep a scan in 16 bits run one sum only from tile to tile, of this many.
     const TILE: f64 = 32.0;
-    let [mut highs, mut rests] = [(); 2].map(|()| vec![0.0; terms.len()]);
+    let [mut highs, mut rests, mut owns] = [(); 3].map(|()| vec![0.0; terms.len()]);
     running_sums(terms, terms.len(), Format::F64, &mut highs, &mut rests);
-    let unit = if how.paired { wide::unit_near(finite(wide::largest(terms))) } else { 1.0 };
-    let formats = how.model().map(|model| (model.accumulator, partial_sums(model, node)));
-    let [mut low, mut low_sizes, mut energy, mut squares, mut peak] = [0f64; 5];
-    let mut are_finite = true;
-    let each = |at: usize| {
-        let (term, sum) = (finite(terms[at]) / unit, finite(highs[at]) / unit);
-        if let Some(own) = lows.get(at) {
-            (low, low_sizes) = (low + own, low_sizes + own.abs());
+    if let Some(model) = how.model() {
+        let unit = if how.paired { wide::unit_near(finite(wide::largest(terms))) } else { 1.0 };
+        let (scale, mut trees) = (unit.recip(), vec![0.0; terms.len()]);
+        let [mut energy, mut squares, mut peak] = [0f64; 3];
+        for (at, (own, tree)) in owns.iter_mut().zip(&mut trees).enumerate() {
+            let (term, sum) = (finite(terms[at]) * scale, finite(highs[at]) * scale);
+            energy += if term == 0.0 { 0.0 } else { sum * sum };
+            (squares, peak) = (squares + term * term, wide::greater(peak, sum * sum));
+            // Each level of a tree rounds sums of blocks, at most twice.
+            (*own, *tree) = (energy, f64::from((at + 1).ilog2() + 1) * (squares + peak));
         }
-        are_finite &= terms[at].is_finite();
-        let value = Double { high: highs[at], low: rests[at] };
-        let value = if low == 0.0 { value } else { value + Double::of(low) };
-        let own = match formats {
-            _ if !highs[at].is_finite() => {
-                if are_finite && !how.is_traced() {
-                    f64::INFINITY
-                } else {
-                    0.0
-                }
-            }
-            Some((accumulator, stored)) => {
-                energy += if term == 0.0 { 0.0 } else { sum * sum };
-                (squares, peak) = (squares + term * term, peak.max(sum * sum));
-                // Each level of a tree rounds sums of blocks, at most twice.
-                let tree = f64::from((at + 1).ilog2() + 1) * (squares + peak);
-                let narrow = if stored == accumulator {
-                    0.0
-                } else {
-                    sum_radius(stored, energy / TILE, tree)
-                };
-                (sum_radius(accumulator, energy, tree) + narrow) * unit
-            }
-            None if !how.paired => rests[at].abs(),
-            None => f64::EPSILON * (rests[at].abs() * 64.0 + (at + 2) as f64 * low_sizes),
-        };
-        (value, own)
-    };
-    (0..terms.len()).map(each).collect()
+        let (energies, wide, stored) = (owns.clone(), model.accumulator, partial_sums(model, node));
+        each!(owns, |energies, trees| sum_radius(wide, energies, trees) * unit);
+        if stored != wide {
+            each!(owns += |energies, trees| sum_radius(stored, energies / TILE, trees) * unit);
+        }
+    } else if !how.paired {
+        each!(owns, |rests| rests.abs());
+    } else {
+        let mut low_sizes = 0.0;
+        for (at, own) in owns.iter_mut().enumerate() {
+            low_sizes += lows.get(at).map_or(0.0, |low| low.abs());
+            *own = f64::EPSILON * (rests[at].abs() * 64.0 + (at + 2) as f64 * low_sizes);
+        }
+    }
+    if !wide::largest(&highs).is_finite() {
+        // A sum of finite terms that is not finite has overflowed, and is unknown.
+        let ordinary = terms.iter().take_while(|term| term.is_finite()).count();
+        for at in (0..terms.len()).filter(|&at| !highs[at].is_finite()) {
+            owns[at] = if at < ordinary && !how.is_traced() { f64::INFINITY } else { 0.0 };
+        }
+    }
+    let mut low = 0.0;
+    for (at, own) in lows.iter().enumerate() {
+        low += own;
+        if low != 0.0 {
+            let sum = Double { high: highs[at], low: rests[at] } + Double::of(low);
+            (highs[at], rests[at]) = (sum.high, sum.low);
+        }
+    }
+    [highs, rests, owns]
 }
 
 /// A sum, a scan or a scatter. `rounds` is false for integers, whose arithmetic is exact.
@@ -268,49 +271,54 @@ pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> 
     };
     let [lows, given] = [&terms.low, &terms.error].map(|plane| plane.as_ref().map(Tensor::to_f64));
     let (highs, squares) = (terms.high.to_f64(), how.model().is_some());
-    let (mut values, mut owns, mut errors) =
-        (Vec::with_capacity(len), Vec::with_capacity(len), Vec::with_capacity(len));
-    let mut push = |(value, own): (Double, f64), inherited: f64, divisor: f64| {
-        let own = if rounds { own } else { 0.0 };
-        // Over zero, only the sum's sign counts.
-        let over = if divisor == 0.0 { f64::INFINITY } else { divisor };
-        let (value, own) = match divisor {
-            1.0 => (value, own),
-            _ => divided(how, value, own, divisor),
-        };
-        values.push(value);
-        owns.push(own);
-        errors.push(if squares {
-            own * own + inherited / over / over
-        } else {
-            own + inherited / over
-        });
-    };
+    let [mut values, mut rests, mut owns, mut errors] = [(); 4].map(|()| Vec::with_capacity(len));
     for range in starts.windows(2).map(|ends| ends[0]..ends[1]) {
         let [lows, given] =
             [&lows, &given].map(|plane| plane.as_ref().map_or(&[][..], |all| &all[range.clone()]));
-        match node.primitive {
-            Primitive::Scan(_, kind) => {
-                let mut inherited = 0.0;
-                for (at, sum) in one_scan(how, node, &highs[range], lows).into_iter().enumerate() {
-                    inherited += given.get(at).unwrap_or(&0.0);
-                    push(sum, inherited, if kind == Scan::Welford { (at + 1) as f64 } else { 1.0 });
-                }
+        let first = values.len();
+        if let Primitive::Scan(..) = node.primitive {
+            let line = one_scan(how, node, &highs[range], lows);
+            let all = [&mut values, &mut rests, &mut owns];
+            all.into_iter().zip(line).for_each(|(all, line)| all.extend(line));
+            let running = |sum: &mut f64, error: &f64| {
+                *sum += error;
+                Some(*sum)
+            };
+            errors.extend(given.iter().scan(0.0, running));
+            errors.resize(values.len(), 0.0);
+        } else {
+            let (value, own) = one_sum(how, node, &highs[range], lows);
+            let all = [&mut values, &mut rests, &mut owns, &mut errors];
+            let own = [value.high, value.low, own, wide::sum(given)];
+            all.into_iter().zip(own).for_each(|(all, own)| all.push(own));
+        }
+        if !rounds {
+            owns[first..].fill(0.0);
+        }
+        for at in first..values.len() {
+            let divisor = match node.primitive {
+                Primitive::Scan(_, Scan::Welford) => (at - first + 1) as f64,
+                Primitive::Sum(_, divisor) => divisor,
+                _ => break,
+            };
+            if divisor != 1.0 {
+                let sum = Double { high: values[at], low: rests[at] };
+                let (value, own) = divided(how, sum, owns[at], divisor);
+                (values[at], rests[at], owns[at]) = (value.high, value.low, own);
+                // Over zero, only the sum's sign counts.
+                errors[at] *= finite(divisor.recip()).powi(1 + i32::from(squares));
             }
-            Primitive::Sum(_, divisor) => {
-                push(one_sum(how, node, &highs[range], lows), wide::sum(given), divisor)
-            }
-            _ => push(one_sum(how, node, &highs[range], lows), wide::sum(given), 1.0),
         }
     }
+    each!(errors += |owns| if squares { owns * owns } else { owns });
     let shaped = |values: Vec<f64>| match &axes {
         Some(axes) => unrows(&plane(&[len], values), axes, &node.shape),
         None => plane(&node.shape, values),
     };
     let ball = Ball {
-        low: how.paired.then(|| shaped(values.iter().map(|x| x.low).collect())),
+        low: how.paired.then(|| shaped(rests)),
         error: (how.has_errors() && (rounds || given.is_some())).then(|| shaped(errors)),
-        ..Ball::exact(shaped(values.iter().map(|x| x.high).collect()))
+        ..Ball::exact(shaped(values))
     };
     (ball, how.is_traced().then(|| shaped(owns).to_f64().into_owned()))
 }
@@ -334,25 +342,35 @@ pub fn greatest(how: &Evaluation, x: &Ball, axes: &[bool], shape: &[usize]) -> B
     let x = x.map(|x| rows(x, axes));
     let (length, highs) = (x.high.shape()[1], x.high.to_f64());
     let tops: Vec<f64> = highs.chunks(length).map(wide::greatest).collect();
-    let over_rows = |own: &Tensor, start: f64, pick: &dyn Fn(f64, f64) -> bool| {
-        let own = own.to_f64();
+    // The greatest in each row of what `pick` makes of each gap to the top and each of `own`.
+    fn over_rows(
+        (highs, tops): (&[f64], &[f64]),
+        own: &Tensor,
+        pick: impl Fn(f64, f64) -> f64 + Copy,
+    ) -> Vec<f64> {
+        let (own, mut picked) = (own.to_f64(), vec![0.0; own.shape()[1]]);
+        let lines = highs.chunks(picked.len()).zip(own.chunks(picked.len()));
         let of_row = |((highs, own), &top): ((&[f64], &[f64]), &f64)| {
-            let picked = highs.iter().zip(own).filter(|(high, own)| pick(top - **high, **own));
-            picked.fold(start, |most, (_, &own)| wide::greater(most, own))
+            each!(picked, |highs, own| pick(top - highs, own));
+            wide::greatest(&picked)
         };
-        highs.chunks(length).zip(own.chunks(length)).zip(&tops).map(of_row).collect::<Vec<f64>>()
-    };
+        lines.zip(tops).map(of_row).collect()
+    }
     let lows = |low: &Tensor| {
-        let lows = over_rows(low, f64::NEG_INFINITY, &|gap, _| gap == 0.0);
-        plane(shape, lows.into_iter().map(finite).collect())
+        let of_top = |gap, low| if gap == 0.0 { low } else { f64::NEG_INFINITY };
+        plane(shape, over_rows((&highs, &tops), low, of_top).into_iter().map(finite).collect())
     };
     let squares = how.model().is_some();
-    let is_rival = |gap: f64, error: f64| {
-        error.is_nan() || if squares { gap * gap } else { gap / 2.0 } <= error
+    let of_rival = move |gap: f64, error: f64| {
+        let is_rival = error.is_nan() | (if squares { gap * gap } else { gap / 2.0 } <= error);
+        if is_rival { error } else { 0.0 }
     };
     Ball {
         low: x.low.as_ref().map(lows),
-        error: x.error.as_ref().map(|error| plane(shape, over_rows(error, 0.0, &is_rival))),
+        error: x
+            .error
+            .as_ref()
+            .map(|error| plane(shape, over_rows((&highs, &tops), error, of_rival))),
         ..Ball::exact(plane(shape, tops.clone()))
     }
 }

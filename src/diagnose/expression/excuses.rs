@@ -169,7 +169,8 @@ impl Examination<'_> {
     }
 
     /// Another formula, as far as the result bears it out. Its errors must show wherever they would be
-    /// large, and it may store only what its real roundings predict: in 16 bits, it could otherwise
+    /// large, and it may store only what its real roundings predict better than
+    /// those of the declared one: in 16 bits, it could otherwise
     /// excuse nearly anything.
     fn as_evident(&self, formula: Supposition, outliers: &Fit) -> Option<Supposition> {
         /// A tree sum errs a tenth as much as the running one that radii allow for, and half its
@@ -184,10 +185,16 @@ impl Examination<'_> {
             return None;
         }
         let mut loosest = self.loosest(formula.clone());
-        if formula.model.storage != formula.model.accumulator
-            && stored_steps(&Sample::of_outliers(self, &formula, outliers), &loosest).is_none()
-        {
-            loosest.model.stored.clear();
+        if formula.model.storage != formula.model.accumulator {
+            let sample = Sample::of_outliers(self, &formula, outliers);
+            let left = |own: &Supposition| {
+                let stored = stored_steps(&sample, own)?;
+                Some(sample.beyond(&sample.trial(own).with(&stored)))
+            };
+            let rival = left(&self.loosest(declared)).unwrap_or(usize::MAX);
+            if left(&loosest).is_none_or(|left| left > rival / 2) {
+                loosest.model.stored.clear();
+            }
         }
         Some(loosest)
     }

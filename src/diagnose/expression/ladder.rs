@@ -235,16 +235,25 @@ pub fn settled(
     stored: &[(usize, Edit)],
 ) -> Option<Supposition> {
     let (trial, eligible) = (sample.trial(supposition), supposition.graph.affine_in_products());
-    let (least, mut settled) = (sample.beyond(&trial.with(stored)), supposition.clone());
-    for &(site, edit) in stored.iter().filter(|(site, _)| eligible.contains(site)) {
-        let others: Vec<_> = stored.iter().copied().filter(|other| other.0 != site).collect();
-        if let Edit::Round(rounder) = edit
-            && sample.beyond(&trial.with(&others)) >= 4 * least + 16
-        {
+    let (predicted, mut settled) = (trial.with(stored), supposition.clone());
+    let (least, mut is_evident) = (sample.beyond(&predicted), false);
+    for &what in supposition.model.stored.iter().take(MOST_SITES) {
+        let (site, Edit::Round(rounder)) = storing(supposition, what) else { continue };
+        if !eligible.contains(&site) {
+            continue;
+        }
+        let mut other: Vec<_> = stored.iter().copied().filter(|edit| edit.0 != site).collect();
+        let is_used = other.len() < stored.len();
+        other.extend((!is_used).then_some((site, Edit::Round(rounder))));
+        let other = trial.with(&other);
+        let is_needed = is_used && sample.beyond(&other) >= 4 * least + 16;
+        // A rounding that changes nothing, as after a scale of 1/8, is as good as made.
+        if is_needed || other == predicted {
             settled.edits.push((site, Edit::Settle(rounder)));
         }
+        is_evident |= is_needed;
     }
-    (settled.edits.len() > supposition.edits.len()).then_some(settled)
+    is_evident.then_some(settled)
 }
 
 /// Such steps in a phrase.

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 
 use crate::diagnose::fit::Fit;
-use crate::exact::wide::{fold, largest};
-use crate::expression::{Evaluation, Model, RADIUS, Sensitivities, Tile, finite};
+use crate::exact::wide::{fold, greater, largest};
+use crate::expression::{Evaluation, Model, RADIUS, Sensitivities, Tile, each, finite};
+use crate::number::{Format, binade};
 use crate::op::admits;
 use crate::vectorized;
 
@@ -141,24 +142,18 @@ impl Examination<'_> {
     ) -> Screened {
         let (output, own) = (self.output, tile.of(self.result));
         let (values, len, last_rounding) = (own.to_f64(), highs.len(), self.last_rounding);
-        let (lows, squares) = (&lows[..len], &squares[..len]);
         let [mut errors, mut radii, mut ratios] = [(); 3].map(|()| vec![0.0; len]);
         // A square beyond f64's range says nothing, and then only the last step's rounding is known.
         let least = if graph.rounds() { RADIUS * model.accumulator.unit_roundoff() } else { 0.0 };
-        vectorized!({
-            let outputs = errors.iter_mut().zip(&mut radii).zip(&mut ratios);
-            let (values, output, least, last_rounding) =
-                (&values[..len], output, least, last_rounding);
-            for (at, ((error, radius), ratio)) in outputs.enumerate() {
-                *error = ((values[at] - highs[at]) - lows[at]).abs();
-                let (own, floor) = (finite(squares[at].sqrt()), least * finite(highs[at]).abs());
-                let (own, span) =
-                    (if own > floor { own } else { floor }, last_rounding * output.ulp(values[at]));
-                let excess = *error - span;
-                *ratio = if excess <= 0.0 { 0.0 } else { excess / own };
-                *radius = own + finite(span);
-            }
+        let (floor, epsilon) = (output.min_normal(), last_rounding * output.epsilon());
+        let span = move |value: f64| greater(floor, binade(value)) * epsilon;
+        each!(errors, |values, highs, lows| ((values - highs) - lows).abs());
+        each!(radii, |squares, highs| greater(finite(squares.sqrt()), least * finite(highs).abs()));
+        each!(ratios, |errors, values, radii| {
+            let excess = errors - span(values);
+            if excess <= 0.0 { 0.0 } else { excess / radii }
         });
+        each!(radii += |values| finite(span(values)));
         let mut screened = Screened::default();
         let mut is_lost = Vec::new();
         if !largest(&errors).is_finite() || self.result.last_places().is_some() {
@@ -200,20 +195,18 @@ impl Examination<'_> {
             add
         ));
         for row in (0..len).step_by(width).map(|start| start..start + width) {
-            let [worst, size, error, radius] = vectorized!({
-                let greatest = |x: &[f64]| fold(x, 0.0, |x| finite(x).abs(), f64::max);
-                let unit = greatest(&highs[row.clone()]).max(negligible).recip();
-                let norm = |x: &[f64]| {
-                    fold(x, 0.0, |x| finite(x * unit) * finite(x * unit), add).sqrt() / unit
-                };
-                let worst = fold(&ratios[row.clone()], 0.0, |ratio| ratio, f64::max);
-                [
-                    worst,
-                    norm(&highs[row.clone()]),
-                    norm(&errors[row.clone()]),
-                    norm(&radii[row.clone()]),
-                ]
-            });
+            // Only the squares of f64 data can leave f64's range.
+            let unit = match model.accumulator {
+                Format::F64 => finite(largest(&highs[row.clone()])).max(negligible).recip(),
+                _ => 1.0,
+            };
+            let norm = |x: &[f64]| {
+                let (x, square) = (&x[row.clone()], move |x: f64| finite(x * unit).powi(2));
+                vectorized!(fold(x, 0.0, square, add)).sqrt() / unit
+            };
+            let (size, error, radius) = (norm(highs), norm(&errors), norm(&radii));
+            let most = |most: f64, ratio: f64| if ratio > most { ratio } else { most };
+            let worst = vectorized!(fold(&ratios[row.clone()], 0.0, |ratio| ratio, most));
             let is_lost = is_lost.get(row.clone()).is_some_and(|row| row.contains(&true));
             // A row that cancels to nothing has no digits of its own to lose.
             let size = if size > radius { size } else { size.max(*usual_size) };
