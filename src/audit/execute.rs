@@ -59,8 +59,12 @@ impl<'a> Prepared<'a> {
         let declared = case.declared(variant, drawn);
         let standard = variant.backend.standard(declared);
         let output = standard.output.unwrap_or(case.op.output_format(declared));
-        let inputs =
-            variant.options.layout.apply(&round(variant.options.dtype.or(case.dtype), output));
+        let mut inputs = round(variant.options.dtype.or(case.dtype), output);
+        if variant.backend_name != "file" {
+            // A backend's time must not include converting its inputs.
+            inputs = inputs.map(|_, input| input.to_held());
+        }
+        let inputs = variant.options.layout.apply(&inputs);
         Self {
             case,
             variant,

@@ -112,15 +112,16 @@ impl Reading {
 
     /// An input at one of the three places of [`Operands`], as it is read.
     fn of(self, place: usize, input: &Tensor) -> Tensor {
-        let zeroing = |own, is_lost: &(dyn Fn(f64) -> bool + Sync)| {
-            input.mapped(own, &|values| {
+        let zeroing = |own, least: f64, only_finite: bool| {
+            let is_lost = move |x: f64| x.abs() < least || only_finite && !x.is_finite();
+            input.converted(own, move |values| {
                 values.iter_mut().filter(|x| is_lost(**x)).for_each(|x| *x = 0f64.copysign(*x))
             })
         };
         match (self, input.format()) {
             (Self::Rounded(to, operands), _) if operands.0[place] => input.rounded(to.rounder()),
-            (Self::Flushed(format), Some(own)) => zeroing(own, &|x| x.abs() < format.min_normal()),
-            (Self::Finite, Some(own)) => zeroing(own, &|x| !x.is_finite()),
+            (Self::Flushed(format), Some(own)) => zeroing(own, format.min_normal(), false),
+            (Self::Finite, Some(own)) => zeroing(own, 0.0, true),
             _ => input.clone(),
         }
     }

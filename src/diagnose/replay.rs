@@ -213,9 +213,12 @@ pub fn describe(subject: &Subject, recipe: &Recipe) -> String {
         subject.op.recipe_keys().contains(&key)
             && (is_used || key == "fma" && recipe.fma == Some(true))
     };
+    let is_own =
+        matches!(subject.origin, Origin::Executed(own) | Origin::Intended(own) if own == recipe);
     let phrase = match (applies("order"), applies("fma")) {
-        (true, true) => recipe.describe(),
-        (true, false) => recipe.describe().replace(", no FMA", ""),
+        // The search leaves `fma` out where the data cannot show it.
+        (true, true) if recipe.fma.is_some() || is_own => recipe.describe(),
+        (true, _) => recipe.describe().replace(", no FMA", ""),
         (false, _) => {
             let unfused = (recipe.fma == Some(false))
                 .then(|| "a rounded product, then a rounded sum".to_string());

@@ -67,11 +67,13 @@ impl<'a> Matrix<'a> {
 
     /// The same values, dense, little-endian and floating point. Copies only if they are not.
     pub fn readable(tensor: &Tensor) -> Tensor {
-        match (tensor.format(), tensor.strided_bytes()) {
-            (Some(_), Some(_)) => tensor.clone(),
-            (Some(_), None) => tensor.to_row_major(),
-            (None, _) => tensor.to_format(Format::F64).to_dense(),
-        }
+        let floats = tensor.to_format(tensor.format().unwrap_or(Format::F64)).to_held();
+        if Self::is_readable(&floats) { floats } else { floats.to_row_major() }
+    }
+
+    /// Whether [`Self::readable`] would copy nothing.
+    pub fn is_readable(tensor: &Tensor) -> bool {
+        tensor.format().is_some() && tensor.strided_bytes().is_some()
     }
 
     /// Rows and columns swapped.

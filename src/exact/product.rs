@@ -59,6 +59,11 @@ pub fn product(product: &Product, format: Format) -> Result<Reference> {
                 tiled::multiply(Matrix::of(&a, index), Matrix::of(&b, index), &finish, out);
             });
         }
+        b if let Some(slab) = product.slabs().and_then(|mut slabs| slabs.next())
+            && ![&product.a].into_iter().chain(b).all(Matrix::is_readable) =>
+        {
+            streamed::sum_in_slabs(product, slab.len(), &finish, out)
+        }
         b => {
             let (a, b) = (Matrix::readable(&product.a), b.as_ref().map(Matrix::readable));
             streamed::sum(&a, b.as_ref(), &finish, out);

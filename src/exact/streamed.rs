@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::number::Format;
-use crate::tensor::{CHUNK, Tensor};
+use crate::tensor::{CHUNK, Product, Tensor};
 
 use super::Accumulator;
 use super::estimate::{Estimate, Estimates, Method};
@@ -22,8 +22,10 @@ const SHORT_RUN: usize = 16;
 /// Terms read at a time.
 const BLOCK: usize = 2048;
 
-/// Fills `out` with the products of readable tensors, or the row sums of `a`.
+/// Fills `out` with the products of readable tensors, or the row sums of `a`. They may be a part
+/// of the whole that starts where `out` does.
 pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) {
+    let origin = out.first;
     let streams = Streams::new(a, b);
     let formats = || [Some(streams.a), streams.b].into_iter().flatten().map(|m| m.format);
     let is_narrow = formats().all(|format| format != Format::F64);
@@ -31,7 +33,8 @@ pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) 
     let width = if streams.alone { (CHUNK / streams.a.rows).clamp(1, WIDTH) } else { WIDTH };
     let least = CHUNK / (width * (streams.a.rows + 8)) + 1;
     out.par_chunks(width).with_min_len(least).for_each(|mut out| {
-        let (results, many) = (out.first..out.first + out.len(), out.len() / 8);
+        let (first, many) = (out.first - origin, out.len() / 8);
+        let results = first..first + out.len();
         let mut attempt = |method| {
             let mut sums = streams.estimate(results.clone(), 0..streams.a.rows, method);
             if is_narrow {
@@ -56,10 +59,37 @@ pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) 
                 if out.is_pending(index - results.start) {
                     let (a, b) = streams.run(index..index + 1, 0..streams.a.rows);
                     sum.add_columns(a, b);
-                    out.set(index - results.start, finish.exactly(&mut sum, index));
+                    out.set(index - results.start, finish.exactly(&mut sum, origin + index));
                 }
             }
         }
+    });
+}
+
+/// [`sum`] for one column of results, from factors that are made readable a slab at a time.
+pub(super) fn sum_in_slabs(product: &Product, height: usize, finish: &Finish, out: Output) {
+    let (Product { a, b, .. }, (_, k, _)) = (product.batch(0), product.sizes());
+    if height > 1 {
+        let b = b.as_ref().map(Matrix::readable);
+        for out in out.chunks(height) {
+            let slab = Matrix::readable(&a.sliced(0, out.first..out.first + out.len()));
+            sum(&slab, b.as_ref(), finish, out);
+        }
+        return;
+    }
+    out.par_chunks(1).for_each(|mut out| {
+        let (mut total, row) = (Accumulator::new(), out.first);
+        let [mut left, mut right] = [(); 2].map(|()| vec![1.0; CHUNK.min(k)]);
+        for terms in pieces(k, CHUNK) {
+            let (left, right) = (&mut left[..terms.len()], &mut right[..terms.len()]);
+            a.read_f64(row * k + terms.start, left);
+            b.as_ref().inspect(|b| b.read_f64(terms.start, right));
+            total.add_columns(
+                Matrix::new(left, terms.len(), 1),
+                Some(Matrix::new(right, terms.len(), 1)),
+            );
+        }
+        out.set(0, finish.exactly(&mut total, row));
     });
 }
 

@@ -445,3 +445,22 @@ fn gemm_keeps_its_error_bound_and_its_bits_at_each_width() {
         }
     }
 }
+
+#[test]
+fn paged_factors_are_summed_a_slab_at_a_time() {
+    let paged = |shape: &[usize]| {
+        Tensor::paged_from_chunks(shape, F64, |start, out| {
+            out.iter_mut().zip(start..).for_each(|(x, at)| *x = (at as f64 + 0.5).sin())
+        })
+    };
+    let task = |(m, k): (usize, usize)| {
+        let scaled = Product {
+            c: Some(paged(&[m, 1])),
+            alpha: 0.3,
+            ..Product::new(paged(&[m, k]), paged(&[k, 1]))
+        };
+        [scaled, Product::row_sums(paged(&[k, m]).transposed())]
+            .map(|task| (task, F64, "paged".into()))
+    };
+    check(&[(50, 40), (3, 700)].map(task).concat());
+}

@@ -4,7 +4,7 @@ use std::ops::Index;
 
 use crate::error::Result;
 use crate::number::Format;
-use crate::tensor::Tensor;
+use crate::tensor::{CHUNK, Tensor};
 
 /// How formats apply to an input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,11 +95,15 @@ impl Inputs {
                 && tensor.sparse().is_none()
         };
         for (input, tensor) in self.0.iter().filter(is_long) {
-            let mut bits = vec![0; tensor.len()];
-            tensor.read_bits(0, &mut bits);
-            if let Some(rounded) = bits
-                .iter()
-                .map(|&bits| tensor.dtype().integer(bits))
+            let chunk = |start: usize| {
+                let mut bits = vec![0; CHUNK.min(tensor.len() - start)];
+                tensor.read_bits(start, &mut bits);
+                bits
+            };
+            if let Some(rounded) = (0..tensor.len())
+                .step_by(CHUNK)
+                .flat_map(chunk)
+                .map(|bits| tensor.dtype().integer(bits))
                 .find(|&whole| whole as f64 as i128 != whole)
             {
                 let error = crate::error!(

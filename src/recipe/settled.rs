@@ -72,7 +72,10 @@ impl Settled {
     /// The product with its factors as the sum reads them: rounded and scaled.
     pub fn factors(&self, product: &Product) -> Product {
         let prepared = |factor: &Tensor, stage: &Stage| match stage.0.last() {
-            Some(last) => factor.mapped(last.unit.format(), &|values| stage.apply_all(values, &[])),
+            Some(last) => {
+                let stage = stage.clone();
+                factor.converted(last.unit.format(), move |values| stage.apply_all(values, &[]))
+            }
             None => factor.clone(),
         };
         let b = product.b.as_ref().map(|b| prepared(b, &self.preparing[1]));

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::number::Format;
-use crate::op::{self, Input, Inputs, Op, Sparsity};
-use crate::tensor::{Tensor, memory};
+use crate::op::{self, Form, Input, Inputs, Op, Sparsity};
+use crate::tensor::{LARGEST_COPY, Tensor, memory};
 use crate::{error, keys};
 
 use super::input::InputOptions;
@@ -236,7 +236,41 @@ impl Case {
         };
         let stored: f64 = self.inputs.iter().map(held).sum();
         // Each input is held as drawn, rounded and packed; each result beside a reference or two.
-        Ok(24.0 * stored + (32.0 + 8.0 * self.variants.len() as f64) * results)
+        let mut bytes = [24.0 * stored, (32.0 + 8.0 * self.variants.len() as f64) * results];
+        let is_dense = self.inputs.iter().all(|(_, source)| source.density() == 1.0);
+        // Finding the form may copy an input, so it is left until the estimate matters.
+        if is_dense && bytes[0] + bytes[1] > memory::limit() / 4.0 {
+            self.discount_streaming(&outlines, results, &mut bytes);
+        }
+        Ok(bytes[0] + bytes[1])
+    }
+
+    /// An operation without a form computes the reference of a larger result in pages.
+    const MOST_UNPAGED: usize = 1 << 23;
+
+    /// Lowers the bytes for the inputs and for the results, where those are read a part at a time.
+    fn discount_streaming(&self, outlines: &Inputs, results: f64, bytes: &mut [f64; 2]) {
+        /// The copies, pages and terms that a streaming pass holds at once.
+        const WORKING_SET: f64 = 4.0 * LARGEST_COPY as f64;
+        let computed =
+            self.variants.iter().filter(|variant| variant.backend_name != "file").count();
+        let streams_inputs = match self.op.form(outlines) {
+            // The statistics of a matrix product are whole copies of its factors.
+            Form::Product(product) => product.slabs().is_some(),
+            Form::Elementwise(..) => true,
+            Form::Other => {
+                if results > Self::MOST_UNPAGED as f64 {
+                    // A byte or two mark each element that is out.
+                    bytes[1] = bytes[1].min(WORKING_SET + (2.0 + 8.0 * computed as f64) * results);
+                }
+                true
+            }
+        };
+        // What was given is mapped or held already, but a backend may copy it.
+        let are_given = self.inputs.iter().all(|(_, source)| matches!(source, Source::Given(_)));
+        if streams_inputs && are_given && computed == 0 {
+            bytes[0] = bytes[0].min(WORKING_SET);
+        }
     }
 
     /// The inputs before any rounding.

@@ -158,26 +158,14 @@ impl Tensor {
             return Self { last_places: None, ..self.clone() };
         }
         // An unstored entry is a zero, which e8m0 lacks.
-        if self.is_paged() || self.sparse().is_some() && !rounder.format().holds(0.0) {
-            return self.mapped_in_pages(rounder.format(), move |values| rounder.round_all(values));
+        if self.sparse().is_some() && !rounder.format().holds(0.0) {
+            let whole = self.clone();
+            return Self::paged_from_chunks(&self.shape, rounder.format(), move |start, out| {
+                whole.read_f64(start, out);
+                rounder.round_all(out);
+            });
         }
-        self.mapped(rounder.format(), &|values| rounder.round_all(values))
-    }
-
-    /// Like [`Self::mapped`] for a dense tensor, but `change` runs as the elements are read.
-    pub fn mapped_in_pages(
-        &self,
-        format: Format,
-        change: impl Fn(&mut [f64]) + Send + Sync + 'static,
-    ) -> Self {
-        if self.is_column_major() {
-            return self.transposed().mapped_in_pages(format, change).transposed();
-        }
-        let whole = self.clone();
-        Self::paged_from_chunks(&self.shape, format, move |start, out| {
-            whole.read_f64(start, out);
-            change(out);
-        })
+        self.converted(rounder.format(), move |values| rounder.round_all(values))
     }
 
     /// Applies `change` to the stored values, keeping the stored pattern and a transposed layout.
@@ -200,10 +188,10 @@ impl Tensor {
     /// The same values with every element stored. A dense tensor keeps its strides.
     pub fn to_dense(&self) -> Self {
         match self.storage {
-            Storage::Dense(_) | Storage::Paged(_) => self.clone(),
             Storage::Sparse(_) => {
                 Self::from_chunks(&self.shape, self.dtype, |start, out| self.read_f64(start, out))
             }
+            _ => self.clone(),
         }
     }
 

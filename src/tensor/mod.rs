@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod converted;
 mod dtype;
 pub mod generate;
 pub mod memory;
@@ -16,6 +17,7 @@ mod view;
 
 use std::sync::Arc;
 
+pub use converted::LARGEST_COPY;
 pub use dtype::Dtype;
 pub use product::Product;
 pub use support::{Support, stored_row};
@@ -49,6 +51,7 @@ pub struct Strided {
 enum Storage {
     Dense(Strided),
     Paged(paged::Paged),
+    Converted(converted::Converted),
     Sparse(Arc<Csr>),
 }
 
@@ -144,7 +147,7 @@ impl Tensor {
     pub fn sparse(&self) -> Option<&Csr> {
         match &self.storage {
             Storage::Sparse(entries) => Some(entries),
-            Storage::Dense(_) | Storage::Paged(_) => None,
+            _ => None,
         }
     }
 
@@ -153,6 +156,7 @@ impl Tensor {
         match &self.storage {
             Storage::Dense(dense) => Some(&dense.strides),
             Storage::Paged(paged) => Some(&paged.strides),
+            Storage::Converted(converted) => converted.source.strides(),
             Storage::Sparse(_) => None,
         }
     }
@@ -166,7 +170,7 @@ impl Tensor {
     pub fn printed(self, stored: Vec<i16>) -> Self {
         let pattern = match &self.storage {
             Storage::Sparse(entries) => Some(entries.clone()),
-            Storage::Dense(_) | Storage::Paged(_) => None,
+            _ => None,
         };
         assert_eq!(stored.len(), pattern.as_ref().map_or(self.len(), |entries| entries.nnz()));
         Self { last_places: Some(Arc::new(Places { stored, pattern })), ..self }

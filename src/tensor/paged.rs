@@ -75,15 +75,26 @@ impl Tensor {
         })
     }
 
-    /// Like [`Self::paged`], where `read` can give the bytes of any range of elements.
+    /// Like [`Self::paged`], where `read` can give the bytes of a range of elements that starts at
+    /// a multiple of [`CHUNK`].
     pub fn paged_by_range(
         shape: &[usize],
         dtype: Dtype,
         read: impl Fn(Range<usize>) -> Vec<u8> + Send + Sync + 'static,
     ) -> Tensor {
+        Self::paged_in_steps(shape, dtype, CHUNK, read)
+    }
+
+    /// The same for ranges that start at a multiple of `step`.
+    pub fn paged_in_steps(
+        shape: &[usize],
+        dtype: Dtype,
+        step: usize,
+        read: impl Fn(Range<usize>) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Tensor {
         let len: usize = shape.iter().product();
         // A broadcast can be of any length, and its list of pages must stay small.
-        let step = CHUNK * len.div_ceil(CHUNK << 20).max(1);
+        let step = step * len.div_ceil(step << 20).max(1);
         let page = move |index: usize| read(index * step..len.min((index + 1) * step));
         Self::paged(shape, dtype, (0..len).step_by(step).collect(), page)
     }
@@ -105,7 +116,7 @@ impl Tensor {
 
     /// Whether the elements are computed as they are read.
     pub fn is_paged(&self) -> bool {
-        matches!(self.storage, Storage::Paged(_))
+        matches!(self.storage, Storage::Paged(_) | Storage::Converted(_))
     }
 }
 

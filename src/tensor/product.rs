@@ -1,5 +1,7 @@
 //! The form that every sum-like operation is lowered to.
 
+use std::ops::Range;
+
 use super::Tensor;
 
 /// `(alpha * Σ a[.., i, k] * b[.., k, j] + beta * c[.., i, j]) / divisor`, over `k`.
@@ -64,6 +66,19 @@ impl Product {
             c: self.c.as_ref().map(matrix),
             ..*self
         }
+    }
+
+    /// If there is one column of results and `a` is large, runs of its rows that are small enough to
+    /// copy, unless one row alone is not.
+    pub fn slabs(&self) -> Option<impl Iterator<Item = Range<usize>> + use<>> {
+        /// In f64, the [largest copy](super::LARGEST_COPY).
+        const ELEMENTS: usize = if cfg!(test) { 1 << 9 } else { super::LARGEST_COPY / 8 };
+        let ((m, k, n), is_dense) = (self.sizes(), self.a.sparse().is_none());
+        let is_dense = is_dense && self.b.as_ref().is_none_or(|b| b.sparse().is_none());
+        (is_dense && n == 1 && self.batches() == 1 && m * k > ELEMENTS).then(|| {
+            let height = (ELEMENTS / k).max(1);
+            (0..m).step_by(height).map(move |first| first..m.min(first + height))
+        })
     }
 
     /// The same product with `change` applied to its factors.

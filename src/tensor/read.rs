@@ -19,6 +19,12 @@ macro_rules! float_readers {
                 out.fill(0.0);
                 return for_each_entry(entries, start, out.len(), |at, value| out[at] = value as $type);
             }
+            if let Storage::Converted(converted) = &self.storage
+                && self.dtype == converted.format.into()
+                && Format::$format == Format::F64
+            {
+                return converted.read(start, bytemuck::cast_slice_mut(out));
+            }
             if self.dtype == Format::$format.into() {
                 return self.copy_bytes(start, bytemuck::cast_slice_mut(out));
             }
@@ -201,6 +207,7 @@ impl Tensor {
                 })
             }
             Storage::Paged(paged) => paged.read(self, start, out),
+            Storage::Converted(converted) => converted.copy_bytes(start, out),
             Storage::Dense(dense) => match size {
                 1 => gather::<1>(&self.shape, dense, start, out),
                 2 => gather::<2>(&self.shape, dense, start, out),

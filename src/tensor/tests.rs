@@ -64,7 +64,8 @@ fn random_tensor(random: &mut ChaCha8Rng) -> (Tensor, ArrayD<f64>) {
             Tensor::from_strided(shape, dtype, unaligned).unwrap()
         }
     };
-    (tensor, plain)
+    let is_converted = tensor.is_paged() && random.random();
+    (if is_converted { tensor.to_format(Format::Bf16) } else { tensor }, plain)
 }
 
 fn random_view(

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::bail;
 use crate::error::Result;
 
-use super::{Storage, Tensor};
+use super::{CHUNK, LARGEST_COPY, Storage, Tensor};
 
 /// The strides, in elements, of a dense tensor in row-major order.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
@@ -68,6 +68,9 @@ impl Tensor {
             Storage::Paged(paged) => {
                 *paged = paged.restrided(&shape, skip, restride(&paged.strides))
             }
+            Storage::Converted(converted) => {
+                converted.source = converted.source.view(shape.clone(), skip, restride).into()
+            }
             Storage::Sparse(_) => unreachable!("just made dense"),
         }
         Self { shape, dtype: self.dtype, storage, last_places: None }
@@ -126,7 +129,8 @@ impl Tensor {
         self.permuted(&axes)
     }
 
-    /// The same elements in the same row-major order. Copies only where strides cannot express it.
+    /// The same elements in the same row-major order. Where strides cannot express it, a small
+    /// tensor is copied and a large one is paged.
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         assert_eq!(shape.iter().product::<usize>(), self.len());
         let reshaped = match &self.storage {
@@ -143,13 +147,14 @@ impl Tensor {
                 })
             }
             _ if self.is_row_major() => self.view(shape.to_vec(), 0, |_| row_major_strides(shape)),
-            Storage::Paged(_) => {
+            _ if self.is_paged() || self.len() * self.dtype.bytes() > 2 * LARGEST_COPY => {
+                // A page of a transposed matrix must span rows enough to use whole cache lines.
                 let whole = self.clone();
-                Self::paged_by_range(shape, self.dtype, move |range| {
+                Self::paged_in_steps(shape, self.dtype, 16 * CHUNK, move |range| {
                     whole.read_bytes(range.start, range.len()).into_owned()
                 })
             }
-            Storage::Dense(_) => self.to_row_major().reshaped(shape),
+            _ => self.to_row_major().reshaped(shape),
         };
         Self { last_places: self.last_places.clone(), ..reshaped }
     }

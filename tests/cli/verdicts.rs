@@ -185,3 +185,77 @@ fn the_products_of_real_libraries_are_replayed() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/replay_libraries.py");
     Sandbox::new().python(&[script, env!("CARGO_BIN_EXE_fpaudit")]);
 }
+
+/// The verdict and cause that the binary gives `values` as the result of `arguments`.
+fn named(sandbox: &Sandbox, arguments: &str, result: (&[usize], Format, &[f64])) -> String {
+    sandbox.save("y.safetensors", result.0, result.1, result.2);
+    let report =
+        sandbox.run(&format!("judge {arguments} --result y.safetensors --format json")).json();
+    let found = crate::support::variant(&report, "y");
+    format!("{} {}", found["verdict"], found["cause"]["summary"])
+}
+
+#[test]
+fn slips_in_scales_addends_and_strides_are_named() {
+    const K: usize = 40;
+    let (sandbox, shape) = (Sandbox::new(), [SIDE, SIDE]);
+    let drawn = |name: &str, shape: &[usize]| {
+        let values: Vec<f64> = normal(name, shape).to_f64().iter().map(|x| x / 3.0).collect();
+        sandbox.save(&format!("{name}.npy"), shape, Format::F64, &values);
+        values
+    };
+    let (a, b, c) = (drawn("a", &[SIDE, K]), drawn("b", &[K, SIDE]), drawn("c", &shape));
+    let sum =
+        |at: usize| (0..K).map(|l| a[at / SIDE * K + l] * b[l * SIDE + at % SIDE]).sum::<f64>();
+    let single = |x: f64| f64::from(x as f32);
+    type Epilogue<'a> = &'a dyn Fn(f64, f64) -> f64;
+    let slips: [(Epilogue, &str); 4] = [
+        (&|sum, c| single(0.1) * sum + 0.3 * c, "alpha was rounded to f32"),
+        (&|sum, c| 0.1 * sum + single(0.3) * c, "beta was rounded to f32"),
+        (&|sum, c| single(0.1) * sum + single(0.3) * c, "alpha and beta were rounded to f32"),
+        (&|sum, c| 0.1 * sum + 0.3 * single(c), "c rounded to f32"),
+    ];
+    for (slip, words) in slips {
+        let values: Vec<f64> = (0..c.len()).map(|at| slip(sum(at), c[at])).collect();
+        let arguments = "matmul a.npy b.npy c.npy --alpha 0.1 --beta 0.3";
+        let found = named(&sandbox, arguments, (&shape, Format::F64, &values));
+        let verdict = if words.starts_with("c ") { "reduced-precision" } else { "wrong" };
+        assert!(found[1..].starts_with(verdict) && found.contains(words), "{words}: {found}");
+    }
+    let x = drawn("x", &[K]);
+    let row = |i: usize| (0..K).map(|l| a[i * K + l] * x[2 * l % K]).sum::<f64>();
+    let values: Vec<f64> = (0..SIDE).map(row).collect();
+    let found = named(&sandbox, "matmul a.npy x.npy", (&[SIDE], Format::F64, &values));
+    assert!(found.contains("the vector b was read with a stride of 2"), "{found}");
+}
+
+#[test]
+fn a_view_that_was_read_as_contiguous_is_named() {
+    let (whole, b) = (normal("a", &[12, 50]), normal("b", &[30, 10]));
+    let stored = whole.reshaped(&[600]).sliced(0, 0..360).reshaped(&[12, 30]);
+    let (stored, right) = (stored.to_f64(), b.to_f64());
+    let misread = |values: &mut [f64]| {
+        for (at, value) in values.iter_mut().enumerate() {
+            *value = (0..30).map(|l| stored[at / 10 * 30 + l] * right[l * 10 + at % 10]).sum();
+        }
+    };
+    let diagnosis = judged([&whole.sliced(1, 0..30), &b], &Recipe::default(), misread);
+    assert_found(diagnosis, Verdict::Wrong, "a is a strided view");
+}
+
+#[test]
+fn a_forgotten_scale_is_a_factor_and_not_missing_terms() {
+    let [a, b] = [("a", [12, 576]), ("b", [576, 12])]
+        .map(|(name, shape)| normal(name, &shape).to_format(Format::Bf16));
+    let scaled = |values: &mut [f64]| values.iter_mut().for_each(|x| *x *= 2f64.powi(-18));
+    assert_found(judged([&a, &b], &Recipe::default(), scaled), Verdict::Wrong, "factor of 3.8");
+}
+
+#[test]
+fn exact_products_say_nothing_about_fma() {
+    let signs = normal("a", &[20, 40])
+        .mapped(Format::F32, &|values| values.iter_mut().for_each(|x| *x = x.signum()));
+    let diagnosis =
+        judged([&signs, &normal("b", &[40, 20])], &in_order("sequential", true), |_| {});
+    assert_eq!(diagnosis.cause.unwrap().summary, "one running sum in index order");
+}

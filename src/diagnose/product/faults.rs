@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::number::two_sum;
+use crate::number::{Format, two_sum};
 
 use super::sample::Sample;
 use super::source::Element;
@@ -63,13 +63,14 @@ pub fn name(sample: &Sample) -> Option<String> {
             return Some(slip.into());
         }
     }
-    let factor = fitted(sample, |element| element.truth - element.addend)
-        .map(|(excess, misfit)| (misfit, scaling(excess, product.alpha)));
-    let whole = || {
-        fitted(sample, |element| element.truth)
-            .map(|(excess, misfit)| (misfit, scaling(excess, 1.0)))
+    if let Some(slip) = single_literals(sample) {
+        return Some(slip);
+    }
+    let scaled = |basis: fn(&Element) -> f64, alpha| {
+        factor(sample, basis).map(|(excess, misfit)| (misfit, scaling(excess, alpha)))
     };
-    let factor = factor.or_else(whole);
+    let factor =
+        scaled(true_sum, product.alpha).or_else(|| scaled(|own| own.value - own.error, 1.0));
     let offset = fitted(sample, |_| 1.0)
         .map(|(offset, misfit)| (misfit, format!("{offset:.4e} was added to each element")));
     // Where the terms are nearly equal, a missing one also looks like a factor or an offset, but
@@ -80,11 +81,61 @@ pub fn name(sample: &Sample) -> Option<String> {
         .map(|(_, phrase)| phrase)
 }
 
+/// The scaled sum of an element's terms, before any rounding.
+fn true_sum(element: &Element) -> f64 {
+    element.value - element.error - element.addend
+}
+
+/// The mistake that fits best, among some that each move an element by `shift`.
+fn likeliest<M: Copy>(
+    sample: &Sample,
+    mistakes: &[M],
+    shift: impl Fn(M, &Element) -> f64,
+) -> Option<M> {
+    let misfits = mistakes.iter().map(|&own| (sample.misfit(|element| shift(own, element)), own));
+    let (misfit, best) = misfits.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    (misfit.is_finite() && sample.settles(mistakes.len() as f64)).then_some(best)
+}
+
+/// A scale of f64 code was written as `0.1f`, or passed through a `float`.
+fn single_literals(sample: &Sample) -> Option<String> {
+    let product = sample.source.product;
+    let excess = |scale: f64| (Format::F32.round(scale) - scale) / scale;
+    let [alpha, beta, share] = [product.alpha, product.beta, product.divisor.recip()].map(excess);
+    let beta = product.addend().map_or(0.0, |_| beta);
+    let mut slips = vec![
+        ("alpha was", alpha, 0.0),
+        ("beta was", 0.0, beta),
+        ("the reciprocal of the count was", share, 0.0),
+    ];
+    slips.extend((alpha != 0.0 && beta != 0.0).then_some(("alpha and beta were", alpha, beta)));
+    slips.retain(|(_, of_sum, of_addend)| of_sum.abs() + of_addend.abs() > 0.0);
+    let shift = |(_, of_sum, of_addend): (&str, f64, f64), element: &Element| {
+        of_sum * true_sum(element) + of_addend * element.addend
+    };
+    let is_double = sample.model.output == Format::F64;
+    let (subject, ..) = is_double.then(|| likeliest(sample, &slips, shift))??;
+    Some(format!("{subject} rounded to f32, as a single-precision literal is"))
+}
+
+/// By how much a constant factor on `basis` exceeds 1, with its misfit.
+fn factor(sample: &Sample, basis: fn(&Element) -> f64) -> Option<(f64, f64)> {
+    let (excess, misfit) = fitted(sample, basis)?;
+    // Any tiny values are within a tolerance of a tiny multiple, so the tolerance must shrink too.
+    let share = (1.0 + excess).abs();
+    let shrunk = |(element, tolerance): (Element, f64)| {
+        (element, share * tolerance + sample.model.output.ulp(element.value))
+    };
+    let fits = || sample.with(sample.sized().map(shrunk)).misfit(|own| excess * basis(own));
+    (share > 0.5 || fits().is_finite()).then_some((excess, misfit))
+}
+
 /// The phrase for a result that is `1 + excess` times the true one.
 pub fn scaling(excess: f64, alpha: f64) -> String {
     match 1.0 + excess {
         factor if alpha != 1.0 && (factor * alpha - 1.0).abs() < 1e-4 => "alpha was ignored".into(),
         _ if excess.abs() < 0.01 => format!("scaled by a constant factor of 1{excess:+.2e}"),
+        factor if factor.abs() < 1e-3 => format!("scaled by a constant factor of {factor:.2e}"),
         factor => format!(
             "scaled by a constant factor of {}",
             format!("{factor:.4e}").parse::<f64>().unwrap_or(factor)
@@ -103,8 +154,45 @@ fn fitted(sample: &Sample, basis: impl Fn(&Element) -> f64) -> Option<(f64, f64)
         .then_some((multiple, misfit))
 }
 
+/// The places along k at which a range of terms may start or end, from 0 to k.
+struct Edges {
+    k: usize,
+    /// Empty for every place.
+    chosen: Vec<usize>,
+}
+
+impl Edges {
+    /// In a very long sum: near each end, at round numbers, and where it is shared out evenly.
+    fn new(k: usize) -> Self {
+        /// The prefixes of two elements take 32 bytes for each.
+        const MOST: usize = if cfg!(test) { 1 << 10 } else { 12 << 20 };
+        const NEAR: usize = MOST / 128;
+        let mut chosen = Vec::new();
+        if k > MOST {
+            let step = (8 * k / MOST).next_power_of_two();
+            chosen.extend((0..k).step_by(step).chain(0..NEAR).chain(k - NEAR..=k));
+            chosen.extend((2..=64).flat_map(|parts| {
+                (1..parts).flat_map(move |part| [k * part / parts, k / parts * part])
+            }));
+            chosen.sort_unstable();
+            chosen.dedup();
+        }
+        Self { k, chosen }
+    }
+
+    /// The number of the last.
+    fn last(&self) -> usize {
+        self.chosen.len().checked_sub(1).unwrap_or(self.k)
+    }
+
+    fn place(&self, edge: usize) -> usize {
+        if self.chosen.is_empty() { edge } else { self.chosen[edge] }
+    }
+}
+
 /// A range of terms that is missing or counted twice.
 struct Slip {
+    /// Its [`Edges`].
     range: Range<usize>,
     /// -1 if they are missing, and 1 if they are counted twice.
     sign: f64,
@@ -126,9 +214,9 @@ impl Slip {
         left <= SLACK
     }
 
-    /// Its misfit, and its phrase in a sum of `k` terms.
-    fn named(&self, k: usize) -> (f64, String) {
-        let Range { start, end } = self.range;
+    /// Its misfit, and its phrase.
+    fn named(&self, edges: &Edges) -> (f64, String) {
+        let (k, start, end) = (edges.k, edges.place(self.range.start), edges.place(self.range.end));
         let subject = match end - start {
             1 if end == k => format!("the last term (k = {start}) is"),
             1 => format!("the term k = {start} is"),
@@ -140,21 +228,30 @@ impl Slip {
     }
 }
 
-/// The sums of an element's first 0 to k terms, in two parts so that a difference is accurate.
-fn prefixes(sample: &Sample, element: &Element) -> Vec<(f64, f64)> {
-    let k = sample.source.product.sizes().1;
-    let (mut sums, (mut high, mut low)) = (Vec::with_capacity(k + 1), (0.0, 0.0));
+/// The sums of an element's terms before each edge, in two parts so that a difference is accurate.
+fn prefixes(sample: &Sample, element: &Element, edges: &Edges) -> Vec<(f64, f64)> {
+    let (mut sums, (mut high, mut low)) = (Vec::with_capacity(edges.last() + 1), (0.0, 0.0));
     sample.source.read(element, &mut |start, a, b| {
-        sums.resize(start + 1, (high, low));
-        sums.extend(a.iter().zip(b).map(|(x, y)| {
+        for (term, (x, y)) in (start..).zip(a.iter().zip(b)) {
+            while edges.place(sums.len()) <= term {
+                sums.push((high, low));
+            }
             let lost;
             (high, lost) = two_sum(high, sample.model.scale * x * y);
             low += lost;
-            (high, low)
-        }));
+        }
     });
-    sums.resize(k + 1, (high, low));
+    sums.resize(edges.last() + 1, (high, low));
     sums
+}
+
+/// Whether nothing but the addend is left. Values that are merely small are within a tolerance of it.
+fn has_no_terms(sample: &Sample) -> bool {
+    let near = 4.0 * sample.model.output.epsilon();
+    sample
+        .elements
+        .iter()
+        .all(|own| (own.value - own.addend).abs() <= near * own.addend.abs() + own.printing)
 }
 
 /// The last term, if it is missing, with its misfit. It is so common that less evidence will do.
@@ -163,36 +260,43 @@ pub fn last_term(sample: &Sample) -> Option<(f64, String)> {
     let k = sample.source.product.sizes().1;
     let last = k.checked_sub(1)?;
     let misfit = sample.misfit(|element| -sample.model.scale * sample.source.term(element, last));
-    (misfit.is_finite() && sample.settles(CHOICES))
-        .then(|| Slip { misfit, ..Slip::new(last..k, -1.0) }.named(k))
+    (misfit.is_finite() && sample.settles(CHOICES) && (k > 1 || has_no_terms(sample))).then(|| {
+        Slip { misfit, ..Slip::new(last..k, -1.0) }.named(&Edges { k, chosen: Vec::new() })
+    })
 }
 
 /// The range of terms that is missing or counted twice, with its misfit.
 pub fn terms(sample: &Sample) -> Option<(f64, String)> {
     /// The most ranges that are kept after the first element.
     const RANGES: usize = 1 << 20;
-    let k = sample.source.product.sizes().1;
     let (element, tolerance) = sample.sized().next()?;
-    if !sample.settles(6.0 * k as f64) {
+    // Among all the ranges, even those that are not tried: one that fits may be their neighbour.
+    let terms = sample.source.product.sizes().1;
+    if !sample.settles(6.0 * terms as f64) {
         return last_term(sample);
     }
-    let first = prefixes(sample, &element);
+    let edges = Edges::new(terms);
+    let (k, first) = (edges.last(), prefixes(sample, &element, &edges));
     let best = |slips: &mut dyn Iterator<Item = Slip>| {
         let kept = |mut slip: Slip| slip.survives(&first, (element, tolerance)).then_some(slip);
         let mut slips: Vec<Slip> = slips.filter_map(kept).take(RANGES).collect();
         for other in sample.sized().skip(1) {
             slips.first()?;
-            let sums = prefixes(sample, &other.0);
+            let sums = prefixes(sample, &other.0, &edges);
             slips.retain_mut(|slip| slip.survives(&sums, other));
         }
-        slips.iter().min_by(|a, b| a.misfit.total_cmp(&b.misfit)).map(|slip| slip.named(k))
+        slips.into_iter().min_by(|a, b| a.misfit.total_cmp(&b.misfit))
+    };
+    let named = |slip: Slip| {
+        let is_whole = slip.range.len() == k && slip.sign < 0.0;
+        (!is_whole || has_no_terms(sample)).then(|| slip.named(&edges))
     };
     let tails = (0..k).rev().map(|start| start..k);
     let simple = tails.chain((1..k).map(|end| 0..end)).chain((0..k).map(|term| term..term + 1));
     let found =
         best(&mut simple.flat_map(|range| [-1.0, 1.0].map(|by| Slip::new(range.clone(), by))));
-    if found.is_some() || k > RANGES / 4 || !sample.settles(k as f64 * k as f64) {
-        return found;
+    if found.is_some() || terms > RANGES / 4 || !sample.settles(k as f64 * k as f64) {
+        return named(found?);
     }
     // The first element's error picks out the few pairs of prefixes that differ by it.
     let mut by_sum: Vec<usize> = (0..=k).collect();
@@ -207,5 +311,5 @@ pub fn terms(sample: &Sample) -> Option<(f64, String)> {
             false => Slip::new(to..from, -1.0),
         })
     };
-    best(&mut (0..=k).flat_map(partners).take(RANGES))
+    named(best(&mut (0..=k).flat_map(partners).take(RANGES))?)
 }

@@ -1,7 +1,7 @@
 //! Mistakes in where a product reads its factors or writes its results.
 
-use crate::exact;
-use crate::number::Format;
+use crate::number::two_sum;
+use crate::tensor::{LARGEST_COPY, Tensor};
 
 use super::faults::SLACK;
 use super::sample::{Sample, scattered};
@@ -15,7 +15,7 @@ pub fn name(sample: &Sample) -> Option<String> {
         (!sample.is_few() && 4 * unrelated >= 3 * sample.elements.len())
             .then(|| "values unrelated to the inputs, as in a stale region".into())
     };
-    results(sample).or_else(|| factors(sample)).or_else(stale)
+    results(sample).or_else(|| strides(sample)).or_else(|| factors(sample)).or_else(stale)
 }
 
 /// Right values in the wrong places.
@@ -93,6 +93,86 @@ fn results(sample: &Sample) -> Option<String> {
     None
 }
 
+/// Reading factors one at a time is too slow for longer sums.
+const MOST_TERMS: usize = 1 << 24;
+
+/// The factor that was used for a term of a row of `a`, or of a column of `b`.
+type Misread<'a> = &'a dyn Fn(usize, usize) -> f64;
+
+/// Whether these factors, the best of `choices`, give the sampled elements of the first one's matrix.
+fn gives(sample: &Sample, choices: usize, left: Misread, right: Misread) -> bool {
+    let (m, k, n) = sample.source.product.sizes();
+    let batch = sample.elements[0].index / (m * n);
+    let shift = |element: &Element| {
+        if element.index / (m * n) != batch {
+            return element.error;
+        }
+        let (row, column) = (element.index / n % m, element.index % n);
+        let (high, low) = (0..k).fold((0.0, 0.0), |(high, low), term| {
+            let (x, y) = (left(row, term), right(column, term));
+            let (high, lost) = two_sum(high, x * y);
+            (high, low + lost + x.mul_add(y, -(x * y)))
+        });
+        let misread = sample.model.scale * (high + low) + element.addend;
+        element.error - (element.value - misread)
+    };
+    k <= MOST_TERMS && sample.settles(choices as f64) && sample.misfit(shift).is_finite()
+}
+
+/// A view that was read as if it had no strides, or a vector with another increment.
+fn strides(sample: &Sample) -> Option<String> {
+    /// Increments as in BLAS, where a negative one starts from the end.
+    const INCREMENTS: [isize; 5] = [2, -1, 0, 3, 4];
+    /// For each of two operands: as a view in two layouts, and with each increment.
+    const CHOICES: usize = 2 * (2 + INCREMENTS.len());
+    /// The most terms that are read for each increment.
+    const TERMS: usize = 1 << 18;
+    let product = sample.source.product;
+    let (m, k, n) = product.sizes();
+    if [&product.a].into_iter().chain(&product.b).any(|factor| factor.sparse().is_some()) {
+        return None;
+    }
+    let own = product.batch(sample.elements[0].index / (m * n));
+    // Each has a line to a row.
+    let operands = [Some(own.a), own.b.as_ref().map(Tensor::transposed)];
+    let names = if own.b.is_some() { ["a", "b"] } else { ["x", ""] };
+    operands.iter().flatten().enumerate().find_map(|(side, factors)| {
+        let (name, lines) = (names[side], factors.shape()[0]);
+        let other =
+            |line, term| operands[1 - side].as_ref().map_or(1.0, |x| x.get(line * k + term));
+        let fits = |misread: Misread| match side {
+            0 => gives(sample, CHOICES, misread, &other),
+            _ => gives(sample, CHOICES, &other, misread),
+        };
+        let (size, dtype) = (factors.dtype().bytes(), factors.dtype());
+        let has_gaps = !factors.is_row_major() && !factors.transposed().is_row_major();
+        if let Some(bytes) = factors.strided_bytes().filter(|_| has_gaps) {
+            let stored = |at: usize| {
+                let word = bytes.get(at * size..(at + 1) * size);
+                let bits =
+                    |word: &[u8]| word.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                word.map_or(f64::NAN, |word| dtype.decode(bits(word)))
+            };
+            if fits(&|line, term| stored(line * k + term))
+                || fits(&|line, term| stored(term * lines + line))
+            {
+                return Some(format!(
+                    "{name} is a strided view, but was read as if it were contiguous"
+                ));
+            }
+        }
+        let is_read_with = |&increment: &isize| {
+            let at = |term: usize| {
+                (term as isize * increment - isize::from(increment < 0)).rem_euclid(k as isize)
+            };
+            fits(&|_, term| factors.get(at(term) as usize))
+        };
+        let increment =
+            INCREMENTS.into_iter().filter(|_| lines == 1 && k <= TERMS).find(is_read_with)?;
+        Some(format!("the vector {name} was read with a stride of {increment}, not 1"))
+    })
+}
+
 /// Factors read from the wrong places: `read(line, term)` gives a position in row-major storage.
 fn factors(sample: &Sample) -> Option<String> {
     /// How far a wrong leading dimension may be from the right one, unless it is another dimension.
@@ -107,21 +187,17 @@ fn factors(sample: &Sample) -> Option<String> {
         return None;
     }
     let batch = sample.elements[0].index / (m * n);
-    let stored = [&product.a, b].map(|factors| factors.matrix(batch).to_row_major());
+    let stored = [&product.a, b].map(|factors| match factors.matrix(batch) {
+        large if large.len() * large.dtype().bytes() > LARGEST_COPY => large,
+        small => small.to_row_major(),
+    });
     let fits = |choices: usize, left: (usize, Read), right: (usize, Read)| {
-        let shift = |element: &Element| {
-            if element.index / (m * n) != batch {
-                return element.error;
-            }
-            let line = |(operand, read): (usize, Read), line| {
-                let (factors, len) = (&stored[operand], stored[operand].len());
-                (0..k).map(|term| factors.get(read(line, term) % len)).collect::<Vec<_>>()
-            };
-            let (a, b) = (line(left, element.index / n % m), line(right, element.index % n));
-            let misread = sample.model.scale * exact::dot(&a, &b, Format::F64).0 + element.addend;
-            element.error - (element.value - misread)
+        let factor = |(operand, read): (usize, Read), line, term| {
+            stored[operand].get(read(line, term) % stored[operand].len())
         };
-        sample.settles(choices as f64) && sample.misfit(shift).is_finite()
+        gives(sample, choices, &|row, term| factor(left, row, term), &|column, term| {
+            factor(right, column, term)
+        })
     };
     let (rows, columns): (Read, Read) =
         (&|row, term| row * k + term, &|column, term| term * n + column);

@@ -9,6 +9,20 @@ use crate::vectorized;
 /// The most lanes that an order is walked with. Terms come in whole rounds of this many.
 pub const ROUND: usize = 64;
 
+/// Takes a block of terms from the start and its like from the end, each of whole rounds.
+pub type BlockVisitor<'a> = &'a mut dyn FnMut([&[f64]; 2]);
+
+/// The terms of a sum, which may be too many to hold.
+pub trait TermBlocks {
+    /// Visits all the terms both ways, working inwards from each end and on to the other.
+    fn for_each_pair(&self, visit: BlockVisitor);
+    /// Visits all the terms in order.
+    fn for_each(&self, visit: &mut dyn FnMut(&[f64]));
+}
+
+/// Three figures for each lane of each way, kept from one block to the next.
+type LaneState<const LANES: usize> = [[[f64; LANES]; 2]; 3];
+
 /// The partial sums of the order that makes them largest.
 #[derive(Clone, Copy, Default)]
 pub struct Path {
@@ -30,21 +44,33 @@ impl Path {
     }
 }
 
-/// Calls `$walk::<LANES>` for 2 to 64 interleaved lanes.
+/// Walks each block with `$walk` for 2 to 64 interleaved lanes, and gives `$finish` of each state.
 macro_rules! each_lane_count {
-    ($walk:ident $arguments:tt) => {
-        each_lane_count!($walk $arguments 2 4 8 16 32 64)
-    };
-    ($walk:ident $arguments:tt $($lanes:literal)+) => {
-        vectorized!([$($walk::<$lanes> $arguments),+])
-    };
+    ($blocks:expr, $walk:ident($($argument:ident)?), $finish:ident) => {{
+        let mut all = (start::<2>(), start::<4>(), start::<8>(), start::<16>(), start::<32>(), start::<64>());
+        $blocks(&mut |ways: [&[f64]; 2]| {
+            vectorized!({
+                $walk(&mut all.0, ways $(, $argument)?);
+                $walk(&mut all.1, ways $(, $argument)?);
+                $walk(&mut all.2, ways $(, $argument)?);
+                $walk(&mut all.3, ways $(, $argument)?);
+                $walk(&mut all.4, ways $(, $argument)?);
+                $walk(&mut all.5, ways $(, $argument)?);
+            })
+        });
+        [$finish(all.0), $finish(all.1), $finish(all.2), $finish(all.3), $finish(all.4), $finish(all.5)]
+    }};
+}
+
+fn start<const LANES: usize>() -> LaneState<LANES> {
+    [[[0.0; LANES]; 2]; 3]
 }
 
 /// Each round of lanes from the start, with its like from the end.
 #[inline(always)]
-fn both_ways<const LANES: usize>(terms: &[f64]) -> impl Iterator<Item = [[f64; LANES]; 2]> {
-    let rounds = terms.as_chunks().0.iter();
-    rounds.clone().zip(rounds.rev()).map(|(forward, backward)| [*forward, *backward])
+fn both_ways<const LANES: usize>(ways: [&[f64]; 2]) -> impl Iterator<Item = [[f64; LANES]; 2]> {
+    let [forward, backward] = ways.map(|terms| terms.as_chunks().0.iter());
+    forward.zip(backward.rev()).map(|(forward, backward)| [*forward, *backward])
 }
 
 #[inline(always)]
@@ -58,9 +84,9 @@ fn larger_total<const LANES: usize>(ways: [[f64; LANES]; 2]) -> f64 {
 }
 
 #[inline(always)]
-fn lane_path<const LANES: usize>(terms: &[f64]) -> Path {
-    let [mut sums, mut energies, mut peaks] = [[[0.0; LANES]; 2]; 3];
-    for round in both_ways::<LANES>(terms) {
+fn lane_path<const LANES: usize>(state: &mut LaneState<LANES>, ways: [&[f64]; 2]) {
+    let [mut sums, mut energies, mut peaks] = *state;
+    for round in both_ways::<LANES>(ways) {
         let states = sums.as_flattened_mut().iter_mut().zip(energies.as_flattened_mut());
         for (((sum, energy), peak), &term) in
             states.zip(peaks.as_flattened_mut()).zip(round.as_flattened())
@@ -71,31 +97,39 @@ fn lane_path<const LANES: usize>(terms: &[f64]) -> Path {
             *peak = larger(*peak, sum.abs());
         }
     }
+    *state = [sums, energies, peaks];
+}
+
+fn path_of<const LANES: usize>([_, energies, peaks]: LaneState<LANES>) -> Path {
     let peak = peaks.into_iter().flatten().fold(0.0, larger);
     Path { energy: larger_total(energies), peak, running_peak: if LANES == 1 { peak } else { 0.0 } }
 }
 
 /// The partial sums of one running sum. They show cancellation.
-pub fn prefixes(terms: &[f64]) -> Path {
-    lane_path::<1>(terms)
+pub fn prefixes(terms: &dyn TermBlocks) -> Path {
+    let mut state = start::<1>();
+    terms.for_each_pair(&mut |ways| lane_path(&mut state, ways));
+    path_of(state)
 }
 
 /// The same over several lanes. They show alternating signs.
-pub fn lanes(terms: &[f64]) -> Path {
-    each_lane_count!(lane_path(terms)).into_iter().fold(Path::default(), Path::max)
+pub fn lanes(terms: &dyn TermBlocks) -> Path {
+    let blocks = |visit: BlockVisitor| terms.for_each_pair(visit);
+    each_lane_count!(blocks, lane_path(), path_of).into_iter().fold(Path::default(), Path::max)
 }
 
 /// The systematic error of adding the terms to a sum whose spacing is `top`, or up to 8x finer.
 ///
 /// Such an addition rounds the term to a multiple of the spacing, whatever the order. Equal terms
 /// all round alike, and small ones all vanish.
-pub fn grid_bias(terms: &[f64], top: f64, finest: f64, truncating: bool) -> f64 {
+pub fn grid_bias(terms: &dyn TermBlocks, top: f64, finest: f64, truncating: bool) -> f64 {
     const LANES: usize = 4;
-    let at_spacing = |grid: f64| {
+    let spacings = [1.0, 2.0, 4.0, 8.0].map(|finer| (top / finer).max(finest).max(1e-300));
+    let mut states = [([[0.0; LANES]; 4], f64::NAN); 4];
+    let walk = |terms: &[f64], grid: f64, (totals, last): ([[f64; LANES]; 4], f64)| {
         let inverse = grid.recip();
-        let totals = vectorized!({
-            let [mut positive, mut negative, mut repeated, mut cut] = [[0.0; LANES]; 4];
-            let mut last = f64::NAN;
+        vectorized!({
+            let ([mut positive, mut negative, mut repeated, mut cut], mut last) = (totals, last);
             for round in terms.as_chunks::<LANES>().0 {
                 let previous = [last, round[0], round[1], round[2]];
                 for (lane, &term) in round.iter().enumerate() {
@@ -108,14 +142,21 @@ pub fn grid_bias(terms: &[f64], top: f64, finest: f64, truncating: bool) -> f64 
                 }
                 last = round[LANES - 1];
             }
-            [positive, negative, repeated, cut]
-        });
+            ([positive, negative, repeated, cut], last)
+        })
+    };
+    terms.for_each(&mut |terms| {
+        states
+            .iter_mut()
+            .zip(spacings)
+            .for_each(|(state, grid)| *state = walk(terms, grid, *state));
+    });
+    let bias = |(grid, (totals, _)): (f64, ([[f64; LANES]; 4], f64))| {
         let [positive, negative, repeated, cut] =
             totals.map(|lanes| lanes.iter().sum::<f64>().abs());
         grid * (positive + negative).max(repeated).max(if truncating { cut } else { 0.0 })
     };
-    let spacings = [1.0, 2.0, 4.0, 8.0].map(|finer| (top / finer).max(finest).max(1e-300));
-    spacings.into_iter().map(at_spacing).fold(0.0, f64::max)
+    spacings.into_iter().zip(states).map(bias).fold(0.0, f64::max)
 }
 
 /// Rounds to a number of significant bits, to nearest even, with no limit on the exponent.
@@ -133,9 +174,13 @@ impl Precision {
 }
 
 #[inline(always)]
-fn lane_drift<const LANES: usize>(terms: &[f64], precision: Precision) -> f64 {
-    let [mut sums, mut errors, mut drifts] = [[[0.0; LANES]; 2]; 3];
-    for round in both_ways::<LANES>(terms) {
+fn lane_drift<const LANES: usize>(
+    state: &mut LaneState<LANES>,
+    ways: [&[f64]; 2],
+    precision: Precision,
+) {
+    let [mut sums, mut errors, mut drifts] = *state;
+    for round in both_ways::<LANES>(ways) {
         let states = sums.as_flattened_mut().iter_mut().zip(errors.as_flattened_mut());
         for (((sum, error), drift), &term) in
             states.zip(drifts.as_flattened_mut()).zip(round.as_flattened())
@@ -146,24 +191,40 @@ fn lane_drift<const LANES: usize>(terms: &[f64], precision: Precision) -> f64 {
             *drift = larger(*drift, error.abs());
         }
     }
+    *state = [sums, errors, drifts];
+}
+
+fn drift_of<const LANES: usize>([.., drifts]: LaneState<LANES>) -> f64 {
     larger_total(drifts)
 }
 
 /// The largest running error of 26 orders, really run with `bits` of precision on the terms times
 /// `factor`: 1 to 64 lanes, and pairwise blocks of 2 to 64, each forwards and backwards. It shows
 /// ties, ramps and periodic data.
-pub fn drift(terms: &[f64], factor: f64, bits: i32) -> f64 {
+pub fn drift(terms: &dyn TermBlocks, factor: f64, bits: i32) -> f64 {
     let precision = Precision { dropped: (53 - bits) as u32 };
-    let mut terms: Vec<f64> = terms.iter().map(|term| precision.round(term * factor)).collect();
-    let mut largest =
-        each_lane_count!(lane_drift(&terms, precision)).into_iter().fold(0.0, f64::max);
-    for _ in 0..=ROUND.ilog2() {
-        largest = largest.max(vectorized!(lane_drift::<1>(&terms, precision)));
-        let pairs = terms.len() / 2;
-        (0..pairs).for_each(|at| terms[at] = precision.round(terms[2 * at] + terms[2 * at + 1]));
-        terms.truncate(pairs);
-    }
-    largest
+    let mut levels = [start::<1>(); ROUND.ilog2() as usize + 1];
+    let mut blocks = |in_lanes: BlockVisitor| {
+        terms.for_each_pair(&mut |ways| {
+            // Where one block holds all the terms, one copy serves both ways.
+            let distinct = &ways[..if std::ptr::eq(ways[0], ways[1]) { 1 } else { 2 }];
+            let rounded = |way: &&[f64]| way.iter().map(|x| precision.round(x * factor)).collect();
+            let mut ways: Vec<Vec<f64>> = distinct.iter().map(rounded).collect();
+            in_lanes([&ways[0], &ways[ways.len() - 1]]);
+            for level in &mut levels {
+                vectorized!(lane_drift(level, [&ways[0], &ways[ways.len() - 1]], precision));
+                for terms in &mut ways {
+                    let pairs = terms.len() / 2;
+                    (0..pairs).for_each(|at| {
+                        terms[at] = precision.round(terms[2 * at] + terms[2 * at + 1])
+                    });
+                    terms.truncate(pairs);
+                }
+            }
+        })
+    };
+    let of_lanes = each_lane_count!(blocks, lane_drift(precision), drift_of);
+    of_lanes.into_iter().chain(levels.map(drift_of)).fold(0.0, f64::max)
 }
 
 #[cfg(test)]
@@ -174,8 +235,21 @@ mod tests {
 
     use super::*;
 
+    /// Terms in blocks of a size.
+    struct InBlocks<'a>(&'a [f64], usize);
+
+    impl TermBlocks for InBlocks<'_> {
+        fn for_each_pair(&self, visit: BlockVisitor) {
+            self.0.chunks(self.1).zip(self.0.rchunks(self.1)).for_each(|ways| visit(ways.into()));
+        }
+
+        fn for_each(&self, visit: &mut dyn FnMut(&[f64])) {
+            self.0.chunks(self.1).for_each(visit);
+        }
+    }
+
     #[test]
-    fn the_walks_cover_plain_loops_at_every_width() {
+    fn the_walks_cover_plain_loops_at_every_width_and_in_blocks() {
         let drawn = Generator::new(Distribution::Normal { mean: 0.3, std: 1.0 }, 5, "x");
         let terms = drawn.draw(&[5 * ROUND]).to_format(Format::F32).to_f64().into_owned();
         let backward: Vec<f64> = terms.iter().rev().copied().collect();
@@ -194,11 +268,13 @@ mod tests {
             }
             largest = largest.max(drifts);
         }
-        let walked = at_each_width(|| {
+        let figures = |size: usize| {
+            let terms = InBlocks(&terms, size);
             let path = prefixes(&terms).max(lanes(&terms));
             [path.peak, drift(&terms, 1.0, 24), path.energy, grid_bias(&terms, 1e-5, 0.0, true)]
-        });
-        assert!(walked.iter().all(|figures| *figures == walked[0]));
+        };
+        let walked = at_each_width(|| figures(terms.len()));
+        assert!(walked.iter().all(|walked| *walked == figures(2 * ROUND)));
         assert_eq!(walked[0][0], peak);
         assert!((0.999 * largest..3.0 * largest).contains(&walked[0][1]));
     }

@@ -115,10 +115,20 @@ impl<'a> Source<'a> {
 
     /// Reads the factors of an element's [stretches](Self::stretches), a block at a time.
     pub fn read(&self, element: &Element, reader: Reader) {
+        self.read_among(element, self.stretches(element), reader);
+    }
+
+    /// The same for other stretches of k.
+    pub fn read_among(
+        &self,
+        element: &Element,
+        stretches: impl IntoIterator<Item = Range<usize>>,
+        reader: Reader,
+    ) {
         const BLOCK: usize = 2048;
         let (k, lines) = (self.product.sizes().1, self.lines(element.index));
         let mut blocks = [(); 2].map(|()| vec![1.0; k.min(BLOCK)]);
-        for stretch in self.stretches(element) {
+        for stretch in stretches {
             for start in stretch.clone().step_by(BLOCK) {
                 let count = BLOCK.min(stretch.end - start);
                 for (&(factors, line), block) in lines.iter().flatten().zip(&mut blocks) {

@@ -19,9 +19,13 @@ pub fn unbroadcast(tensor: &Tensor) -> Tensor {
     repeating.fold(tensor.clone(), |tensor, (axis, _)| tensor.sliced(axis, 0..1))
 }
 
-/// [`Tensor::mapped`], without copying what is broadcast.
-fn mapped(tensor: &Tensor, format: Format, change: &(dyn Fn(&mut [f64]) + Sync)) -> Tensor {
-    unbroadcast(tensor).mapped(format, change).broadcast_to(tensor.shape())
+/// [`Tensor::converted`], without copying what is broadcast.
+fn mapped(
+    tensor: &Tensor,
+    format: Format,
+    change: impl Fn(&mut [f64]) + Send + Sync + 'static,
+) -> Tensor {
+    unbroadcast(tensor).converted(format, change).broadcast_to(tensor.shape())
 }
 
 fn factors(product: &Product) -> impl Iterator<Item = &Tensor> {
@@ -47,9 +51,10 @@ impl Squares {
         let finite = |factor: &Tensor| match Magnitudes::of_tensor(&unbroadcast(factor)) {
             range if range.greatest.is_finite() => (factor.clone(), range),
             _ => {
-                let factor = mapped(factor, factor.format().unwrap_or(Format::F64), &|values| {
-                    values.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0)
-                });
+                let factor =
+                    mapped(factor, factor.format().unwrap_or(Format::F64), move |values| {
+                        values.iter_mut().filter(|x| !x.is_finite()).for_each(|x| *x = 0.0)
+                    });
                 let range = Magnitudes::of_tensor(&unbroadcast(&factor));
                 (factor, range)
             }
@@ -68,7 +73,7 @@ impl Squares {
             .collect();
         let squares = factors.iter().zip(&shifts).map(|((factor, _), &shift)| {
             let halves = [shift / 2, shift - shift / 2].map(|half| scaled(1.0, -half));
-            mapped(factor, format, &|values| {
+            mapped(factor, format, move |values| {
                 vectorized!(for x in values.iter_mut() {
                     let size = (*x * halves[0] * halves[1]).abs();
                     *x = if size < floor { 0.0 } else { size * size };
@@ -95,7 +100,7 @@ impl Counts {
             return Ok(Self { base: k - total, parts: Vec::new() });
         }
         let marks = factors(product).map(|factor| {
-            mapped(factor, Format::F32, &|values| {
+            mapped(factor, Format::F32, move |values| {
                 values.iter_mut().for_each(|x| *x = f64::from(*x != 0.0))
             })
         });

@@ -50,14 +50,14 @@ pub enum Standing {
 pub struct Walk<'a> {
     model: &'a Model,
     element: Element,
-    terms: Terms,
+    terms: Terms<'a>,
     path: Path,
     bias: f64,
     pub depth: Depth,
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(model: &'a Model, source: &Source, element: Element) -> Self {
+    pub fn new(model: &'a Model, source: &'a Source<'a>, element: Element) -> Self {
         // c may start the sum, so it is one more term. With alpha zero there is no sum.
         let addend = if model.scale == 0.0 { 0.0 } else { element.addend / model.scale };
         let addend = if addend.is_finite() { addend } else { 0.0 };
@@ -73,7 +73,7 @@ impl<'a> Walk<'a> {
     }
 
     fn deepen(&mut self, depth: Depth) {
-        let (values, bits) = (&self.terms.values, self.model.bits);
+        let (values, bits) = (&self.terms, self.model.bits);
         for &step in Depth::ALL.iter().filter(|&&step| step > self.depth && step <= depth) {
             match step {
                 Depth::Moments => {}
@@ -102,8 +102,7 @@ impl<'a> Walk<'a> {
 
     /// The scale may be applied to each term, which moves them against the grid.
     fn drift(&self) -> f64 {
-        let with =
-            |factor: f64| orders::drift(&self.terms.values, factor, self.model.bits) / factor;
+        let with = |factor: f64| orders::drift(&self.terms, factor, self.model.bits) / factor;
         let factor = self.model.scale.abs() / binade(self.model.scale);
         if factor > 1.0 { with(1.0).max(with(factor)) } else { with(1.0) }
     }

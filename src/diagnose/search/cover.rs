@@ -1,7 +1,7 @@
 //! A recipe replayed on every element, and its improvement from the elements that it misses.
 
 use crate::recipe::{self, Indices, Recipe, Region};
-use crate::tensor::Tensor;
+use crate::tensor::{LARGEST_COPY, Tensor};
 
 use super::Replay;
 use super::arithmetics::{search_orders, siblings, survey};
@@ -51,6 +51,11 @@ impl<'a> Cover<'a> {
         let missed = if equal { Vec::new() } else { differences(result, &replayed) };
         let misses = missed.iter().map(|&missed| usize::from(missed)).sum();
         Self { evidence, recipe, replayed, missed, misses }
+    }
+
+    /// `other` if it misses fewer elements.
+    pub fn or_better(self, other: Self) -> Self {
+        if other.misses < self.misses { other } else { self }
     }
 
     /// Whether every element is reproduced.
@@ -116,7 +121,7 @@ impl<'a> Cover<'a> {
         {
             return Some((better, CONVINCING));
         }
-        if main.tensor_core.is_some() || main.partials.is_some() {
+        if main.tensor_core.is_some() || main.partials.is_some() || self.evidence.is_lone() {
             return None;
         }
         // Elements of one line, or else near one another, are likely to share their order.
@@ -207,7 +212,9 @@ impl<'a> Cover<'a> {
                 |line: &usize| seeds.iter().any(|&seed| self.missed[element(seed, *line)]);
             let missed: Vec<usize> =
                 if self.is_cheap() { Vec::new() } else { (0..count).filter(is_missed).collect() };
-            if missed.is_empty() || missed.len() * 2 > count {
+            // Chosen lines are copied, and all of them are not.
+            let is_large = missed.len() * product.batches() * product.sizes().1 > LARGEST_COPY / 8;
+            if missed.is_empty() || missed.len() * 2 > count || is_large {
                 (0..count).collect()
             } else {
                 missed

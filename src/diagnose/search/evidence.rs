@@ -106,6 +106,12 @@ impl<'a> Evidence<'a> {
         self.product.sizes().1 > 1 << 17
     }
 
+    /// Whether the sums are so long that the terms of a sample are left where they lie, and it has
+    /// one element.
+    pub fn is_lone(&self) -> bool {
+        self.product.sizes().1 > 1 << 22
+    }
+
     /// Whether the sums are too long for a full sample, yet so many different results are not
     /// correctly rounded that no recipe gives them all by chance.
     pub fn is_plentiful(&self) -> bool {
@@ -128,9 +134,20 @@ impl<'a> Evidence<'a> {
         [&self.product.a].into_iter().chain(&self.product.b).map(Tensor::density).product()
     }
 
-    /// Whether a recipe can be replayed without taking in each zero of a large sparse factor.
+    /// Whether a recipe can be replayed without taking in each zero of a large sparse factor, or
+    /// holding or emulating each term of a huge sum.
     pub fn affords(&self, settled: &Settled) -> bool {
         const ZEROS: usize = 1 << 24;
+        /// A tensor core's model holds about 50 bytes for each term.
+        const MOST_HELD: usize = 1 << 23;
+        /// Emulating this many takes seconds.
+        const MOST_EMULATED: usize = 1 << 27;
+        let k = self.product.sizes().1;
+        if k > MOST_HELD && (settled.tensor_core.is_some() || settled.order.compensates())
+            || k > MOST_EMULATED && !Sample::is_native(settled)
+        {
+            return false;
+        }
         let is_vast = |factor: &Tensor| {
             factor.sparse().is_some_and(|entries| factor.len() > ZEROS.max(8 * entries.nnz()))
         };
@@ -149,6 +166,7 @@ impl<'a> Evidence<'a> {
             ..=4096 => Sample::LIMIT,
             4097..=131_072 => 16,
             131_073..=524_288 => 8,
+            _ if self.is_lone() => 1,
             _ => 4,
         }
     }

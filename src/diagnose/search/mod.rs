@@ -10,6 +10,7 @@ mod evidence;
 mod kernels;
 mod rectangle;
 mod screen;
+mod simplest;
 #[cfg(test)]
 mod tests;
 
@@ -43,7 +44,7 @@ pub struct Replay {
 }
 
 /// Looks for the recipe behind `result`, which like `reference` has the product's shape. Of
-/// recipes that fit equally well, it gives the most ordinary.
+/// recipes that fit equally well, it gives the simplest, and leaves `fma` out where either would do.
 pub fn search(
     product: &Product,
     declared: Format,
@@ -57,7 +58,14 @@ pub fn search(
     }
     let mut screen = Screen::new(&evidence, &evidence.probes());
     arithmetics::explore(&mut screen);
-    let mut cover = Cover::replay(&evidence, screen.promising()?.clone())?;
+    let found = screen.promising()?.clone();
+    let simplest = simplest::simplest(&mut screen, &found);
+    let is_simplified = simplest != found;
+    let mut cover = Cover::replay(&evidence, simplest)?;
+    if is_simplified && !cover.is_complete() {
+        // The other elements may show what the probes did not.
+        cover = cover.or_better(Cover::replay(&evidence, found)?);
+    }
     cover.improve();
     if !cover.is_complete()
         && !cover.beats_chance(if screen.is_decisive() { screen.chance() } else { 1.0 })

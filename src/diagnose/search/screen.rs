@@ -293,6 +293,19 @@ impl<'a> Screen<'a> {
             && smallest < accumulator.min_normal() / accumulator.epsilon().powi(2)
     }
 
+    fn matched(&self, values: &Values) -> u32 {
+        let each = self.wanted.iter().zip(values).enumerate();
+        each.fold(0, |set, (at, (&wanted, &value))| set | u32::from(same(value, wanted)) << at)
+    }
+
+    /// The probes that a recipe matches, without its counting as a candidate.
+    pub fn matches(&mut self, recipe: &Recipe) -> Option<u32> {
+        let settled = self.settle(recipe).filter(|settled| self.evidence.affords(settled))?;
+        let mut values = [0.0; Sample::LIMIT];
+        self.sample.evaluate(&settled, &mut values[..self.wanted.len()]);
+        Some(self.matched(&values))
+    }
+
     fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Option<Values> {
         if !self.evidence.affords(settled) {
             return None;
@@ -310,8 +323,7 @@ impl<'a> Screen<'a> {
             _ => self.native_cost(),
         };
         self.spent += cost;
-        let matched = (0..width)
-            .fold(0u32, |set, at| set | u32::from(same(values[at], self.wanted[at])) << at);
+        let matched = self.matched(&values);
         self.scores.push((matched & self.informative).count_ones() as u8);
         if self.best.as_ref().is_none_or(|best| matched.count_ones() > best.1.count_ones()) {
             self.best = Some((recipe(), matched));

@@ -75,7 +75,7 @@ fn narrow_arithmetic_is_named_under_every_declared_format() {
         (Format::F16, "tensor_core = 'h100'; output = 'f32'"),
         (
             Format::Bf16,
-            "order = 'split-k(7, combine=pairwise)'; fma = true; partials = 'bf16'; \
+            "order = 'split-k(7, combine=pairwise)'; partials = 'bf16'; \
              combine_in = 'bf16'",
         ),
     ] {
@@ -156,4 +156,19 @@ fn faults_are_left_unmatched_and_unknown_orders_unclaimed() {
 fn a_match_on_two_elements_is_a_witness_with_rivals() {
     let found = recovered(&matmul([1, 9, 2], Format::F32), "order = 'lanes(8)'");
     assert!(!found.decisive && found.rivals > 0);
+}
+
+#[test]
+fn what_the_data_cannot_show_is_left_out() {
+    let halves = draw(9, &[30, 40], Format::F32, 1.0).mapped(Format::F32, &|values| {
+        values.iter_mut().for_each(|x| *x = if *x > 0.0 { 4.0 } else { 0.0 })
+    });
+    let exact_products = Product::new(halves, draw(2, &[40, 30], Format::F32, 1.0));
+    assert_eq!(recovered(&exact_products, "fma = true").recipe, parsed("order = 'sequential'"));
+    let sums = |k| Product::row_sums(draw(4, &[200, k], Format::F32, 1.0));
+    let five = recovered(&sums(5), "order = 'lanes(8, combine=fold)'");
+    assert_eq!(five.recipe, parsed("order = 'fold'"));
+    let lanes = "lanes(8, combine=pairwise, tail=after)";
+    let one_leaf = recovered(&sums(100), &format!("order = 'halves(128, align=8, inner={lanes})'"));
+    assert_eq!(one_leaf.recipe, parsed(&format!("order = '{lanes}'")));
 }

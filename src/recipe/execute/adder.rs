@@ -10,6 +10,8 @@ use crate::recipe::order::Running;
 use crate::tensor::Tensor;
 use crate::vectorized;
 
+use super::unread::Unread;
+
 /// A floating-point type of the processor.
 pub trait Value: SimdFloatElement + Pod + Into<f64> + Send + Sync {
     /// Its format.
@@ -22,10 +24,16 @@ pub trait Value: SimdFloatElement + Pod + Into<f64> + Send + Sync {
     fn canonical(self) -> Self;
     /// The elements of a tensor in row-major order.
     fn elements(tensor: &Tensor) -> Cow<'_, [Self]>;
+    /// Fills `out` with the elements from `start` on.
+    fn read(tensor: &Tensor, start: usize, out: &mut [Self]);
+    /// The elements, if they need no copy.
+    fn in_place(tensor: &Tensor) -> Option<&[Self]> {
+        tensor.as_slice().filter(|_| tensor.format() == Some(Self::FORMAT))
+    }
 }
 
 macro_rules! value {
-    ($type:ty, $format:ident, $elements:ident) => {
+    ($type:ty, $format:ident, $elements:ident, $read:ident) => {
         impl Value for $type {
             const FORMAT: Format = Format::$format;
 
@@ -47,12 +55,16 @@ macro_rules! value {
             fn elements(tensor: &Tensor) -> Cow<'_, [Self]> {
                 tensor.$elements()
             }
+
+            fn read(tensor: &Tensor, start: usize, out: &mut [Self]) {
+                tensor.$read(start, out)
+            }
         }
     };
 }
 
-value!(f32, F32, to_f32);
-value!(f64, F64, to_f64);
+value!(f32, F32, to_f32, read_f32);
+value!(f64, F64, to_f64, read_f64);
 
 /// What the values of [`Rows`] are multiplied by.
 #[derive(Clone, Copy)]
@@ -65,6 +77,8 @@ pub enum Factors<'a, V> {
     Each(&'a [V]),
     /// One factor for each row, this far apart. `picks` does not apply to them.
     Shared(&'a [V], usize),
+    /// Neither values nor factors have been read; they start at this term. No [`Adder`] is given these.
+    Unread(&'a Unread<'a>, usize),
 }
 
 /// The terms of several sums: each row holds one term of each.
@@ -98,10 +112,17 @@ impl<'a, V> Rows<'a, V> {
             Factors::Shared(factors, stride) => {
                 Factors::Shared(from(factors, stride), stride * step)
             }
+            Factors::Unread(line, start) => Factors::Unread(line, start + first * moved),
             other => other,
         };
         let picks = self.picks.map(|picks| &picks[first..]);
         Self { values: from(self.values, moved), factors, stride: self.stride * step, count, picks }
+    }
+
+    /// Whether consecutive rows of `width` values can be taken as one wider row.
+    #[inline(always)]
+    pub fn are_adjacent(&self, width: usize) -> bool {
+        self.stride == width && !matches!(self.factors, Factors::Shared(..))
     }
 
     /// Where a row starts.
@@ -199,6 +220,7 @@ fn run_fixed<V: Value, const N: usize>(
             each_row!(|row, offset| *factors[offset..].first_chunk().expect("the row is whole"))
         }
         Factors::Shared(factors, stride) => each_row!(|row, offset| [factors[row * stride]; N]),
+        Factors::Unread(..) => unreachable!("the terms were read"),
     }
     *out = sums;
 }
@@ -217,6 +239,7 @@ fn run_widely<V: Value>(running: Running, rows: Rows<V>, sums: &mut [V]) {
                     Factors::Partial | Factors::One => (rows.values[at], V::from(1u8)),
                     Factors::Each(factors) => (rows.values[at], factors[at]),
                     Factors::Shared(factors, stride) => (rows.values[at], factors[row * stride]),
+                    Factors::Unread(..) => unreachable!("the terms were read"),
                 };
                 // The product of two f32 values is exact in f64.
                 wide += if running == Running::Wide(group) {

@@ -4,12 +4,13 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::recipe::{Order, Settled};
-use crate::tensor::Product;
+use crate::tensor::{Product, Tensor};
 
 use super::adder::{Adder, Factors, Rows, Value};
 use super::lines::{Batch, Compact, Lines, WIDEST, side_by_side};
 use super::strands::Strands;
 use super::tiles::Tiles;
+use super::unread::{LONG, Unread};
 
 /// A side of the output that is at most this long would leave most of a tile empty.
 pub const THIN: usize = 4;
@@ -27,6 +28,26 @@ pub fn sum<V: Value>(
     out: &mut [V],
 ) -> Result<()> {
     let (m, k, n) = product.sizes();
+    if let Some(slabs) = product.slabs() {
+        let Product { a, b, .. } = product.batch(0);
+        let is_in_place = |factor: &Tensor| V::in_place(factor).is_some();
+        // Sums across the storage are taken side by side from where they lie.
+        let is_across = m > 1 && is_in_place(&a.transposed()) && b.as_ref().is_none_or(is_in_place);
+        if k > LONG && !is_across {
+            out.par_chunks_mut(1).enumerate().for_each(|(row, out)| {
+                let line = Unread { a: &a.sliced(0, row..row + 1), b: b.as_ref() };
+                Strands(adder).sum(&settled.order, line.rows(), out, settled.starting.is_some());
+            });
+            return Ok(());
+        }
+        if m > 1 && !is_across && !is_in_place(&a) {
+            for rows in slabs {
+                let slab = Product { b: b.clone(), ..Product::row_sums(a.sliced(0, rows.clone())) };
+                sum(&slab, settled, adder, native, &mut out[rows])?;
+            }
+            return Ok(());
+        }
+    }
     let (a, b) =
         (Compact::new(&product.a), product.b.as_ref().map(|b| Compact::new(&b.transposed())));
     let (a, b) = (a.read::<V>(), b.as_ref().map(Compact::read::<V>));

@@ -64,6 +64,7 @@ impl<'a> Terms<'a> {
             Factors::Each(factors) => return [values, &factors[start..][..values.len()]],
             Factors::Shared(factors, stride) => spare.fill(factors[row * stride]),
             Factors::Partial | Factors::One => spare.fill(1.0),
+            Factors::Unread(..) => unreachable!("the terms were read"),
         }
         [values, spare]
     }

@@ -13,6 +13,7 @@ mod stored;
 mod strands;
 mod sums;
 mod tiles;
+mod unread;
 
 use indexmap::IndexMap;
 
@@ -69,9 +70,7 @@ fn uniformly(product: &Product, settled: &Settled) -> Result<Tensor> {
             if let Some(ready) = &ready {
                 return Ok(ready[part * len..][..len].to_vec());
             }
-            let terms: Vec<usize> = terms.collect();
-            let b = product.b.as_ref().map(|b| select::rows(b, &terms));
-            let part = Product { b, ..Product::row_sums(select::columns(&product.a, &terms)) };
+            let part = select::terms(product, terms);
             Ok(sums(&part, &settled.bare(order, false))?.to_f64().into_owned())
         })?;
         Tensor::from_stored(&shape, Format::F64, total)

@@ -6,11 +6,13 @@ use crate::recipe::scalar::Terms;
 use crate::recipe::{Order, Settled, Stage, Unstored};
 use crate::tensor::{Product, Tensor};
 
-use super::adder::{Adder, Factors, Native, Rows, Value};
+use super::adder::{Adder, Native, Rows, Value};
 use super::emulated::Emulated;
 use super::parts::{self, PartTerms};
 use super::strands::Strands;
+use super::submatrix;
 use super::sums::{factors, never_tiny, product_bits};
+use super::unread::{LONG, Unread};
 
 /// The terms of some elements of a product.
 pub struct Sample {
@@ -44,6 +46,11 @@ impl Sample {
             .addend()
             .map_or(Vec::new(), |c| indices.iter().map(|&index| c.get(index)).collect());
         let dense = factors(product).all(|factor| factor.sparse().is_none());
+        if let (true, &[index]) = (dense && k > LONG, indices) {
+            let one = submatrix(&product.batch(index / (m * n)), &[index / n % m], &[index % n]);
+            let given = one.map_factors(|factor| factor.reshaped(&[k, 1]));
+            return Self { given, addends, prepared: Vec::new() };
+        }
         if dense && product.a.len() == k && n == 1 {
             let given = product.map_factors(|factor| factor.reshaped(&[k, 1]).to_row_major());
             return Self { given, addends, prepared: Vec::new() };
@@ -135,13 +142,7 @@ impl Sample {
             let factors = prepared.single.as_ref().expect("short factors are kept in f32");
             return sum_in::<f32>(factors, &Native { fma }, order, terms, sums, started);
         }
-        let widened = || {
-            prepared
-                .single
-                .as_ref()
-                .expect("one form is kept")
-                .map_factors(|x| x.to_format(Format::F64))
-        };
+        let widened = || carried(prepared.single.as_ref().expect("one form is kept"), Format::F64);
         let factors = prepared.double.get_or_insert_with(widened);
         if let Some(core) = settled.tensor_core {
             let (a, b, width) =
@@ -177,7 +178,7 @@ impl Sample {
         let read = settled.factors(&self.given);
         let short = factors(&read)
             .all(|factor| factor.format().is_some_and(|own| Format::F32.contains(own)));
-        let carried = |format| read.map_factors(|factor| factor.to_format(format));
+        let carried = |format| carried(&read, format);
         self.prepared.push(Prepared {
             stages: settled.preparing.clone(),
             short,
@@ -188,6 +189,14 @@ impl Sample {
     }
 }
 
+/// The factors held in `format`, unless they are so long that they are converted as they are read.
+fn carried(product: &Product, format: Format) -> Product {
+    let is_long = product.a.shape()[0] > LONG && product.a.shape()[1] == 1;
+    product.map_factors(|factor| {
+        if is_long { factor.clone() } else { factor.to_format(format).to_row_major() }
+    })
+}
+
 fn sum_in<V: Value>(
     factors: &Product,
     adder: &dyn Adder<V>,
@@ -196,8 +205,8 @@ fn sum_in<V: Value>(
     out: &mut [f64],
     started: bool,
 ) {
-    let (a, b) = (V::elements(&factors.a), factors.b.as_ref().map(V::elements));
-    let all = Rows::packed(&a, b.as_deref().map_or(Factors::One, Factors::Each), out.len());
+    let (line, width) = (Unread { a: &factors.a, b: factors.b.as_ref() }, out.len());
+    let all = Rows { stride: width, count: factors.a.len() / width, ..line.rows() };
     let (count, first) = (terms.len(), terms.next().unwrap_or(0));
     let step = terms.next().map_or(1, |second| second - first);
     let mut sums = [V::default(); Sample::LIMIT];

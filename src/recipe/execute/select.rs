@@ -2,7 +2,10 @@
 
 use rayon::prelude::*;
 
-use crate::tensor::{CHUNK, Csr, Tensor};
+use crate::tensor::{CHUNK, Csr, Product, Tensor};
+
+use super::parts::PartTerms;
+use super::unread::LONG;
 
 /// The rows with these ascending indices, of every matrix.
 pub fn rows(tensor: &Tensor, indices: &[usize]) -> Tensor {
@@ -49,6 +52,22 @@ pub fn columns(tensor: &Tensor, indices: &[usize]) -> Tensor {
             }
         }),
     }
+}
+
+/// The plain product of some of the terms of each sum.
+pub fn terms(product: &Product, terms: PartTerms) -> Product {
+    let (first, last) = (terms.clone().next(), terms.clone().next_back());
+    let (a, b, axis) = (&product.a, product.b.as_ref(), product.a.shape().len() - 1);
+    let (a, b) = match first.zip(last) {
+        Some((first, last)) if last - first + 1 == terms.len() && terms.len() > LONG => {
+            (a.sliced(axis, first..last + 1), b.map(|b| b.sliced(axis - 1, first..last + 1)))
+        }
+        _ => {
+            let terms: Vec<usize> = terms.collect();
+            (columns(a, &terms), b.map(|b| rows(b, &terms)))
+        }
+    };
+    Product { b, ..Product::row_sums(a) }
 }
 
 fn is_range(indices: &[usize]) -> bool {

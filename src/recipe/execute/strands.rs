@@ -11,6 +11,7 @@ use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree};
 
 use super::adder::{Adder, Factors, Rows, Value};
 use super::lines::side_by_side;
+use super::unread::{LONG, PIECE};
 
 /// Fewer sums than this do not fill a vector.
 const NARROW: usize = 8;
@@ -43,7 +44,18 @@ impl<V: Value> Strands<'_, V> {
         if rows.count == 0 {
             return self.run(Running::Plain, rows, sums, started);
         }
+        if rows.is_unread() && rows.span(width) <= PIECE {
+            return rows.with_read(width, &mut |rows| self.sum(order, rows, sums, started));
+        }
+        if matches!(order, Order::Fold)
+            && !started
+            && rows.count > PIECE
+            && rows.count * width > LONG
+        {
+            return self.long_fold(rows, sums);
+        }
         if let Order::Halves { leaf: 16..=512, inner, .. } = order
+            && !rows.is_unread()
             && width == 1
             && !started
             && (1024..=1 << 15).contains(&rows.count)
@@ -139,12 +151,66 @@ impl<V: Value> Strands<'_, V> {
         } else if !started {
             sums.fill(V::default());
         }
-        if rows.count > 0 {
+        if rows.is_unread() {
+            self.run_in_pieces(running, rows, sums);
+        } else if rows.count > 0 {
             self.0.run(running, rows, sums);
         }
     }
 
+    #[inline(never)]
+    fn run_in_pieces(self, running: Running, rows: Rows<V>, sums: &mut [V]) {
+        let fitting = (PIECE / rows.stride).max(1);
+        let height = match running {
+            Running::Plain | Running::Unfused => fitting,
+            Running::Fused(group) | Running::Wide(group) => fitting.next_multiple_of(group.into()),
+            // The compensation is not carried from one run to the next.
+            Running::Kahan => rows.count.max(1),
+        };
+        for first in (0..rows.count).step_by(height) {
+            let piece = rows.select(first, 1, height.min(rows.count - first));
+            piece.with_read(sums.len(), &mut |piece| self.0.run(running, piece, sums));
+        }
+    }
+
+    /// [`Order::Fold`] depth first, as level by level it would hold half as many sums as terms.
+    fn long_fold(self, rows: Rows<V>, sums: &mut [V]) {
+        let lanes = (PIECE / 4 / sums.len()).next_power_of_two();
+        let folded = self.folded(rows, 0, lanes, lanes, sums.len());
+        self.sum(&Order::Fold, Rows::packed(&folded, Factors::Partial, sums.len()), sums, false);
+    }
+
+    /// `lanes` of the partial sums, from `first` on, of the level of a fold that has `level` of them.
+    fn folded(
+        self,
+        rows: Rows<V>,
+        first: usize,
+        lanes: usize,
+        level: usize,
+        width: usize,
+    ) -> Vec<V> {
+        if 2 * level < rows.count {
+            let half = |first| self.folded(rows, first, lanes, 2 * level, width);
+            let (mut lower, upper) = rayon::join(|| half(first), || half(first + level));
+            self.add(&upper, &mut lower);
+            return lower;
+        }
+        let mut sums = vec![V::default(); lanes * width];
+        for (first, started) in [(first, false), (first + level, true)] {
+            let present = lanes.min(rows.count.saturating_sub(first));
+            let together = if rows.are_adjacent(width) { present.max(1) } else { 1 };
+            for (lane, sums) in sums[..present * width].chunks_mut(together * width).enumerate() {
+                self.run(Running::Plain, rows.select(first + lane, 1, 1), sums, started);
+            }
+        }
+        sums
+    }
+
     fn run_picked(self, rows: Rows<V>, picks: &[u32], sums: &mut [V], started: bool) {
+        if rows.is_unread() {
+            return rows
+                .with_read(sums.len(), &mut |rows| self.run_picked(rows, picks, sums, started));
+        }
         let shared: Vec<V>;
         let mut rows = Rows { picks: Some(picks), ..rows };
         if let Factors::Shared(factors, stride) = rows.factors {
@@ -206,7 +272,7 @@ impl<V: Value> Strands<'_, V> {
     fn lanes(self, inner: &Order, rows: Rows<V>, lanes: &mut [V], width: usize, started: bool) {
         let count = lanes.len() / width;
         let (rounds, longer) = (rows.count / count, rows.count % count);
-        let adjacent = rows.stride == width && !matches!(rows.factors, Factors::Shared(..));
+        let adjacent = rows.are_adjacent(width);
         if adjacent
             && !started
             && matches!(inner, Order::Running(Running::Plain | Running::Unfused))
@@ -260,9 +326,11 @@ impl<V: Value> Strands<'_, V> {
             let alike =
                 (block..limit).take_while(|&other| cuts.range(other).len() == range.len()).count();
             if alike > 1 {
-                let starts = (0..alike).map(|at| range.start + at * range.len());
-                let regrouped = regroup(rows, width, starts, range.len(), &mut room);
-                self.sum(inner, regrouped, &mut parts[..alike * width], false);
+                rows.select(range.start, 1, alike * range.len()).with_read(width, &mut |rows| {
+                    let starts = (0..alike).map(|at| at * range.len());
+                    let regrouped = regroup(rows, width, starts, range.len(), &mut room);
+                    self.sum(inner, regrouped, &mut parts[..alike * width], false);
+                });
             } else {
                 self.sum(
                     inner,
@@ -299,11 +367,12 @@ fn regroup<'a, V: Value>(
         Factors::Each(each) => copy(each, rows.stride, 1, factors),
         Factors::Shared(shared, stride) => copy(shared, stride, 0, factors),
         Factors::Partial | Factors::One => {}
+        Factors::Unread(..) => unreachable!("the terms were read"),
     }
     let factors = match rows.factors {
         Factors::Partial => Factors::Partial,
         Factors::One => Factors::One,
-        Factors::Each(_) | Factors::Shared(..) => Factors::Each(factors),
+        _ => Factors::Each(factors),
     };
     Rows::packed(values, factors, wide)
 }

@@ -411,3 +411,40 @@ fn a_sample_gives_the_elements_of_the_product() {
         }
     }
 }
+
+#[test]
+fn long_sums_that_are_read_in_pieces_equal_the_scalar_machine() {
+    let random = &mut ChaCha8Rng::seed_from_u64(77);
+    let orders = [
+        "sequential",
+        "reversed",
+        "pairwise",
+        "fold",
+        "kahan",
+        "cascade",
+        "fused(7)",
+        "shuffle(1)",
+        "blocks(9)",
+        "lanes(3, inner=pairwise)",
+        "lanes(8, inner=lanes(4, inner=cascade, tail=first), tail=before)",
+        "halves(128, align=8, inner=lanes(8, combine=pairwise, tail=after))",
+    ];
+    let mut cases = Vec::new();
+    for order in orders {
+        for (m, k, format) in
+            [(1, 1031, Format::Bf16), (2, 600, Format::F32), (9, 130, Format::F16)]
+        {
+            let (a, b) =
+                (factor(random, 1, [m, k], format, 1.0), draw(random, &[1, k, 1], format, 1.0));
+            let product =
+                Product { b: random.random::<bool>().then_some(b), ..Product::row_sums(a) };
+            let (order, fma) = (Some(order.parse().unwrap()), Some(random.random()));
+            cases.push((
+                product,
+                Recipe { order, fma, output: Some(Format::F32), ..Recipe::default() },
+                format,
+            ));
+        }
+    }
+    check_all(&cases);
+}
