@@ -13,7 +13,7 @@ pub struct Foreign {
 type Test = fn(&[u8]) -> bool;
 
 /// MATLAB 7.3 is HDF5 behind a header of its own, and so comes first.
-static FORMATS: [(Test, Foreign); 6] = [
+static FORMATS: [(Test, Foreign); 5] = [
     (is_matlab, Foreign { name: "a MATLAB file", remedy: "save its arrays as .npy or CSV" }),
     (
         is_hdf5,
@@ -32,10 +32,6 @@ static FORMATS: [(Test, Foreign); 6] = [
             name: "a NetCDF file",
             remedy: "save its variables as .npy or .npz, as with xarray and numpy.savez",
         },
-    ),
-    (
-        |bytes| matches!(bytes, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..]),
-        Foreign { name: "a GGUF file", remedy: "save its tensors as .safetensors or .npz" },
     ),
     (
         is_fortran_records,

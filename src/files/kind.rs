@@ -10,13 +10,14 @@ use crate::{bail, error};
 use super::archive::Archive;
 use super::bytes::{Bytes, Limit};
 use super::foreign::Foreign;
-use super::{Contents, Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
+use super::{Contents, Entry, ReadOptions, gguf, npy, npz, raw, safetensors, scipy, text, torch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Npy,
     Zip,
     Safetensors,
+    Gguf,
     Pickle,
     MatrixMarket,
     Text,
@@ -24,10 +25,11 @@ pub enum Kind {
     Foreign(&'static Foreign),
 }
 
-const EXTENSIONS: [(Kind, &[&str]); 7] = [
+const EXTENSIONS: [(Kind, &[&str]); 8] = [
     (Kind::Npy, &["npy"]),
     (Kind::Zip, &["npz"]),
     (Kind::Safetensors, &["safetensors"]),
+    (Kind::Gguf, &["gguf"]),
     (Kind::Pickle, &["pt", "pth", "ckpt", "pkl"]),
     (Kind::MatrixMarket, &["mtx"]),
     (Kind::Text, &["txt", "csv", "tsv"]),
@@ -59,6 +61,7 @@ impl Kind {
         Some(match bytes {
             _ if bytes.starts_with(npy::MAGIC) => Self::Npy,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
+            _ if gguf::recognises(bytes) => Self::Gguf,
             _ if safetensors::recognises(bytes) => Self::Safetensors,
             _ if torch::recognises(bytes) => Self::Pickle,
             _ => Self::Foreign(Foreign::of(bytes)?),
@@ -109,7 +112,7 @@ fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit
         }
         Kind::Text | Kind::MatrixMarket => Ok(text::limit()),
         Kind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
-        Kind::Zip | Kind::Safetensors | Kind::Pickle => Ok(Limit::unpacked()),
+        Kind::Zip | Kind::Safetensors | Kind::Gguf | Kind::Pickle => Ok(Limit::unpacked()),
         Kind::Foreign(format) => Err(format.refusal()),
     }
 }
@@ -132,6 +135,7 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
         Kind::Npy => lone(|bytes, options| npy::read(bytes, options).map(Contents::from)),
         Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
         Kind::Safetensors => safetensors::entries(&bytes, options),
+        Kind::Gguf => gguf::entries(&bytes, options),
         Kind::Pickle => torch::pickle_entries(&bytes, options),
         Kind::MatrixMarket => lone(text::read_matrix_market),
         Kind::Text => lone(text::read),

@@ -6,6 +6,7 @@ mod contents;
 mod entry;
 mod folder;
 mod foreign;
+mod gguf;
 mod guard;
 mod kind;
 mod mapping;

@@ -9,6 +9,7 @@ mod exact;
 mod sparse;
 
 mod files;
+mod gguf;
 mod limits;
 
 mod inspect;

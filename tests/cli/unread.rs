@@ -133,7 +133,6 @@ fn containers_are_refused_by_name_whatever_the_flags() {
         (b"CDF\x02\0\0\0\0".to_vec(), "NetCDF"),
         ([&padded(b"MATLAB 5.0 MAT-file", 124)[..], b"\0\x01IM"].concat(), "MATLAB"),
         ([&level_4[..], b"x\0", &[0; 8]].concat(), "MATLAB"),
-        (b"GGUF\x03\0\0\0".to_vec(), "GGUF"),
         (record(&24i32.to_le_bytes()), "Fortran"),
         (record(&24i32.to_be_bytes()), "Fortran"),
         (record(&24i64.to_le_bytes()), "Fortran"),

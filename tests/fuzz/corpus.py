@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import scipy.io
 import scipy.sparse
@@ -81,6 +82,13 @@ def expected(parser: str, path: Path) -> dict[str, Any]:
     """What the library reads, by name."""
     if parser == "npy":
         return {"": np.load(path)}
+    if parser == "gguf":
+        return {
+            own.name: gguf.dequantize(own.data, own.tensor_type)
+            if own.data.dtype == np.uint8
+            else own.data
+            for own in gguf.GGUFReader(path).tensors
+        }
     if parser == "mtx":
         # SciPy drops an exponent that is written with Fortran's D.
         return {} if re.search(rb"[\d.][dD]", path.read_bytes()) else {"": scipy.io.mmread(path)}
