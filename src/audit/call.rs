@@ -30,6 +30,8 @@ pub struct Declaration {
     pub round_inputs: Option<InputRounding>,
     /// How the result was meant to be rounded.
     pub rounding: Option<LastRounding>,
+    /// The format that partial sums were allowed to be stored in.
+    pub partials: Option<Format>,
     /// The verdicts that pass, in place of the usual ones.
     pub expect: Option<OneOrMany<Verdict>>,
 }
@@ -83,10 +85,8 @@ impl Call {
             let [found, due] = [found.shape(), &due.shape].map(shape_text);
             bail!("shape mismatch: the result is {found}, but these inputs give {due}");
         }
-        let Declaration { dtype, output, accumulate, round_inputs, rounding, expect } =
-            self.declaration.clone();
-        let rounding = rounding.map(LastRounding::direction);
-        let standard = Recipe { output, accumulate, round_inputs, rounding, ..Recipe::default() };
+        let Declaration { dtype, expect, .. } = self.declaration.clone();
+        let standard = self.standard();
         let name = if Variant::is_reserved("result", &self.op) { "the result" } else { "result" };
         let mut case =
             Case::over(self.op.kind.label(), self.op.clone(), dtype, self.inputs.clone());
@@ -98,6 +98,19 @@ impl Call {
             Some(reason) => Err(Error::new(reason)),
             None => Ok(audited),
         }
+    }
+
+    /// The formats that were declared, beyond those of the inputs.
+    pub fn standard(&self) -> Recipe {
+        let Declaration { output, accumulate, round_inputs, partials, rounding, .. } =
+            self.declaration;
+        let rounding = rounding.map(LastRounding::direction);
+        Recipe { output, accumulate, round_inputs, partials, rounding, ..Recipe::default() }
+    }
+
+    /// Each input with its name.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.inputs.0.iter().map(|(input, tensor)| (input.name, tensor))
     }
 
     /// The true value of each output.

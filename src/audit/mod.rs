@@ -17,6 +17,7 @@ mod run;
 mod save;
 mod trace;
 mod truth;
+pub mod watch;
 
 use std::path::PathBuf;
 

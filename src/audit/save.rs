@@ -48,6 +48,11 @@ impl Folder {
         Ok(())
     }
 
+    /// The path of a file in it.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(file_name(name, "."))
+    }
+
     /// The file whose name is `parts` joined by dots.
     fn path(&self, parts: &[&str], is_vast: bool) -> PathBuf {
         let name: Vec<String> = parts.iter().map(|part| file_name(part, "")).collect();

@@ -38,6 +38,8 @@ pub struct File {
     pub round_inputs: Option<InputRounding>,
     /// How the result was meant to be rounded.
     pub rounding: Option<LastRounding>,
+    /// The format that partial sums were allowed to be stored in.
+    pub partials: Option<Format>,
     /// How to read a file that does not describe itself.
     #[serde(flatten)]
     pub reading: ReadOptions,
@@ -130,6 +132,7 @@ impl Backend for File {
             accumulate: self.accumulate,
             round_inputs: self.round_inputs,
             rounding: self.rounding.map(LastRounding::direction),
+            partials: self.partials,
             ..Recipe::default()
         }
     }

@@ -173,8 +173,13 @@ pub trait Backend: Send + Sync {
 
 /// The interpreter that `$FPAUDIT_PYTHON` names, or else `python3`.
 fn default_python() -> std::path::PathBuf {
+    python_or(None)
+}
+
+/// The interpreter that `$FPAUDIT_PYTHON` names, or else `host`, or else `python3`.
+pub fn python_or(host: Option<&std::path::PathBuf>) -> std::path::PathBuf {
     let named = std::env::var_os("FPAUDIT_PYTHON").filter(|name| !name.is_empty());
-    named.unwrap_or_else(|| "python3".into()).into()
+    named.map(Into::into).or(host.cloned()).unwrap_or_else(|| "python3".into())
 }
 
 /// Runs `work`, which the optimiser can neither fold away nor move, and gives its duration in seconds.

@@ -88,6 +88,7 @@ impl Args {
                 accumulate: self.accumulate,
                 round_inputs: self.round_inputs,
                 rounding: self.rounding,
+                partials: None,
                 reading,
             };
             case.variants.push(Variant::of_result(name, file, self.expect.clone()));

@@ -18,6 +18,7 @@ mod reveal;
 mod run;
 mod schema;
 mod signals;
+mod watch;
 
 use std::ffi::OsString;
 use std::num::NonZeroU16;
@@ -25,6 +26,7 @@ use std::num::NonZeroU16;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use allocator::Allocator;
+pub use watch::HOST_PYTHON;
 
 use crate::error::{Context, Result};
 
@@ -60,6 +62,7 @@ enum Command {
     Fuzz(fuzz::Args),
     Reveal(reveal::Args),
     Invariance(reveal::InvarianceArgs),
+    Watch(watch::Args),
     Inspect(inspect::Args),
     Report(report::Args),
     Devices(devices::Args),
@@ -100,6 +103,7 @@ impl Cli {
             Command::Fuzz(args) => args.execute(output),
             Command::Reveal(args) => args.execute(output),
             Command::Invariance(args) => args.execute(output),
+            Command::Watch(args) => args.execute(output),
             Command::Inspect(args) => args.execute(output),
             Command::Report(args) => args.execute(output),
             Command::Devices(args) => args.execute(output),

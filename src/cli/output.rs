@@ -30,7 +30,7 @@ pub enum Outcome {
 }
 
 /// The flags that choose what is printed.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Output {
     /// The form of the output
@@ -130,6 +130,16 @@ impl Output {
         command.args(all.get_arguments().map(plain))
     }
 
+    /// The same for one process of a distributed run, whose exports get names of their own.
+    pub fn of_rank(&self, rank: usize) -> Self {
+        let mut own = self.clone();
+        for Export { path, .. } in &mut own.export {
+            let extension = path.extension().unwrap_or_default().to_owned();
+            *path = path.with_extension(format!("rank{rank}")).with_added_extension(extension);
+        }
+        own
+    }
+
     /// Makes a report from the inputs that `guard` protects, holds it to the gates, then shows it.
     pub fn report(
         &self,
@@ -199,7 +209,7 @@ impl Output {
             warn(&format!("error: {}{whose}: {reason}", case.name));
         }
         Ok(match report.passed {
-            _ if report.failures().next().is_some() || report.unfinished.is_some() => {
+            _ if report.failures().next().is_some() || report.is_unfinished() => {
                 Outcome::Incomplete
             }
             false => Outcome::Found,
@@ -212,7 +222,7 @@ impl Output {
         let is_plain = [Style::Table, Style::Json].contains(&self.format);
         if !(is_plain && self.export.is_empty() && self.gate_flags().is_empty()) {
             return Err(error!("`{command}` makes no report to export, render or gate")
-                .help("run, judge, compare, reveal, invariance and report do"));
+                .help("run, judge, compare, watch, reveal, invariance and report do"));
         }
         Ok(())
     }

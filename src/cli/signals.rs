@@ -11,9 +11,18 @@ static MESSAGE: OnceLock<String> = OnceLock::new();
 /// Has a write past the limit on a file's size fail as one to a full disk does, instead of killing
 /// the process. A handler is used because children would inherit an ignored signal.
 pub fn survive_file_size_limit() {
+    survive(libc::SIGXFSZ);
+}
+
+/// Lets Ctrl-C end a child, which the terminal sends it to as well, and not this process.
+pub fn leave_interrupt_to_children() {
+    survive(libc::SIGINT);
+}
+
+fn survive(signal: libc::c_int) {
     extern "C" fn nothing(_: libc::c_int) {}
     // SAFETY: the handler does nothing.
-    unsafe { libc::signal(libc::SIGXFSZ, nothing as *const () as libc::sighandler_t) };
+    unsafe { libc::signal(signal, nothing as *const () as libc::sighandler_t) };
 }
 
 /// Has a read past the end of a mapped file, which was cut short, end in an error that names it.

@@ -4,6 +4,7 @@ mod arrays;
 mod fuzz;
 mod options;
 mod report;
+mod watch;
 mod worker;
 
 use std::cell::RefCell;
@@ -31,6 +32,8 @@ use report::Findings;
 
 #[pymodule(name = "_native")]
 mod module {
+    #[pymodule_export]
+    use super::watch::SharedLedger;
     #[pymodule_export]
     use super::{
         Findings, Owned, accept, compare, digest, exact, fuzz::fuzz, input_names, judge, main, run,
@@ -204,5 +207,8 @@ fn run(
 #[pyfunction]
 fn main(py: Python, arguments: Vec<OsString>) -> u8 {
     worker::exit_when_out_of_memory();
+    if let Ok(interpreter) = py.import("sys").and_then(|sys| sys.getattr("executable")?.extract()) {
+        crate::cli::HOST_PYTHON.get_or_init(|| interpreter);
+    }
     py.detach(|| crate::cli::execute(arguments))
 }

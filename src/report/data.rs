@@ -11,6 +11,7 @@ use crate::number::arithmetic::Exceptions;
 use crate::number::{Format, Real};
 use crate::tensor::Dtype;
 
+use super::watch::{CallSite, Watch};
 use super::{Baseline, Point, Shard, Sweep};
 
 /// Everything that one command found.
@@ -40,6 +41,9 @@ pub struct Report {
     /// How error varies over each sweep.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sweeps: Vec<Sweep>,
+    /// Of a watched program, the counts of its calls. Its cases are the calls that failed.
+    #[serde(flatten)]
+    pub watch: Option<Watch>,
     /// The cases, in the order that they were given.
     pub cases: Vec<Case>,
 }
@@ -61,6 +65,9 @@ pub struct Case {
     /// If it fails, the shell command that runs it alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<String>,
+    /// Of a watched call, where it was made.
+    #[serde(flatten)]
+    pub site: Option<CallSite>,
     /// The operation, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub op: Option<String>,
@@ -302,6 +309,7 @@ impl Report {
             left_out: IndexMap::new(),
             baseline: None,
             sweeps: Vec::new(),
+            watch: None,
             cases,
         };
         report.settle();
@@ -310,11 +318,21 @@ impl Report {
 
     /// Works out `passed` and `sweeps` again, after a change to the rest.
     pub(crate) fn settle(&mut self) {
+        self.watch.iter_mut().for_each(Watch::settle);
+        let is_checked = match &self.watch {
+            Some(watch) => watch.is_whole(&self.cases),
+            None => self.cases.iter().any(|case| case.checked) || self.is_spare_shard(),
+        };
         self.passed = self.cases.iter().all(|case| case.passed)
-            && (self.cases.iter().any(|case| case.checked) || self.is_spare_shard())
-            && self.unfinished.is_none()
+            && is_checked
+            && !self.is_unfinished()
             && self.baseline.as_ref().is_none_or(|baseline| baseline.gone.is_empty());
         self.sweeps = Sweep::all(&self.cases);
+    }
+
+    /// Whether cases, ranks or the rest of a watched script are lacking.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        self.unfinished.is_some() || self.watch.as_ref().is_some_and(|it| it.stopped.is_some())
     }
 
     /// Whether it is empty only because its run has more shards than cases.

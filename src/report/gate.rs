@@ -97,6 +97,8 @@ impl Report {
                 case.fail("--fail-on refuses any difference.", differences.collect());
             }
         }
+        let skipped = conditions.contains(&FailOn::Skipped);
+        self.cases.extend(self.watch.as_ref().and_then(|watch| watch.refusal(bar, skipped)));
         self.settle();
     }
 }

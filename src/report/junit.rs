@@ -22,9 +22,16 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     }
     // Otherwise a run that checked nothing, or only some cases, would look like a pass.
     let unexplained = whole.is_empty() && report.cases.iter().all(|case| case.passed);
-    if !report.passed && unexplained || report.unfinished.is_some() {
+    if !report.passed && unexplained || report.is_unfinished() {
         let status = unsuccessful(NonSuccessKind::Failure, "run", &report.summary(), "");
         whole.push(test("fpaudit", "run", status));
+    }
+    // Calls that pass have no cases, so each operator with no failure stands as one test.
+    let operators = report.watch.iter().flat_map(|watch| &watch.operators);
+    for tally in operators.filter(|tally| tally.failed == 0) {
+        let status =
+            if tally.judged > 0 { TestCaseStatus::success() } else { TestCaseStatus::skipped() };
+        whole.push(test("watch", &tally.operator, status));
     }
     if !whole.is_empty() {
         suites.entry("fpaudit").or_default().extend(whole);
@@ -46,7 +53,11 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 fn tests(case: &Case) -> Vec<TestCase> {
     let details = || {
         let rerun = case.rerun.iter().map(|command| format!("Rerun: {command}"));
-        let lines = std::iter::once(case.summary.clone()).chain(case.sentences(false)).chain(rerun);
+        let site = case.site.as_ref().and(case.title.clone());
+        let lines = std::iter::once(case.summary.clone())
+            .chain(site)
+            .chain(case.sentences(false))
+            .chain(rerun);
         lines.collect::<Vec<_>>().join("\n")
     };
     let skipped = |why: &str| {

@@ -21,13 +21,15 @@ pub fn render(report: &Report, verbose: bool) -> String {
         format!("{header}| {} | {} |\n", name(&case.name), escaped(&case.summary))
     };
     let swept = report.swept();
-    let sections = (swept.values().map(|(found, cases)| sweep(found, cases)))
+    let watched = report.watch_tables(verbose);
+    let sections = (watched.iter().map(|it| format!("### {}\n\n{}", it.caption, table(&it.rows))))
+        .chain(swept.values().map(|(found, cases)| sweep(found, cases)))
         .chain(detailed.iter().map(|found| case(found)))
         .chain(brief.iter().enumerate().map(line));
 
     let mut out =
         format!("## fpaudit: {}\n\n{}", escaped(&report.summary()), bullets(&report.remarks()));
-    let mut left = swept.len() + detailed.len() + brief.len();
+    let mut left = watched.len() + swept.len() + detailed.len() + brief.len();
     for section in sections {
         if !verbose && out.len() + section.len() > ROOM {
             let left = counted(left as u64, "more item");

@@ -96,10 +96,14 @@ pub fn merge(mut reports: Vec<(String, Report)>, partial: bool) -> Result<Report
             *total = total.saturating_add(count);
         }
         unfinished = unfinished.saturating_add(report.unfinished.unwrap_or(0));
+        if let Some(more) = report.watch {
+            merged.watch.get_or_insert_default().add(more);
+        }
         if let Some(more) = report.baseline {
             merged.baseline.get_or_insert_default().add(more);
         }
     }
+    merged.watch.iter_mut().try_for_each(|watch| watch.check_ranks(partial))?;
     merged.unfinished = (unfinished > 0).then_some(unfinished);
     merged.settle();
     Ok(merged)

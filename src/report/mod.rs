@@ -16,6 +16,7 @@ mod screen;
 mod summary;
 pub mod table;
 pub mod text;
+pub mod watch;
 pub mod wrap;
 
 use std::io::{self, Write};

@@ -6,11 +6,24 @@ use crate::diagnose::{Basis, Verdict};
 use crate::measure::words::{grouped, listed};
 
 use super::text::{count, list, margin, number, seconds};
+use super::watch::CallTable;
 use super::{Case, Pair, Report, Status, Variant};
 
 impl Report {
     /// The outcome of the whole run, in a sentence.
     pub fn summary(&self) -> String {
+        let is_other = |case: &Case| case.site.is_none() && !case.variants.is_empty();
+        match &self.watch {
+            Some(watch) if !self.cases.iter().any(is_other) => watch.summary(self.passed) + ".",
+            Some(watch) => {
+                let calls = watch.summary(watch.total().failed == 0);
+                format!("{} Watched calls: {calls}.", self.summary_of_cases())
+            }
+            None => self.summary_of_cases(),
+        }
+    }
+
+    fn summary_of_cases(&self) -> String {
         let cases = |cases: usize| count(cases, "case");
         let total = cases(self.cases.len());
         let failed = self.cases.iter().filter(|case| !case.passed).count();
@@ -49,7 +62,13 @@ impl Report {
 
     /// What there is to say about the run as a whole, in sentences.
     pub(super) fn remarks(&self) -> Vec<String> {
-        self.baseline.iter().flat_map(|baseline| baseline.sentences()).collect()
+        let watched = self.watch.iter().flat_map(|watch| watch.remarks(&self.cases));
+        self.baseline.iter().flat_map(|baseline| baseline.sentences()).chain(watched).collect()
+    }
+
+    /// The tables of a watched program; if `all`, with a row for every module.
+    pub(super) fn watch_tables(&self, all: bool) -> Vec<CallTable> {
+        self.watch.iter().flat_map(|watch| watch.tables(all)).collect()
     }
 }
 

@@ -10,11 +10,13 @@ from ._commands import compare, exact, run
 from ._fuzz import fuzz
 from ._judge import check, judge
 from ._native import VERSION as __version__
+from ._watch import Watch, watch
 
 __all__ = [
     "Audit",
     "AuditFailure",
     "Judgement",
+    "Watch",
     "__version__",
     "check",
     "compare",
@@ -22,4 +24,5 @@ __all__ = [
     "fuzz",
     "judge",
     "run",
+    "watch",
 ]

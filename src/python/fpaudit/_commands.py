@@ -23,7 +23,7 @@ def exact(reference: Reference, /, *inputs: Any, **options: Any) -> Any:
         raise TypeError(f"exact has no option {key}")
     arrays = []
     for output in outputs_of(reference, inputs, rest):
-        devices = [array.device for array in output.inputs.values() if is_torch(array)]
+        devices = [array.device for array in (*inputs, *output.inputs.values()) if is_torch(array)]
         formats = {"output": output.format, **own}
         for tensor, bound in _native.exact(output.text, output.parameters, output.inputs, formats):
             if bound is not None:

@@ -8,6 +8,7 @@ mod inspect;
 mod reveal;
 mod sweep;
 mod tensors;
+mod watch;
 
 use std::collections::HashSet;
 
@@ -21,6 +22,9 @@ pub use inspect::render as inspection;
 
 /// Renders a report. `verbose` adds every pair, the worst elements and the histograms.
 pub fn render(report: &Report, verbose: bool) -> String {
+    if report.watch.is_some() {
+        return watch::render(report, verbose);
+    }
     let remarks = paragraphs(&report.remarks(), 0);
     if compare::applies(report) {
         return remarks + &compare::render(report, verbose);

@@ -21,7 +21,7 @@ pub enum Needs {
     Python,
     /// The files that the walkthrough's script saves.
     Model,
-    /// A GPU, a cluster, or values for its placeholders.
+    /// A GPU, a cluster, a script to watch, or values for its placeholders.
     More,
 }
 
@@ -31,7 +31,11 @@ impl Example {
         let libraries =
             ["numpy", "scipy", "torch", "jax", "library-", "convention-", "--allow-exec"];
         match () {
-            () if self.is_partial || has(&["--check", "cuda", "cublas", "cusparse"]) => Needs::More,
+            () if self.is_partial
+                || has(&["--check", "cuda", "cublas", "cusparse", "fpaudit watch", ".rank"]) =>
+            {
+                Needs::More
+            }
             () if self.page == "walkthrough.md" => Needs::Model,
             () if has(&libraries) => Needs::Python,
             () => Needs::Nothing,
