@@ -18,7 +18,7 @@ def normal(*shape, seed=0):
 
 def with_gradients(function):
     def both(*inputs):
-        inputs = [x.detach().requires_grad_() for x in inputs]
+        inputs = tuple(x.detach().requires_grad_() for x in inputs)
         y = function(*inputs)
         weights = (torch.arange(y.numel()) % 5 - 2).view(y.shape).to(y.dtype)
         return y, *torch.autograd.grad(y, inputs, weights)
@@ -141,7 +141,7 @@ def test_a_cause_points_at_the_users_line():
     x = normal(32, 64) * 0.05
     judgement = fpaudit.judge(F.rms_norm(x, (64,), eps=1e-5), reference, x)
     assert not judgement.passed
-    assert f"test_trace.py:{reference.__code__.co_firstlineno + 1}" in judgement.cause
+    assert f"test_trace.py:{reference.__code__.co_firstlineno + 1}" in str(judgement.cause)
 
 
 def test_a_module_under_autocast_is_held_to_the_formats_that_it_ran_in():
@@ -197,7 +197,7 @@ def test_tracing_changes_no_input_no_module_and_no_random_state():
 
     def everything():
         tensors = [x, torch.get_rng_state(), *layer.state_dict().values()]
-        return [it.tolist() for it in tensors], np.random.get_state()[2], layer.weight.grad
+        return [it.tolist() for it in tensors], str(np.random.get_state()), layer.weight.grad
 
     before = everything()
     fpaudit.check(y, reference, x)

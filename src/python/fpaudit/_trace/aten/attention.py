@@ -57,8 +57,8 @@ def _forward(align: str, saves: bool, c: Context, **named: Any) -> list[Any]:
     options = f", mask={it.mask}" if it.mask else ""
     options += f', causal=True, align="{align}"' if it.is_causal else ""
     layer = f"attention({it.q}, {it.k}, {it.v}, scale={it.scale}{options})"
-    saved = it.unless_hidden(f"logsumexp({it.scores()}, axis=-1)", False)
-    saved = saved if saves and it.is_wide else SCRATCH
+    total = it.unless_hidden(f"logsumexp({it.scores()}, axis=-1)", False)
+    saved = total if saves and it.is_wide else SCRATCH
     return [it.unless_hidden(layer, True), saved, *[SCRATCH] * len(c.outputs)]
 
 
