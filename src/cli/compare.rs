@@ -1,6 +1,6 @@
 //! `fpaudit compare`.
 
-use crate::audit::compare::{Criteria, Plan};
+use crate::audit::compare::{Criteria, Plan, StepAxis};
 use crate::error::Result;
 use crate::files::ReadOptions;
 use crate::measure::Tolerance;
@@ -11,7 +11,7 @@ use super::output::{Outcome, Output, progress};
 /// Show how two tensors, archives or folders differ, where their inputs are unknown
 ///
 /// Archives and folders are matched by tensor name, and a folder's other files by their bytes. With no tolerance, any difference in value is
-/// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`.
+/// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`, or give --sound.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit compare cpu.npy gpu.pt --rtol 1e-5 --atol 1e-6")]
 pub struct Args {
@@ -22,6 +22,15 @@ pub struct Args {
     /// More accurate values, to tell which side is nearer
     #[arg(long, value_name = "REF")]
     reference: Option<String>,
+    /// A run known to differ from RIGHT by rounding alone; LEFT gets a verdict from their spread. Repeat it
+    #[arg(long, value_name = "RUN")]
+    sound: Vec<String>,
+    /// Follow the difference along this axis, a number or a name
+    #[arg(long, value_name = "AXIS", allow_negative_numbers = true)]
+    along: Option<StepAxis>,
+    /// Read the last axis as logits: flips of the top choice, their margins, and the KL divergence
+    #[arg(long)]
+    logits: bool,
     /// Pass where |left - right| <= atol + rtol * |right|, as in NumPy [default: 0]
     #[arg(long, value_name = "X", value_parser = limit, allow_hyphen_values = true)]
     atol: Option<Real>,
@@ -59,7 +68,8 @@ impl Args {
         let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);
         let sides = [self.left.as_str(), self.right.as_str()];
         let mut guard = crate::files::Guard::default();
-        for side in sides.into_iter().chain(self.reference.as_deref()) {
+        let others = self.reference.iter().chain(&self.sound).map(String::as_str);
+        for side in sides.into_iter().chain(others) {
             let ignored = self.ignore.clone();
             guard.protect_selected(side, move |path| !crate::files::is_ignored(path, &ignored));
         }
@@ -68,6 +78,9 @@ impl Args {
             dtype: self.dtype,
             ignored: self.ignore,
             ignore_comments: self.ignore_comments,
+            sound: self.sound,
+            along: self.along,
+            logits: self.logits,
             reading: self.reading,
         };
         output.report(guard, || {

@@ -16,7 +16,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::audit::compare::{Criteria, Plan};
+use crate::audit::compare::{Criteria, ModuleTensor, Plan, StepAxis, compare_modules};
 use crate::audit::{Call, Declaration, InputKey, Request, Run, Settings};
 use crate::error::{Error, Result};
 use crate::files::{Entry, Listing};
@@ -36,7 +36,8 @@ mod module {
     use super::watch::SharedLedger;
     #[pymodule_export]
     use super::{
-        Findings, Owned, accept, compare, digest, exact, fuzz::fuzz, input_names, judge, main, run,
+        Findings, Owned, accept, compare, compare_checkpoints, digest, exact, fuzz::fuzz,
+        input_names, judge, main, run,
     };
 
     #[pymodule_export]
@@ -153,7 +154,7 @@ fn input_names(py: Python, op: String) -> PyResult<Vec<String>> {
     worker::run(py, move |_| Ok(Kind::named(&op)?.inputs.iter().map(|it| it.name.into()).collect()))
 }
 
-/// Compares two sets of named arrays, with a third as their reference if it is given.
+/// Compares two sets of named arrays, with any reference and then any sound runs after them.
 #[pyfunction]
 fn compare(py: Python, sides: Vec<Bound<PyDict>>, mut options: Options) -> PyResult<Findings> {
     let lend = |side: &Bound<PyDict>| -> PyResult<Vec<(String, Lent)>> {
@@ -161,6 +162,10 @@ fn compare(py: Python, sides: Vec<Bound<PyDict>>, mut options: Options) -> PyRes
     };
     let sides = sides.iter().map(lend).collect::<PyResult<Vec<_>>>()?;
     let dtype: Option<Format> = options.take("dtype")?;
+    let runs: usize = options.take("sound")?.unwrap_or(0);
+    let sound = (1..=runs).map(|run| format!("sound run {run}")).collect();
+    let along = options.take("along")?.map(StepAxis::Position);
+    let logits = options.take("logits")?.unwrap_or(false);
     let tolerance: Tolerance = options.parse()?;
     let mut limits = [tolerance.atol, tolerance.rtol, tolerance.max_ulp].into_iter().flatten();
     if limits.any(|Real(limit)| !(0.0..f64::INFINITY).contains(&limit)) {
@@ -173,11 +178,30 @@ fn compare(py: Python, sides: Vec<Bound<PyDict>>, mut options: Options) -> PyRes
         };
         let found = sides.into_iter().map(|side| side.into_iter().map(entry).collect());
         let found: Vec<Vec<Entry>> = found.collect::<Result<_>>()?;
-        let names = &["left", "right", "reference"][..found.len()];
+        let names = &["left", "right", "reference"][..found.len() - runs];
         let found = found.into_iter().map(|entries| Listing { entries, ..Listing::default() });
-        let criteria = Criteria { tolerance, dtype, ..Criteria::default() };
+        let criteria = Criteria { tolerance, dtype, sound, along, logits, ..Criteria::default() };
         let plan = Plan::over(found.collect(), names, criteria)?;
         Ok(Findings::of(plan.run(|| caller.stop_if_gone())?.cases))
+    })
+}
+
+/// A case for each module, from its name, a phrase and the runs of each tensor that it made.
+#[pyfunction]
+fn compare_checkpoints(
+    py: Python,
+    checkpoints: Vec<(String, String, Bound<PyAny>)>,
+) -> PyResult<Findings> {
+    let lend = |(module, role, runs)| Ok((module, role, Lent::each_of(&runs)?));
+    let lent: Vec<(_, _, Vec<Lent>)> =
+        checkpoints.into_iter().map(lend).collect::<PyResult<_>>()?;
+    worker::run(py, move |_| {
+        let checkpoint = |(module, role, runs): (_, _, Vec<Lent>)| {
+            let runs = runs.into_iter().map(Lent::tensor).collect::<Result<_>>()?;
+            Ok(ModuleTensor { module, role, runs })
+        };
+        let checkpoints = lent.into_iter().map(checkpoint).collect::<Result<Vec<_>>>()?;
+        Ok(Findings::of(compare_modules(&checkpoints)?))
     })
 }
 

@@ -20,6 +20,9 @@ pub struct Baseline {
     pub compared: usize,
     /// How many of those fail for having changed.
     pub changed: usize,
+    /// The first few of those changes, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
     /// How many changed, but are no less accurate and were accepted.
     pub accepted: usize,
     /// The cases that are new.
@@ -83,6 +86,9 @@ impl Report {
                 baseline.added.push(case.name.clone());
             }
             case.notes.extend(accepted.iter().map(|found| format!("Accepted: {}", found.sentence)));
+            let room = Baseline::TOLD.saturating_sub(baseline.changes.len());
+            let told = refused.iter().filter(|_| earlier.is_some()).take(room);
+            baseline.changes.extend(told.map(|it| format!("In {}: {}", case.name, it.sentence)));
             let sentence = if earlier.is_some() {
                 "Changed since the baseline."
             } else {
@@ -124,6 +130,9 @@ impl Report {
 }
 
 impl Baseline {
+    /// The most changes that are told at the top of a page.
+    pub(super) const TOLD: usize = 6;
+
     /// The changes, then the differences in environment that may explain them.
     pub(super) fn sentences(&self) -> Vec<String> {
         let cases = |count: usize| counted(count as u64, "case");

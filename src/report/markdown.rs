@@ -74,6 +74,8 @@ fn case(case: &Case) -> String {
         }
     }
     out += &table(&case.value_rows());
+    out += &table(&case.spread_rows());
+    out += &table(&case.flip_rows());
     out += &table(&case.pair_rows(true));
     out += &bullets(&case.sentences(false));
     let recipes = case

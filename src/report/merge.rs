@@ -171,6 +171,8 @@ impl Baseline {
         self.compared = self.compared.saturating_add(more.compared);
         self.changed = self.changed.saturating_add(more.changed);
         self.accepted = self.accepted.saturating_add(more.accepted);
+        self.changes.extend(more.changes);
+        self.changes.truncate(Self::TOLD);
         self.added.extend(more.added);
         self.gone =
             self.gone.drain(..).chain(more.gone).collect::<IndexSet<_>>().into_iter().collect();

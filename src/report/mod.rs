@@ -13,6 +13,7 @@ mod merge;
 mod outline;
 mod revealed;
 mod screen;
+mod spread;
 mod summary;
 pub mod table;
 pub mod text;

@@ -63,7 +63,8 @@ impl Report {
     /// What there is to say about the run as a whole, in sentences.
     pub(super) fn remarks(&self) -> Vec<String> {
         let watched = self.watch.iter().flat_map(|watch| watch.remarks(&self.cases));
-        self.baseline.iter().flat_map(|baseline| baseline.sentences()).chain(watched).collect()
+        let baseline = self.baseline.iter().flat_map(|baseline| baseline.sentences());
+        baseline.chain(watched).chain(self.spread_sentences()).collect()
     }
 
     /// The tables of a watched program; if `all`, with a row for every module.

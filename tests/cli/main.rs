@@ -16,6 +16,8 @@ mod inspect;
 mod quantised;
 
 mod compare;
+mod sound;
+mod spread;
 mod unread;
 
 mod gpu;

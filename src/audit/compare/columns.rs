@@ -8,11 +8,11 @@ use crate::tensor::Tensor;
 
 use super::labels::Remarks;
 
-/// Cuts the sides, and the reference, to the columns that both name, in the right side's order.
+/// Cuts the sides, and the other runs, to the columns that both name, in the right side's order.
 /// The headers that were used are taken out of the labels.
-pub fn meet(
+pub fn meet<'a>(
     [left, right]: [&mut Contents; 2],
-    reference: Option<&mut Contents>,
+    others: impl Iterator<Item = &'a mut Contents>,
     remarks: &mut Remarks,
 ) {
     let (common, own) = (shared_headers(left, right), unlike_headers(left, right));
@@ -48,9 +48,13 @@ pub fn meet(
         let is_common = |header: &ColumnNames| common.contains(&header.names);
         side.labels.lines.retain(|line| !line.header.as_ref().is_some_and(is_common));
     }
-    let Some((reference, order)) = reference.zip(order) else { return };
+    let Some(order) = order else { return };
+    others.for_each(|other| reorder(other, &order));
+}
+
+fn reorder(reference: &mut Contents, order: &[String]) {
     let found = |(_, header): (usize, &ColumnNames)| {
-        let kept: Vec<usize> = pairs(&header.names, &order).iter().map(|pair| pair.0).collect();
+        let kept: Vec<usize> = pairs(&header.names, order).iter().map(|pair| pair.0).collect();
         (kept.len() == order.len()).then(|| columns(&reference.tensor, header.names.len(), &kept))
     };
     let reordered = headers(&reference.labels.lines).find_map(found);

@@ -4,6 +4,8 @@ mod bytes;
 mod columns;
 mod jumps;
 mod labels;
+mod modules;
+mod sound;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -23,6 +25,8 @@ use crate::report::{Case, Pair, Report, Status, Variant};
 use crate::tensor::{Dtype, Tensor, shape_text};
 
 use labels::Remarks;
+pub use modules::{ModuleTensor, compare_modules};
+pub use sound::StepAxis;
 
 const SIDES: [&str; 2] = ["left", "right"];
 
@@ -37,6 +41,12 @@ pub struct Criteria {
     pub ignored: Vec<glob::Pattern>,
     /// Whether to leave out the comments of text.
     pub ignore_comments: bool,
+    /// Runs that are known to differ from the right side by rounding alone.
+    pub sound: Vec<String>,
+    /// The axis to follow the difference along.
+    pub along: Option<StepAxis>,
+    /// Whether the last axis holds logits.
+    pub logits: bool,
     /// How to read the files.
     pub reading: ReadOptions,
 }
@@ -61,6 +71,7 @@ struct Match {
     name: String,
     sides: [Option<Entry>; 2],
     reference: Option<Entry>,
+    sound: Vec<Entry>,
     /// How to address the files so that this name, and others, would meet their like.
     advice: Option<String>,
 }
@@ -76,7 +87,11 @@ impl Plan {
         criteria: Criteria,
     ) -> Result<Self> {
         let specs: Vec<&str> = [left, right].into_iter().chain(reference).collect();
-        if specs.iter().filter(|spec| files::split(spec).0 == "-").count() > 1 {
+        let all = || specs.iter().copied().chain(criteria.sound.iter().map(String::as_str));
+        if criteria.sound.iter().any(|run| run == left) {
+            crate::bail!("{left} is the run to be judged, so it cannot be a sound run too");
+        }
+        if all().filter(|spec| files::split(spec).0 == "-").count() > 1 {
             return Err(error!("standard input can be read only once")
                 .help("save one of the two to a file"));
         }
@@ -85,16 +100,19 @@ impl Plan {
             return Err(error!("--ignore has no effect, since it leaves files out of folders")
                 .help("leave it out; FILE:NAME picks tensors from an archive"));
         }
-        let found =
-            specs.iter().map(|spec| files::list(spec, &criteria.reading, &criteria.ignored));
-        Self::over(found.collect::<Result<_>>()?, &specs, criteria)
+        let found = all().map(|spec| files::list(spec, &criteria.reading, &criteria.ignored));
+        let found = found.collect::<Result<_>>()?;
+        Self::over(found, &specs, criteria)
     }
 
     /// Matches up the left side, the right side and any reference, which `specs` name in messages.
+    /// The listings of the sound runs come last.
     pub fn over(mut found: Vec<Listing>, specs: &[&str], criteria: Criteria) -> Result<Self> {
         let (left, right, reference) = (specs[0], specs[1], specs.get(2));
         let title = format!("{left} vs {right}");
-        name_lone_tensors(&mut found, specs, &title)?;
+        let sound = criteria.sound.iter().map(String::as_str);
+        let all: Vec<&str> = specs.iter().copied().chain(sound).collect();
+        name_lone_tensors(&mut found, &all, &title)?;
         let left_out = left_out(&found[..2]);
         let unopened: Vec<String> =
             found.iter().take(2).flat_map(|it| it.unopened.clone()).collect();
@@ -109,13 +127,23 @@ impl Plan {
         let mut matches = IndexMap::<String, Match>::new();
         let mut others = IndexMap::<String, [Option<OtherFile>; 2]>::new();
         for (side, listing) in found.into_iter().enumerate() {
+            if side >= 2 && !listing.entries.iter().any(|it| matches.contains_key(&it.name)) {
+                let spec = all[side];
+                return Err(error!(
+                    "{spec}: none of its tensors has a name from {left} or {right}"
+                )
+                .help("name the tensors one by one, as FILE:NAME"));
+            }
             for entry in listing.entries {
                 let name = entry.name.clone();
                 if side < 2 {
                     let empty = || Match { name: name.clone(), ..Match::default() };
                     matches.entry(name.clone()).or_insert_with(empty).sides[side] = Some(entry);
                 } else if let Some(found) = matches.get_mut(&name) {
-                    found.reference = Some(entry);
+                    match side < specs.len() {
+                        true => found.reference = Some(entry),
+                        false => found.sound.push(entry),
+                    }
                 }
             }
             for (name, file) in listing.others.into_iter().filter(|_| side < 2) {
@@ -132,12 +160,6 @@ impl Plan {
         matches.retain(|it| it.sides.iter().all(Option::is_some) || !is_unknown(&it.name));
         matches.sort_by(|a, b| natural_order(&a.name, &b.name));
         advise_on_prefixes(&mut matches, [left, right]);
-        if let Some(spec) = reference
-            && matches.iter().all(|found| found.reference.is_none())
-        {
-            return Err(error!("{spec}: none of its tensors has a name from {left} or {right}")
-                .help("name the three tensors one by one, as FILE:NAME"));
-        }
         let (has_reference, is_single) =
             (reference.is_some(), matches.len() == 1 && others.is_empty());
         Ok(Self { title, criteria, has_reference, is_single, matches, others, left_out })
@@ -181,7 +203,10 @@ impl Plan {
             }
             Result::Ok(())
         })?;
-        jumps::mark(&mut cases);
+        match self.criteria.sound.is_empty() {
+            true => jumps::mark(&mut cases),
+            false => sound::excuse_saturated(&mut cases),
+        }
         let others = self.others.iter().map(|(name, files)| bytes::case(name, files));
         cases.extend(others.inspect(|_| on_each()));
         cases.iter_mut().for_each(|case| case.title = Some(self.title.clone()));
@@ -193,6 +218,7 @@ impl Plan {
         // A flag may have been meant for a file that could not be read.
         if report.failures().next().is_none() {
             self.criteria.refuse_unapplied(has_text, has_dtype)?;
+            sound::refuse_unapplied(&report, &self.criteria)?;
         }
         Ok(report)
     }
@@ -217,6 +243,8 @@ impl Plan {
         let case = match (left, right) {
             (Some(Ok(mut left)), Some(Ok(mut right))) => {
                 let mut truth = truth;
+                let read = |run: &Entry| Ok((format!("{run:?}"), run.read()?));
+                let mut runs = found.sound.iter().map(read).collect::<Result<Vec<_>>>()?;
                 for side in
                     [&mut left, &mut right].into_iter().filter(|_| self.criteria.ignore_comments)
                 {
@@ -225,11 +253,12 @@ impl Plan {
                 }
                 columns::meet(
                     [&mut left, &mut right],
-                    truth.iter_mut().flatten().next(),
+                    truth.iter_mut().flatten().chain(runs.iter_mut().map(|run| &mut run.1)),
                     &mut remarks,
                 );
                 labels::compare([&left.labels, &right.labels], &self.criteria, &mut remarks);
                 let mut case = self.pair(found, [&left.tensor, &right.tensor], truth)?;
+                sound::judge(&mut case, [&left, &right], &runs, &self.criteria)?;
                 case.notes.append(&mut remarks.notes);
                 case.fail(
                     "The text around the values differs.",

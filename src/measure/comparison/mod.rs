@@ -19,7 +19,7 @@ use crate::tensor::{Dtype, Tensor, shape_text};
 use super::sides::{Sides, Unit};
 use super::tally::Tally;
 use super::words::{counted, grouped, listed};
-use super::{Diff, Location, Tolerance};
+use super::{Diff, Location, Logits, SoundSpread, Tolerance};
 
 pub use gates::{Gate, Tolerances};
 pub use likeness::Relation;
@@ -63,6 +63,12 @@ pub struct Comparison {
     /// Where the difference jumps at this tensor, how many times that of those just before it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jump: Option<Real>,
+    /// The difference against that of sound runs, or along an axis.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<SoundSpread>,
+    /// The two sides as logits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logits: Option<Logits>,
     /// Which tolerances pass. Absent where the shapes differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerances: Option<Tolerances>,

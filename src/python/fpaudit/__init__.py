@@ -9,6 +9,7 @@ from ._audit import Audit, AuditFailure, Judgement
 from ._commands import compare, exact, run
 from ._fuzz import fuzz
 from ._judge import check, judge
+from ._models import ModelComparison, compare_models
 from ._native import VERSION as __version__
 from ._watch import Watch, watch
 
@@ -16,10 +17,12 @@ __all__ = [
     "Audit",
     "AuditFailure",
     "Judgement",
+    "ModelComparison",
     "Watch",
     "__version__",
     "check",
     "compare",
+    "compare_models",
     "exact",
     "fuzz",
     "judge",

@@ -40,6 +40,9 @@ def compare(
     right: Any,
     *,
     reference: Any = None,
+    sound: list[Any] | tuple[Any, ...] = (),
+    along: int | None = None,
+    logits: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
     max_ulp: float | None = None,
@@ -48,12 +51,16 @@ def compare(
     """How two arrays differ. Without a tolerance, only equal values pass.
 
     Dicts, tuples and lists of arrays are matched by name. `reference` holds more accurate values,
-    and tells which side is nearer.
+    and tells which side is nearer. `sound` lists runs that differ from `right` by rounding alone,
+    whose spread gives `left` a verdict.
     """
+    if not isinstance(sound, (list, tuple)):
+        raise TypeError("sound takes a list of runs; for one run, write sound=[run]")
     options, _ = split_options({"dtype": dtype})
     limits = {"atol": atol, "rtol": rtol, "max_ulp": max_ulp}
     options |= {key: float(limit) for key, limit in limits.items() if limit is not None}
-    sides = [left, right] if reference is None else [left, right, reference]
+    options |= {"sound": len(sound), "along": along, "logits": logits}
+    sides = [left, right, *([] if reference is None else [reference]), *sound]
     return Audit(_native.compare([_by_name(side) for side in sides], options))
 
 

@@ -131,20 +131,13 @@ pub fn curves(axis: &Axis) -> Option<Drawing> {
     let (first, last) = (along.first()? - margin, along.last()? + margin);
     let x = |position: usize| LEFT + (along[position] - first) / (last - first) * (RIGHT - LEFT);
 
-    let level = |error: &Option<Real>| Some(error.as_ref()?.0.log10()).filter(|it| it.is_finite());
-    let levels = || axis.curves.iter().flat_map(|curve| &curve.relative_rms).filter_map(level);
-    let low = levels().reduce(f64::min)?.floor();
-    let high = levels().reduce(f64::max)?.ceil().max(low + 1.0);
-    let y = |level: f64| BASE - (level - low) / (high - low) * (BASE - TOP);
+    let size = |error: &Option<Real>| Some(error.as_ref()?.0).filter(|it| it.log10().is_finite());
+    let errors = axis.curves.iter().flat_map(|curve| &curve.relative_rms).filter_map(size);
+    let scale = LogScale::over(errors, TOP, BASE)?;
 
     let legend = 18.0 * axis.curves.len().div_ceil(2) as f64;
     let mut drawing = Drawing::new(SIZE.0, SIZE.1 + legend, axis.caption());
-    let decades = (low as i32..=high as i32).step_by(((high - low) / 7.0).ceil() as usize);
-    for decade in decades {
-        let height = y(decade.into());
-        drawing.path("grid").line([(LEFT, height), (RIGHT, height)]);
-        drawing.text((LEFT - 7.0, height), "end", format!("1e{decade}"));
-    }
+    scale.draw(&mut drawing, LEFT, RIGHT);
     let mut taken = f64::MIN;
     for (position, value) in axis.values.iter().enumerate() {
         let label = clipped(value, 16);
@@ -161,7 +154,7 @@ pub fn curves(axis: &Axis) -> Option<Drawing> {
         let errors =
             curve.relative_rms.iter().take(count).enumerate().step_by(count.div_ceil(POINTS));
         let points: Vec<_> =
-            errors.filter_map(|(at, error)| Some((x(at), y(level(error)?)))).collect();
+            errors.filter_map(|(at, error)| Some((x(at), scale.y(size(error)?)))).collect();
         let colour = format!("series{}", index % SHADES);
         if sizes.is_some() {
             drawing.path(format!("curve {colour}")).line(points.iter().copied());
@@ -181,7 +174,43 @@ pub fn curves(axis: &Axis) -> Option<Drawing> {
     Some(drawing)
 }
 
-fn clipped(text: &str, most: usize) -> String {
+/// A vertical scale of whole decades.
+pub struct LogScale {
+    low: f64,
+    high: f64,
+    top: f64,
+    base: f64,
+}
+
+impl LogScale {
+    /// The scale that holds the sizes that are finite and above zero, if any are.
+    pub fn over(sizes: impl Iterator<Item = f64>, top: f64, base: f64) -> Option<Self> {
+        let levels: Vec<f64> = sizes.map(f64::log10).filter(|level| level.is_finite()).collect();
+        let low = levels.iter().copied().reduce(f64::min)?.floor();
+        Some(Self { low, high: levels.into_iter().fold(low + 1.0, f64::max).ceil(), top, base })
+    }
+
+    /// The height of a size. Those off the scale are at its ends.
+    pub fn y(&self, size: f64) -> f64 {
+        self.height(size.log10().min(self.high).max(self.low))
+    }
+
+    fn height(&self, level: f64) -> f64 {
+        self.base - (level - self.low) / (self.high - self.low) * (self.base - self.top)
+    }
+
+    /// Draws a line and a label for about seven of the decades.
+    pub fn draw(&self, drawing: &mut Drawing, left: f64, right: f64) {
+        let every = ((self.high - self.low) / 7.0).ceil() as usize;
+        for decade in (self.low as i32..=self.high as i32).step_by(every) {
+            let height = self.height(decade.into());
+            drawing.path("grid").line([(left, height), (right, height)]);
+            drawing.text((left - 7.0, height), "end", format!("1e{decade}"));
+        }
+    }
+}
+
+pub fn clipped(text: &str, most: usize) -> String {
     match text.chars().nth(most) {
         Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
         None => text.into(),

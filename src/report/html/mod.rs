@@ -1,5 +1,6 @@
 //! The report as one page that needs no other file and no script. The templates escape all text.
 
+mod band;
 mod chart;
 mod drawing;
 mod tree;
@@ -28,6 +29,8 @@ struct Page<'a> {
     report: &'a Report,
     /// How many results have each verdict or status.
     outcomes: Vec<(String, String)>,
+    /// The difference along the tensors of a comparison.
+    band: Option<Figure>,
     sweeps: Vec<SweepView<'a>>,
     /// The cases that get a line, of which the first `cards.len()` get a card too.
     listed: Vec<&'a Case>,
@@ -46,6 +49,8 @@ struct SweepView<'a> {
 struct Card<'a> {
     case: &'a Case,
     subject: String,
+    /// The difference along its steps.
+    band: Option<Figure>,
     /// Each variant's or pair's name, with its figures.
     panels: Vec<(String, Vec<Figure>)>,
 }
@@ -71,14 +76,15 @@ pub fn write(report: &Report, verbose: bool, out: &mut dyn Write) -> io::Result<
         SweepView { sweep, tally: Sweep::tally(&cases), axes }
     });
     let (outcomes, sweeps) = (outcomes(report), sweeps.collect());
-    let page = Page { report, outcomes, sweeps, listed, cards, omitted };
+    let band = band::along_tensors(report);
+    let page = Page { report, outcomes, band, sweeps, listed, cards, omitted };
     out.write_all(printable(&page.render().map_err(io::Error::other)?).as_bytes())
 }
 
 fn outcomes(report: &Report) -> Vec<(String, String)> {
     let mut counts = IndexMap::<_, (&Variant, u64)>::new();
     let cases = report.cases.iter().filter(|case| !case.is_bare());
-    for variant in cases.flat_map(|case| &case.variants) {
+    for variant in cases.flat_map(|case| case.with_outcomes()) {
         counts
             .entry((variant.status as u8, variant.diagnosis.verdict))
             .or_insert((variant, 0))
@@ -86,6 +92,15 @@ fn outcomes(report: &Report) -> Vec<(String, String)> {
     }
     counts.sort_keys();
     counts.values().map(|(variant, count)| (variant.outcome(), grouped(*count))).collect()
+}
+
+impl Case {
+    /// Its variants, less a side of a comparison that only stands for the other to be judged by.
+    fn with_outcomes(&self) -> impl Iterator<Item = &Variant> {
+        let is_judged = self.has_sound_runs();
+        let has_outcome = move |it: &&Variant| it.diagnosis.verdict.is_some() || it.error.is_some();
+        self.variants.iter().filter(move |it| !is_judged || has_outcome(it))
+    }
 }
 
 impl<'a> Card<'a> {
@@ -120,6 +135,7 @@ impl<'a> Card<'a> {
         Self {
             case,
             subject,
+            band: band::along_steps(case),
             panels: panels.filter(|panel: &(_, Vec<_>)| !panel.1.is_empty()).collect(),
         }
     }

@@ -22,11 +22,12 @@ pub fn render(report: &Report, verbose: bool) -> String {
         [only] if !tensors::is_file(&only) => {
             vec![paragraph(&capitalised(&only.summary), 0) + &details(only, verbose)]
         }
-        cases => tensors::render(cases, verbose),
+        _ => tensors::render(report, verbose),
     };
     let needs_inputs = |case: &Case| {
         compared(case).is_some_and(|(pair, found)| {
-            found.agreeing_bits.is_some()
+            !case.has_sound_runs()
+                && found.agreeing_bits.is_some()
                 && found.relation.is_none()
                 && found.printing != Some(pair.diff.differing)
         })
@@ -35,6 +36,10 @@ pub fn render(report: &Report, verbose: bool) -> String {
     if report.cases.iter().any(needs_inputs) {
         ending += "Next: outputs alone cannot tell rounding from a bug. With the inputs, run\n";
         ending += "  fpaudit judge OP INPUT... --result LEFT --result RIGHT\n";
+    }
+    let failing = report.cases.iter().flat_map(|case| &case.variants).filter(|it| !it.passed);
+    if let Some(step) = failing.filter_map(|it| it.diagnosis.next_step.as_ref()).next() {
+        ending += &paragraph(&format!("Next: {step}"), 0);
     }
     sections.push(ending + &super::closing(report, &outcome(report)));
     spaced(sections)
@@ -50,7 +55,9 @@ fn outcome(report: &Report) -> String {
     let outcome = match (&failed[..], report.cases.len()) {
         ([], _) if report.passed => "Passed.".into(),
         ([], _) => return report.summary(),
-        ([only], 1) if !only.pairs.is_empty() => format!("Failed. {}", only.findings.join(" ")),
+        ([only], 1) if !only.pairs.is_empty() => {
+            format!("Failed. {}", only.findings.join(" ")).trim_end().into()
+        }
         ([only], 1) if !tensors::is_file(only) => ["Failed."]
             .into_iter()
             .chain(tensors::gated(only).iter().map(String::as_str))
@@ -69,8 +76,9 @@ fn outcome(report: &Report) -> String {
 /// Everything about one tensor but its answer.
 pub fn details(case: &Case, verbose: bool) -> String {
     let Some((pair, found)) = compared(case) else { return paragraphs(&case.notes, 2) };
-    let mut sections = Vec::new();
-    sections.extend(found.location.as_ref().filter(|at| at.patterned || verbose).map(map));
+    let mut sections = vec![table(case.spread_rows()), table(case.flip_rows())];
+    let is_mapped = |at: &&Location| at.patterned && found.spread.is_none() || verbose;
+    sections.extend(found.location.as_ref().filter(is_mapped).map(map));
     if pair.diff.differing > 0 || pair.closeness.is_some() {
         sections.push(figures(case, pair));
     }

@@ -4,7 +4,7 @@ use crate::measure::words::grouped;
 use crate::report::outline::rows;
 use crate::report::text::{compact, count, list, number};
 use crate::report::wrap::paragraph;
-use crate::report::{Case, Status};
+use crate::report::{Case, Report, Status};
 
 use super::compare::{compared, details};
 use super::{heading, paragraphs, table};
@@ -15,10 +15,15 @@ const FEW: usize = 40;
 /// The most tensors that get a line for one and the same remark.
 const ALIKE: usize = 10;
 
-pub fn render(cases: &[Case], verbose: bool) -> Vec<String> {
+pub fn render(report: &Report, verbose: bool) -> Vec<String> {
+    let cases = &report.cases[..];
     let failing = cases.iter().filter(differs).find(|case| !case.passed);
-    let focus = cases.iter().find(jumps).or(failing).or(cases.iter().find(differs));
-    let is_shown = |case: &&Case| verbose || focus.is_some_and(|it| std::ptr::eq(it, *case));
+    let focus = report.first_to_leave().or(cases.iter().find(jumps)).or(failing);
+    let focus = focus.or(cases.iter().filter(|case| !case.has_sound_runs()).find(differs));
+    let has_logits = |case: &Case| compared(case).is_some_and(|(_, it)| it.logits.is_some());
+    let is_shown = |case: &&Case| {
+        verbose || has_logits(case) || focus.is_some_and(|it| std::ptr::eq(it, *case))
+    };
     let in_full = cases.iter().filter(differs).filter(is_shown);
     let opening = [answer(cases), overview(cases, verbose), remarks(cases, verbose)];
     opening.into_iter().chain(in_full.map(|case| heading(case) + &details(case, verbose))).collect()
@@ -68,7 +73,8 @@ fn answer(cases: &[Case]) -> String {
     let (beyond, jumping) = (names(cases, is_beyond_tolerance), names(cases, jumps));
     let matched = count(cases.len() - unmatched.len(), "tensor");
     let share = |names: &[&str]| format!("{} of {matched}", grouped(names.len() as u64));
-    let first = |names: &[&str]| match jumping.is_empty() {
+    let first = |names: &[&str]| match jumping.is_empty() && !cases.iter().any(Case::has_sound_runs)
+    {
         true => format!(", first in {}", names[0]),
         false => String::new(),
     };
@@ -144,17 +150,26 @@ fn overview(cases: &[Case], verbose: bool) -> String {
             *seen += 1;
             return *seen <= ALIKE;
         }
-        differs(case) || !case.passed
+        differs(case) && !case.has_sound_runs() || !case.passed
     };
     let listed: Vec<&Case> = match verbose || cases.len() <= FEW {
         true => cases.iter().collect(),
         false => cases.iter().filter(is_listed).collect(),
     };
     let header = ["tensor", "shape", "differing", "max|diff|", "rel.rms"];
-    let mut text = table(rows(&header, listed.iter().map(|case| row(case))));
+    let is_judged = cases.iter().any(Case::has_sound_runs);
+    let header = [&header[..], if is_judged { &["of limit"] } else { &[] }].concat();
+    let row = |case: &&Case| {
+        let (mut cells, spread) = (row(case), case.spread().filter(|it| it.runs > 0));
+        let share = spread.map_or("-".into(), |spread| number(spread.deciding.excess()));
+        cells.splice(5..5, is_judged.then_some(share));
+        cells
+    };
+    let mut text = table(rows(&header, listed.iter().map(row)));
     if listed.len() < cases.len() && !listed.is_empty() {
         let rest = count(cases.len() - listed.len(), "more tensor");
-        text += &paragraph(&format!("--verbose lists {rest}, equal or unmatched."), 2);
+        let kinds = if is_judged { "passing" } else { "equal" };
+        text += &paragraph(&format!("--verbose lists {rest}, {kinds} or unmatched."), 2);
     }
     text
 }
@@ -172,7 +187,12 @@ fn row(case: &Case) -> Vec<String> {
     };
     let diff = &pair.diff;
     let remarks = [
-        (!case.checked).then(|| "empty".into()),
+        (diff.count == 0).then(|| "empty".into()),
+        case.variants.first().and_then(|left| Some(left.diagnosis.verdict?.to_string())),
+        found.spread.as_ref().and_then(|spread| {
+            let along = spread.along.as_ref()?;
+            Some(format!("from {} {}", along.name, along.first?))
+        }),
         (is_beyond_tolerance(&case) || !gated(case).is_empty()).then(|| "fails".into()),
         (diff.nan_mismatches > 0).then(|| "NaN".into()),
         (diff.inf_mismatches > 0).then(|| "infinity".into()),
@@ -188,6 +208,7 @@ fn row(case: &Case) -> Vec<String> {
 /// The findings that its row does not tell: of its labels or bytes, a baseline or `--fail-on`.
 pub fn gated(case: &Case) -> &[String] {
     let passes = compared(case).is_some_and(|(pair, found)| found.passes(&pair.diff))
+        || case.has_sound_runs() && !is_beyond_tolerance(&case)
         || is_file(&case) && case.checked;
     case.findings.get(usize::from(!passes)..).unwrap_or_default()
 }
