@@ -6,6 +6,7 @@ installed="$(mktemp -d)"
 "$FPAUDIT_PYTHON" -m pip install --quiet --disable-pip-version-check --no-deps \
     --target "$installed/site" "$installed"/wheel/*.whl
 cp -r tests/package "$installed/tests"
+cp -r docs "$installed/docs"
 (
     cd "$installed"
     export PYTHONPATH="$installed/site"

@@ -19,7 +19,7 @@ pub struct Example {
 pub enum Needs {
     Nothing,
     Python,
-    /// The files that the walkthrough's script saves.
+    /// The files that the walkthrough's script saves. The Python package's tests run those.
     Model,
     /// A GPU, a cluster, a script to watch, or values for its placeholders.
     More,
