@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::exact::Reference;
 use crate::keys::OneOrMany;
 use crate::number::Format;
-use crate::op::{Inputs, Op};
+use crate::op::{InputTreatment, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::scenario::{Case, Variant};
 use crate::tensor::{Tensor, shape_text};
@@ -26,8 +26,8 @@ pub struct Declaration {
     pub output: Option<Format>,
     /// The format that sums were meant to accumulate in.
     pub accumulate: Option<Format>,
-    /// The format that operands were meant to be rounded to.
-    pub round_inputs: Option<InputRounding>,
+    /// The format that operands were meant to be rounded to, or the schemes of a product's factors.
+    pub round_inputs: Option<InputTreatment>,
     /// How the result was meant to be rounded.
     pub rounding: Option<LastRounding>,
     /// The format that partial sums were allowed to be stored in.
@@ -50,6 +50,8 @@ pub struct Call {
     op: Op,
     inputs: Inputs,
     declaration: Declaration,
+    /// What is left of the declaration's `round_inputs` once the operation has its schemes.
+    round_inputs: Option<InputRounding>,
 }
 
 impl Call {
@@ -68,8 +70,9 @@ impl Call {
             };
             inputs.0.push((input, tensor));
         }
+        let (op, round_inputs) = op.treated(declaration.round_inputs.as_ref())?;
         op.outputs(&inputs)?;
-        Ok(Self { op, inputs, declaration })
+        Ok(Self { op, inputs, declaration, round_inputs })
     }
 
     /// Audits one result: the operation's outputs in their order, or only some of them.
@@ -85,6 +88,7 @@ impl Call {
             let [found, due] = [found.shape(), &due.shape].map(shape_text);
             bail!("shape mismatch: the result is {found}, but these inputs give {due}");
         }
+
         let Declaration { dtype, expect, .. } = self.declaration.clone();
         let standard = self.standard();
         let name = if Variant::is_reserved("result", &self.op) { "the result" } else { "result" };
@@ -102,9 +106,8 @@ impl Call {
 
     /// The formats that were declared, beyond those of the inputs.
     pub fn standard(&self) -> Recipe {
-        let Declaration { output, accumulate, round_inputs, partials, rounding, .. } =
-            self.declaration;
-        let rounding = rounding.map(LastRounding::direction);
+        let Declaration { output, accumulate, partials, rounding, .. } = self.declaration;
+        let (rounding, round_inputs) = (rounding.map(LastRounding::direction), self.round_inputs);
         Recipe { output, accumulate, round_inputs, partials, rounding, ..Recipe::default() }
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::error::Result;
 use crate::exact::Reference;
 use crate::measure;
-use crate::number::Format;
+use crate::number::{Format, Real};
 use crate::op::{Inputs, Op, Role};
 use crate::report::InputError;
 use crate::tensor::Tensor;
@@ -77,16 +77,26 @@ impl<'a> Truth<'a> {
         Ok(self.references[&key].clone())
     }
 
-    /// How far a rounding of the inputs moves the exact result, if it changes them.
+    /// How far rounding or quantising the inputs moves the exact result, if it changes them.
     pub fn input_error(&mut self, version: &Version, format: Format) -> Result<Option<InputError>> {
         let key = (version.clone(), format);
-        if *version != Version::default() && !self.input_errors.contains_key(&key) {
-            let (moved, original) =
-                (self.reference(version, format)?, self.reference(&Version::default(), format)?);
-            let diff = measure::diff(&moved[0].nearest_f64(), &original[0].nearest_f64());
+        if !self.input_errors.contains_key(&key) {
+            let (original, is_quantised) = match self.op.unquantised(self.drawn, format)? {
+                None if *version == Version::default() => return Ok(None),
+                None => (self.reference(&Version::default(), format)?.swap_remove(0), false),
+                Some(original) => (original, true),
+            };
+            let original = original.nearest_f64();
+            let diff = measure::diff(&self.reference(version, format)?[0].nearest_f64(), &original);
             let non_finite = diff.nan_mismatches + diff.inf_mismatches;
             let measure::Diff { max_abs, sum_abs, rms, .. } = diff;
-            self.input_errors.insert(key.clone(), InputError { max_abs, sum_abs, rms, non_finite });
+            let size = || {
+                let zeros = Tensor::from_values(&[], Format::F64, &[0.0]);
+                measure::diff(&original, &zeros.broadcast_to(original.shape())).rms.0
+            };
+            let quantisation_loss = is_quantised.then(|| Real(rms.0 / size()));
+            let error = InputError { max_abs, sum_abs, rms, non_finite, quantisation_loss };
+            self.input_errors.insert(key.clone(), error);
         }
         Ok(self.input_errors.get(&key).cloned())
     }

@@ -9,7 +9,7 @@ use crate::backend::file::{File, LastRounding};
 use crate::diagnose::Verdict;
 use crate::error::{Error, Result};
 use crate::number::Format;
-use crate::recipe::InputRounding;
+use crate::op::InputTreatment;
 use crate::report::Report;
 use crate::scenario::{Case, Variant};
 use crate::{error, files};
@@ -33,9 +33,10 @@ pub struct Args {
     /// The format that sums were meant to accumulate in, if not f32 (f64 for f64)
     #[arg(long, value_name = "T")]
     accumulate: Option<Format>,
-    /// The format that operands were meant to be rounded to, such as tf32
+    /// The format that operands were meant to be rounded to, such as tf32; or the scheme that
+    /// quantises a product's factors, such as mxfp4, or one for each, such as q8_0,q4_0
     #[arg(long, value_name = "T")]
-    round_inputs: Option<InputRounding>,
+    round_inputs: Option<InputTreatment>,
     /// How the result was meant to be rounded to its format
     #[arg(long, value_name = "HOW")]
     rounding: Option<LastRounding>,
@@ -78,6 +79,7 @@ impl Args {
 
     fn report(&self) -> Result<Report> {
         let (op, inputs) = self.operation.load()?;
+        let (op, round_inputs) = op.treated(self.round_inputs.as_ref())?;
         let by_axis = self.operation.shapes_by_axis(&op, &inputs);
         let mut case = Case::over(op.kind.label(), op.clone(), self.operation.dtype, inputs);
         for (name, file) in self.names(&case).into_iter().zip(&self.result) {
@@ -86,7 +88,7 @@ impl Args {
                 file: file.clone(),
                 output,
                 accumulate: self.accumulate,
-                round_inputs: self.round_inputs,
+                round_inputs,
                 rounding: self.rounding,
                 partials: None,
                 reading,

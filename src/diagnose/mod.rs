@@ -11,6 +11,7 @@ mod hypothesis;
 mod inquiry;
 mod printing;
 mod product;
+mod quantised;
 mod recipes;
 mod repeats;
 mod replay;
@@ -45,7 +46,7 @@ pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
         let cause = format!("it holds values that {promised} does not have");
         return Ok(Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX));
     }
-    let mut diagnosis = sparse::judge(subject)?;
+    let mut diagnosis = quantised::reconsider(subject, sparse::judge(subject)?)?;
     let is_proven = diagnosis.basis == Some(Basis::Proven)
         && diagnosis.cause.as_ref().is_none_or(|cause| !cause.witness);
     if !is_proven && printing::is_coarse(result, subject.output()) {

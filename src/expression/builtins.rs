@@ -66,6 +66,7 @@ pub const BUILTINS: &[Definition] = &[
     map!("_mask(a, b)", Function::Mask),
     map!("_beside(a, b)", Function::Beside),
     map!("_arbitrary(x)", Function::Arbitrary),
+    map!("_inexact(x)", Function::Inexact),
     Definition::native("cast(x, to)", |builder, given| {
         builder.map(Function::Cast(given["to"].text()?.parse()?), &[&given["x"]])
     }),
@@ -300,9 +301,9 @@ pub const BUILTINS: &[Definition] = &[
         scaled if (c == None) | (beta == 0) else scaled + (c if beta == 1 else beta * c)",
     )
     .or(&[Alternative::mistake(
-        "_require((b.ndim > 1) & ~transpose_a & ~transpose_b); length = a.shape[-1]
+        "_require((b.ndim > 1) & ~transpose_a); length = a.shape[-1]
         kept = (length - 1) // n * n; lost = length - kept; _require(kept > 0)
-        matmul(a[..., :kept], b[..., :kept, :], c, alpha, beta)",
+        matmul(a[..., :kept], (b.mT if transpose_b else b)[..., :kept, :], c, alpha, beta)",
         "the last {lost} of {length} terms are left out of the product",
         DROPPED,
     )

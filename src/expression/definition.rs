@@ -61,6 +61,8 @@ pub enum Meaning {
     Undefined,
     /// A usual mistake.
     Mistake,
+    /// The value before quantising, which measures the loss from that.
+    Unquantised,
 }
 
 /// The values of a definition's parameters.

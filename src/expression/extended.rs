@@ -117,6 +117,7 @@ fn step(graph: &Graph, node: &Node, arguments: &[&Ball]) -> Ball {
             | Function::Abs
             | Function::Keep(_)
             | Function::Beside
+            | Function::Inexact
             | Function::Arbitrary => run(&full, Some(own[0].clone())),
             Function::Add
             | Function::Sub

@@ -57,6 +57,8 @@ pub enum Function {
     Beside,
     /// `a` itself, on whose value the result does not depend, as on the shift in a softmax.
     Arbitrary,
+    /// `a` itself, which a kernel knows to a few roundoffs of its accumulator and never stores.
+    Inexact,
 }
 
 /// Fills `out` from the arguments, each named as an element, or adds to it, in a loop that vectorises.
@@ -131,7 +133,7 @@ impl Function {
         match self {
             Self::Add | Self::Sub | Self::Mask | Self::Mul | Self::Fma | Self::Beside => 1.0,
             // CUDA's fast division and reciprocal root are documented at 2 ULPs.
-            Self::Div | Self::Sqrt => 4.0,
+            Self::Div | Self::Sqrt | Self::Inexact => 4.0,
             // XLA's tanh is a rational approximation that is 8 ULPs out in places.
             Self::Elementary(Elementary::Tanh) => 16.0,
             // NumPy's vector log is documented at 3.83 ULPs, and SVML and CUDA at 4.
@@ -153,7 +155,7 @@ impl Function {
             Self::Elementary(Elementary::Exp | Elementary::Exp2) if x < -2000.0 => -x,
             Self::Elementary(_) => 1.0,
             Self::Add | Self::Sub | Self::Mask | Self::Mul | Self::Fma => f64::INFINITY,
-            Self::Neg | Self::Abs | Self::Keep(_) | Self::Beside => f64::INFINITY,
+            Self::Neg | Self::Abs | Self::Keep(_) | Self::Beside | Self::Inexact => f64::INFINITY,
             _ => 0.0,
         }
     }
@@ -191,7 +193,9 @@ impl Function {
                 let rounder = Rounder::new(format, Rounding::NearestEven);
                 slowly(&|a, _| Double::of(rounder.round_pair(a.high, a.low)));
             }
-            Self::Keep(_) | Self::Beside | Self::Arbitrary => out.copy_from_slice(&a[..out.len()]),
+            Self::Keep(_) | Self::Beside | Self::Arbitrary | Self::Inexact => {
+                out.copy_from_slice(&a[..out.len()])
+            }
             Self::Elementary(function) => {
                 out.copy_from_slice(&a[..out.len()]);
                 function.apply(out);
@@ -209,7 +213,9 @@ impl Function {
             out.iter_mut().for_each(|out| *out *= factor);
         };
         match (self, which) {
-            (Self::Add, _) | (Self::Fma, 2) | (Self::Sub | Self::Keep(_) | Self::Beside, 0) => {
+            (Self::Add, _)
+            | (Self::Fma, 2)
+            | (Self::Sub | Self::Keep(_) | Self::Beside | Self::Inexact, 0) => {
                 return out.fill(1.0);
             }
             (Self::Sub | Self::Neg, _) => return out.fill(-1.0),

@@ -123,6 +123,7 @@ impl Primitive {
     pub fn rounds(&self) -> bool {
         match self {
             Self::Given(_) | Self::Move(_) | Self::Greatest(_) => false,
+            Self::Map(Function::Inexact) => false,
             Self::Map(function) => function.roundoffs() > 0.0,
             _ => true,
         }

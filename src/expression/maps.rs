@@ -88,7 +88,7 @@ pub struct Step {
 pub fn map(how: &Evaluation, step: Step, arguments: &[&Ball], shape: &[usize]) -> Outcome {
     let Step { function, rounds, .. } = step;
     let len: usize = shape.iter().product();
-    let rounds = rounds && function.roundoffs() > 0.0;
+    let rounds = rounds && function.roundoffs() > 0.0 || function == Function::Inexact;
     let readers = |pick: fn(&Ball) -> Option<&Tensor>| -> [Option<Reader>; 3] {
         std::array::from_fn(|at| Some(Reader::new(pick(arguments.get(at)?)?, shape)))
     };
@@ -203,7 +203,7 @@ impl Stretch<'_> {
     fn bound(&self, how: &Evaluation, y: &[f64], low: &[f64], own: &mut [f64]) {
         let Self { function, highs: [a, b, _], .. } = *self;
         let relative = match function {
-            Function::Beside => return own.fill(0.0),
+            Function::Beside | Function::Inexact => return own.fill(0.0),
             Function::Elementary(which) if how.paired => which.error::<Double>(),
             Function::Elementary(which) => which.error::<f64>(),
             _ => 2.0 * how.unit(),

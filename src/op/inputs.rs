@@ -17,12 +17,19 @@ pub enum Role {
     Selector,
     /// A name in an expression: an operand if it is floating point, and otherwise left alone.
     Variable,
+    /// A factor that may be quantised: left alone if it holds integers or floats of one byte.
+    Code,
 }
 
 impl Role {
     /// Whether a tensor in this role is rounded to the declared format.
     pub fn rounds(self, tensor: &Tensor) -> bool {
-        self == Self::Operand || self == Self::Variable && tensor.format().is_some()
+        match self {
+            Self::Operand => true,
+            Self::Variable => tensor.format().is_some(),
+            Self::Code => tensor.format().is_some_and(|format| format.bytes() > 1),
+            Self::Addend | Self::Selector => false,
+        }
     }
 }
 
@@ -81,9 +88,14 @@ impl Inputs {
         )
     }
 
-    /// The narrowest format that holds every floating-point input; f64 if there is none.
+    /// The narrowest format that holds every floating-point input; f64 if there is none. Codes have
+    /// no say, and where there is nothing else they are computed on in f32.
     pub fn widest_format(&self) -> Format {
-        self.numbers().filter_map(Tensor::format).reduce(Format::wider).unwrap_or(Format::F64)
+        let is_code =
+            |(input, x): &(Input, Tensor)| input.role == Role::Code && !input.role.rounds(x);
+        let numbers = self.0.iter().filter(|it| it.0.role != Role::Selector && !is_code(it));
+        let widest = numbers.filter_map(|(_, tensor)| tensor.format()).reduce(Format::wider);
+        widest.unwrap_or(if self.0.iter().any(is_code) { Format::F32 } else { Format::F64 })
     }
 
     /// Fails if an operand holds an integer that f64 would round.
@@ -120,8 +132,8 @@ impl Inputs {
     /// their own formats, and integers take the widest of those.
     pub fn in_formats(&self, dtype: Option<Format>, output: Format) -> Self {
         self.map(|input, tensor| match input.role {
-            Role::Variable if tensor.format().is_none() => tensor.clone(),
-            Role::Operand | Role::Variable => {
+            Role::Variable | Role::Code if !input.role.rounds(tensor) => tensor.clone(),
+            Role::Operand | Role::Variable | Role::Code => {
                 tensor.read_as(dtype.or(tensor.format()).unwrap_or_else(|| self.widest_format()))
             }
             Role::Addend => tensor.read_as(output),

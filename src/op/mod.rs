@@ -9,7 +9,9 @@ mod matmul;
 mod operation;
 mod packing;
 mod parameters;
+mod quantising;
 mod reduce;
+mod scheme;
 mod select;
 mod sparse_terms;
 #[cfg(test)]
@@ -28,6 +30,7 @@ pub use expectation::{Arithmetic, Evidence, Expected, Explanation, admits};
 pub use inputs::{Input, Inputs, Role};
 pub use operation::{Form, Operation, Output, Work};
 pub use packing::{Packed, Packing, Sparsity, is_worthwhile};
+pub use scheme::{InputTreatment, Scheme, Schemes};
 
 use crate::error::{Error, Result};
 use crate::expression::{Definition, Program};
@@ -156,7 +159,7 @@ impl Kind {
                 None => (Arc::new(Written::new(program.clone())), serde_json::json!({})),
             },
         };
-        Ok(Op { kind: self.clone(), parameters, operation })
+        Ok(Op { kind: self.clone(), parameters, schemes: [None, None], operation })
     }
 
     /// The names of the inputs, optional ones in brackets: `a b [c]`.
@@ -175,6 +178,8 @@ pub struct Op {
     pub kind: Arc<Kind>,
     /// Every parameter by name, with defaults filled in.
     pub parameters: serde_json::Value,
+    /// The schemes that [`Self::quantising`] gave its factors.
+    pub schemes: Schemes,
     operation: Arc<dyn Operation>,
 }
 

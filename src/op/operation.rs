@@ -135,6 +135,11 @@ pub trait Operation: Send + Sync {
         self.reference(inputs, format)
     }
 
+    /// The true result before any quantising, if it quantises and has the original values.
+    fn unquantised(&self, _inputs: &Inputs, _format: Format) -> Result<Option<Reference>> {
+        Ok(None)
+    }
+
     /// The results under a recipe that uses only [`Self::recipe_keys`].
     fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {
         let output = recipe.output.or(Some(self.output_format(declared)));

@@ -66,6 +66,18 @@ struct Parameters {
     dilation: Option<OneOrMany<usize>>,
     /// The number of groups that the channels are split into
     groups: usize,
+    /// The quantisation scheme, such as mxfp4, nvfp4, q4_0, fp8-row or uint4-g128
+    scheme: String,
+    /// How a scale is chosen: max, half, floor, ceil, even or rceil; the scheme's own by default
+    rule: String,
+    /// Swap the last two axes of b
+    transpose_b: bool,
+    /// The length of a block that shares a scale, where the shapes leave it open
+    block: usize,
+    /// The scales are in NVIDIA's tiles of 128 rows by 4 blocks
+    swizzled: bool,
+    /// Each byte holds two codes along k, the first in its low bits: int4, uint4 or e2m1
+    nibbles: String,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -44,15 +44,25 @@ const RECIPE_KEYS: &[&str] = &[
 ];
 
 pub struct Written {
-    program: Arc<Program>,
+    pub(super) program: Arc<Program>,
     /// A definition's options, and `None` for its optional inputs. Absent for a user's text.
     options: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+/// The role of a function's parameter, if that is not simply a number to compute with.
+fn role_of(function: &str, parameter: &str) -> Option<Role> {
+    match (function, parameter) {
+        ("scaled_matmul", "a" | "b") => Some(Role::Code),
+        // Its scales keep their own formats, and have no say in that of the arithmetic.
+        ("scaled_matmul", _) => (parameter != "bias").then_some(Role::Selector),
+        _ => SELECTORS.contains(&parameter).then_some(Role::Selector),
+    }
 }
 
 /// The inputs of a definition.
 pub fn inputs_of(definition: &Definition) -> Vec<Input> {
     let input = |(name, default): (&'static str, Option<&Term>)| {
-        let role = if SELECTORS.contains(&name) { Role::Selector } else { Role::Operand };
+        let role = role_of(definition.name(), name).unwrap_or(Role::Operand);
         Input { name, role, optional: default.is_some() }
     };
     definition.parameters().filter(|(name, _)| !parameters::is_option(name)).map(input).collect()
@@ -62,39 +72,38 @@ pub fn inputs_of(definition: &Definition) -> Vec<Input> {
 pub fn free_names(program: &Program) -> Vec<Input> {
     /// An input's name is kept for good, and there are few different ones.
     static NAMES: LazyLock<Mutex<HashSet<&str>>> = LazyLock::new(Mutex::default);
-    fn visit<'a>(term: &'a Term, selects: bool, found: &mut dyn FnMut(&'a str, bool)) {
+    fn visit<'a>(term: &'a Term, role: Option<Role>, found: &mut dyn FnMut(&'a str, Role)) {
         let parameter =
             |name: &str, at: usize| library().get(name)?.parameters().nth(at).map(|it| it.0);
         if let Syntax::Name(name) = &term.syntax {
-            found(name, selects);
+            found(name, role.unwrap_or(Role::Variable));
         }
         for (at, part) in term.parts.iter().enumerate() {
-            let selects = match (&term.syntax, &part.syntax) {
-                (Syntax::Call(_), Syntax::Keyword(name)) => SELECTORS.contains(&name.as_str()),
-                (Syntax::Call(name), _) => {
-                    parameter(name, at).is_some_and(|name| SELECTORS.contains(&name))
-                }
-                (Syntax::Index, _) => selects || at > 0,
-                (Syntax::Keyword(_), _) => selects,
-                _ => false,
+            let role = match (&term.syntax, &part.syntax) {
+                (Syntax::Call(name), Syntax::Keyword(own)) => role_of(name, own),
+                (Syntax::Call(name), _) => parameter(name, at).and_then(|own| role_of(name, own)),
+                (Syntax::Index, _) if at > 0 => Some(Role::Selector),
+                (Syntax::Index | Syntax::Keyword(_) | Syntax::Attribute(_), _) => role,
+                _ => None,
             };
-            visit(part, selects, found);
+            visit(part, role, found);
         }
     }
     let (mut assigned, mut free) = (HashSet::new(), IndexMap::new());
     for statement in &program.statements {
-        visit(&statement.value, false, &mut |name, selects| {
+        visit(&statement.value, None, &mut |name, role| {
             if !assigned.contains(name) && expression::constant(name).is_none() {
-                *free.entry(name).or_insert(true) &= selects;
+                let first = free.entry(name).or_insert(role);
+                *first = if *first == role { role } else { Role::Variable };
             }
         });
         assigned.extend(statement.name.as_deref());
     }
     let mut names = NAMES.lock().expect("no holder panics");
-    let input = |(name, selects): (&str, bool)| {
+    let input = |(name, role): (&str, Role)| {
         let name = names.get(name).copied().unwrap_or_else(|| String::leak(name.into()));
         names.insert(name);
-        Input::new(name, if selects { Role::Selector } else { Role::Variable })
+        Input::new(name, role)
     };
     free.into_iter().map(input).collect()
 }
@@ -143,12 +152,14 @@ impl Written {
         format: Format,
         rigour: Rigour,
     ) -> Result<Vec<Reference>> {
-        let graph = self.lowered(inputs, Choice::AsWritten)?;
-        let reference = match form(&graph).filter(|_| !graph.is_scatter()) {
-            Some(form) => form.reference(format)?.reshaped(graph.shape()),
-            None => expression::reference(graph, format, rigour)?,
-        };
-        Ok(vec![reference])
+        Ok(vec![reference(self.lowered(inputs, Choice::AsWritten)?, format, rigour)?])
+    }
+}
+
+fn reference(graph: Graph, format: Format, rigour: Rigour) -> Result<Reference> {
+    match form(&graph).filter(|_| !graph.is_scatter()) {
+        Some(form) => Ok(form.reference(format)?.reshaped(graph.shape())),
+        None => expression::reference(graph, format, rigour),
     }
 }
 
@@ -217,6 +228,21 @@ impl Operation for Written {
 
     fn reference_to_judge(&self, inputs: &Inputs, format: Format) -> Result<Vec<Reference>> {
         self.reference_by(inputs, format, Rigour::Modelled(Model::tightest(inputs.widest_format())))
+    }
+
+    fn unquantised(&self, inputs: &Inputs, format: Format) -> Result<Option<Reference>> {
+        fn quantises(term: &Term) -> bool {
+            matches!(&term.syntax, Syntax::Call(name) if name.starts_with("quantize") || name == "scaled_matmul")
+                || term.parts.iter().any(quantises)
+        }
+        if !self.program.statements.iter().any(|statement| quantises(&statement.value)) {
+            return Ok(None);
+        }
+        let marker = library()["_quantised"];
+        let graph =
+            self.lowered(inputs, Choice::Alternative(marker, &marker.alternatives[0], None, 0))?;
+        let rigour = Rigour::Modelled(Model::tightest(Format::F32));
+        graph.chosen().is_some().then(|| reference(graph, format, rigour)).transpose()
     }
 
     fn evaluate(&self, inputs: &Inputs, recipe: &Recipe, declared: Format) -> Result<Vec<Tensor>> {

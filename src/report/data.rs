@@ -196,6 +196,9 @@ pub struct InputError {
     pub rms: Real,
     /// Elements that are NaN or infinite on one side only, as when an input overflows.
     pub non_finite: u64,
+    /// Where the inputs were quantised, `rms` over that of the original exact result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantisation_loss: Option<Real>,
 }
 
 /// How repeated runs of one variant differed.

@@ -47,6 +47,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
 fn sweep(sweep: &Sweep, cases: &[&Case]) -> String {
     let mut out = format!("### {}\n\n{}\n\n", name(&sweep.scenario), escaped(&sweep.summary()));
     out += &table(&Sweep::tally(cases));
+    out += &table(&sweep.losses(cases));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         out += &format!("{}:\n\n{}", escaped(&axis.caption()), table(&axis.rows()));
     }

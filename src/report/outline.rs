@@ -107,6 +107,19 @@ impl Sweep {
         });
         rows(&["variant", "verdicts", "largest relative rms error"], body)
     }
+
+    /// The cases that quantise, from the least loss to the most, unless there are too many to list.
+    pub(super) fn losses(&self, cases: &[&Case]) -> Rows {
+        let loss = |case: &&Case| {
+            Some((case.ran().find_map(Variant::quantisation_loss)?, case.name.clone()))
+        };
+        let mut losses: Vec<_> = cases.iter().filter(|_| !self.is_big()).filter_map(loss).collect();
+        losses.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let row = |(loss, name): (f64, String)| {
+            vec![name, number(loss), format!("{:.1}", -20.0 * loss.log10())]
+        };
+        rows(&["case", "loss from quantising", "signal to noise, dB"], losses.into_iter().map(row))
+    }
 }
 
 impl Axis {

@@ -206,9 +206,21 @@ impl Variant {
             + &self.evidence().map_or(String::new(), |evidence| format!(" ({evidence})"))
     }
 
+    /// What quantising its inputs loses, if that is known.
+    pub(super) fn quantisation_loss(&self) -> Option<f64> {
+        Some(self.input_error.as_ref()?.quantisation_loss?.0)
+    }
+
     /// What a reader should know beyond its row in a table, in sentences.
     pub(super) fn remarks(&self) -> Vec<String> {
         let mut remarks = self.diagnosis.notes.clone();
+        if let Some((loss, error)) = self.quantisation_loss().zip(self.error.as_ref()) {
+            let [loss, own] = [loss, error.relative_rms.0].map(number);
+            remarks.push(format!(
+                "Quantising loses {loss} of the exact result, in relative rms. The kernel's own \
+                 error is {own}."
+            ));
+        }
         if let Some(rivals) = self
             .diagnosis
             .cause

@@ -56,6 +56,7 @@ const FILES: &[(&str, &str)] = embed![
     "layers/convolution-tf32",
     "layers/scatter-atomics",
     "layers/cumsum-stalls",
+    "layers/quantisation-schemes",
 ];
 
 /// A commented scenario to start from.

@@ -14,6 +14,7 @@ mod limits;
 
 mod inspect;
 mod quantised;
+mod schemes;
 
 mod compare;
 mod sound;

@@ -11,6 +11,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import quantised
 import torch
 from cases import KINDS, Case
 from draws import Draw
@@ -98,6 +99,9 @@ def main() -> None:
             except Exception as error:
                 raise RuntimeError(f"could not make {name}") from error
             cases.append({"name": name, "family": kind.family} | entry)
+    cases += quantised.cases(
+        args.folder, args.seed, SCALES[args.scale], re.compile(args.only).search
+    )
     if not cases:
         parser.error(f"no case matches {args.only}")
     index = {"seed": args.seed, "scale": args.scale, "cases": cases}

@@ -24,6 +24,7 @@ HEADINGS = {
     "plain": "passed: plain",
     "subtle": "subtle",
     "truncated": "trunc. named",
+    "named": "cause named",
     "undecided": "undecided",
     "misnamed": "wrong verdict",
     "refused": "refused",
@@ -35,6 +36,7 @@ TARGETS = {
     "plain": ("under 0.5% of plain faults passed", lambda share: share < 0.005),
     "subtle": ("under 40% of subtle faults passed", lambda share: share < 0.4),
     "truncated": ("truncated outputs named 9 times in 10", lambda share: share >= 0.9),
+    "named": ("80% of quantised kernels' usual mistakes named", lambda share: share >= 0.8),
     "undecided": ("under 2% undecided", lambda share: share < 0.02),
     "refused": ("nothing refused", lambda share: share == 0),
     # A named layer knows formulas and mistakes that its spelled-out form does not.
@@ -44,7 +46,7 @@ TARGETS = {
 
 def command(args, case, form, results):
     at = f"{args.folder / case['file']}:{form['prefix']}"
-    is_named = form["op"].isidentifier()
+    is_named = form["op"].isidentifier() and case["family"] != "quantised"
     inputs = [at + name if is_named else f"{name}={at}{name}" for name in form["inputs"]]
     given = [word for result in results for word in ("--result", f"{at}y.{result['name']}")]
     return [args.binary, "judge", form["op"], *inputs, *form["flags"], *results[0]["flags"], *given]
@@ -166,9 +168,14 @@ def score_case(args, case, answers, scores):
             yield line("refused" if verdict == "refused" else names.get(label, miss), 0, result)
         if verdict == "refused":
             continue
+        if result.get("words"):
+            is_named = bool(re.search(result["words"], answers[0][name][1]))
+            scores.add(rows, {"named": is_named})
+            if not is_named:
+                yield line(f"unnamed ({result['words']})", 0, result)
         for rival, row in RIVALS.items():
             # They cannot name anything, and know nothing of what a result declares.
-            if label != "truncated" and not result["flags"]:
+            if label != "truncated" and not result["flags"] and rival in result:
                 scores.add([row], {label: result[rival] == (label in FAULTS)})
         for number, other in verdicts.items():
             scores.add(

@@ -5,6 +5,7 @@
 mod attention;
 mod convolution;
 mod elementwise;
+mod quantisation;
 mod rows;
 
 use std::collections::HashMap;
@@ -12,8 +13,14 @@ use std::sync::LazyLock;
 
 use crate::expression::{BUILTINS, Definition, ELEMENTWISE, Library};
 
-const FAMILIES: &[&[Definition]] =
-    &[ELEMENTWISE, elementwise::ALL, rows::ALL, attention::ALL, convolution::ALL];
+const FAMILIES: &[&[Definition]] = &[
+    ELEMENTWISE,
+    elementwise::ALL,
+    rows::ALL,
+    attention::ALL,
+    convolution::ALL,
+    quantisation::ALL,
+];
 
 /// Those that are operations of their own.
 pub fn named() -> impl Iterator<Item = &'static Definition> {

@@ -20,6 +20,7 @@ pub fn render(sweep: &Sweep, cases: &[&Case], verbose: bool) -> String {
             + &title.map_or(String::new(), |title| paragraph(title, 2)),
     );
     sections.push(columns(Sweep::tally(cases), 2));
+    sections.extend(Some(super::table(sweep.losses(cases))).filter(|table| !table.is_empty()));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         sections.push(paragraph(&format!("{}:", axis.caption()), 2) + &columns(axis.rows(), 4));
     }

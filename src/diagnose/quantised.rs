@@ -1,0 +1,164 @@
+//! The candidate that the factors of a product were quantised, and that nobody said so.
+//!
+//! The usual schemes are tried on a few elements. The one that takes away most of their errors is
+//! then declared, and the whole result is judged again.
+
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::expression::{Choice, Evaluation, Tile};
+use crate::measure;
+use crate::number::Format;
+use crate::op::{Input, InputTreatment, Role, Scheme, Schemes};
+use crate::recipe::Recipe;
+use crate::tensor::Tensor;
+
+use super::subject::{Measured, Origin, Subject};
+use super::{Basis, Diagnosis, Verdict, verdict};
+
+/// Schemes whose scales have a format of their own.
+const FIXED: &str = "q8_0 q4_0 mxfp4 mxfp4-rceil mxfp4-ceil mxfp4-even mxfp8 mxfp8-rceil \
+    mxfp8-e5m2 mxfp6 mxfp6-e3m2 nvfp4 nvfp4-local";
+/// Schemes whose scales are f32, or else in the format of 16-bit inputs.
+const SCALED: &str = "fp8-row fp8-tensor fp8-g128 fp8-b128 e5m2-tensor e4m3fnuz-row \
+    e4m3fnuz-tensor int8-row int8-tensor int8-row-half int8-g32 int8-g128 q8_K uint8-row uint8-tensor \
+    int4-row int4-g32 int4-g64 int4-g128 int4-g32-half int4-g128-half uint4-g32 uint4-g64 uint4-g128";
+
+/// The elements that are tried. A scheme for one of two factors takes away half the variance, which
+/// lowers the mean logarithm of the errors by 0.35: four standard deviations of that many.
+const SAMPLE: usize = 128;
+/// With fewer, one of some two hundred trials could halve the errors by chance.
+const FEWEST: usize = 32;
+/// The most work of one trial before quantising, in passes over an element.
+const MOST_WORK: f64 = 2e6;
+/// The typical error of a quantised product, over its typical element. One factor in eight bits
+/// gives 0.003, and two in four bits up to 0.3.
+const PLAUSIBLE: std::ops::Range<f64> = 0.001..0.7;
+
+/// A failing diagnosis, or in its place one that names the schemes behind the errors.
+pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
+    let is_open = matches!(plain.verdict, Some(Verdict::Wrong | Verdict::Undecided))
+        && matches!(subject.origin, Origin::Unknown);
+    if is_open && let Some(doubt) = short_sums(subject)? {
+        return Ok(doubt);
+    }
+    let Some(schemes) = is_open.then(|| likeliest(subject)).flatten() else { return Ok(plain) };
+    let op = &subject.op.quantising(&schemes).expect("it was tried");
+    let main = subject.main();
+    let reference = op.exact_to_judge(subject.inputs, subject.output())?.swap_remove(0);
+    let error = measure::error(&main.result, &reference);
+    let outputs = &[Measured { reference, error, ..main.clone() }];
+    let rest = verdict::judge(&Subject { op, outputs, lowering: &Default::default(), ..*subject })?;
+    let cause = match &schemes {
+        [Some(left), Some(right)] if left == right => format!("both factors quantised to {left}"),
+        [Some(left), Some(right)] => {
+            format!("the left factor quantised to {left}, and the right to {right}")
+        }
+        [Some(left), None] => format!("the left factor quantised to {left}"),
+        [_, right] => format!("the right factor quantised to {}", right.as_ref().expect("one is")),
+    };
+    let is_replaced =
+        subject.op.schemes.iter().zip(&schemes).any(|(own, found)| own.is_some() && own != found);
+    let flag = format!("--round-inputs {}", InputTreatment::Quantised(schemes));
+    if rest.verdict.is_some_and(|verdict| verdict.passes(None)) {
+        let next_step = format!("if that is meant, declare it with {flag}.");
+        let (verdict, cause) = match is_replaced {
+            true => (Verdict::Wrong, format!("{cause}, which is not what was declared")),
+            false => (Verdict::ReducedPrecision, cause),
+        };
+        return Ok(Diagnosis::new(verdict, Basis::Statistical, cause, next_step));
+    }
+    let note = format!("Most of the error follows from {cause}; this is what remains with {flag}.");
+    Ok(Diagnosis { basis: Some(Basis::Statistical), ..rest }.noting([note]))
+}
+
+/// The doubt that a product of fp8 codes ran on the tensor cores of Ada or Hopper, which keep some 14
+/// bits of their sums. Errors that sums in tf32's 11 bits allow may be those, or a small fault.
+fn short_sums(subject: &Subject) -> Result<Option<Diagnosis>> {
+    let is_fp8 = |(input, x): &&(Input, Tensor)| {
+        input.role == Role::Code && x.format().is_some_and(|format| format.bits() == 8)
+    };
+    if subject.inputs.0.iter().filter(is_fp8).count() < 2 || subject.standard.accumulate.is_some() {
+        return Ok(None);
+    }
+    let standard = &Recipe { accumulate: Some(Format::Tf32), ..subject.standard.clone() };
+    let loose = verdict::judge(&Subject { standard, names_cause: false, ..*subject })?;
+    Ok(loose.verdict.filter(|verdict| verdict.passes(None)).map(|_| {
+        let cause = "not plain rounding: the short sums of an fp8 tensor core, or a bug";
+        let next_step =
+            "if it ran on Ada's or Hopper's tensor cores, allow for them with --accumulate tf32.";
+        Diagnosis::new(Verdict::Undecided, Basis::Statistical, cause, next_step)
+    }))
+}
+
+/// The schemes, beside or in place of those declared, that at least halve the typical error of a sample.
+fn likeliest(subject: &Subject) -> Option<Schemes> {
+    let (main, declared) = (subject.main(), &subject.op.schemes);
+    let is_sparse = subject.inputs.0.iter().any(|(_, input)| input.sparse().is_some());
+    if main.result.len() < FEWEST || main.result.sparse().is_some() || is_sparse {
+        return None;
+    }
+    let (shape, output) = (main.result.shape(), main.result.format()?);
+    let tile = corner(shape);
+    let values = tile.of(&main.result).to_f64().into_owned();
+    // The logarithm of the typical distance from some predictions. No few faults outweigh the rest.
+    let loss = |predictions: &[f64]| {
+        let each = values.iter().zip(predictions).map(|(&value, &prediction)| {
+            ((value - prediction).abs() + output.ulp(value) / 8.0).min(f64::MAX).ln()
+        });
+        each.sum::<f64>() / values.len() as f64
+    };
+    let before = loss(&tile.of(&main.reference.rounded.to_dense()).to_f64());
+    if values.len() < FEWEST
+        || !PLAUSIBLE.contains(&(before - loss(&vec![0.0; values.len()])).exp())
+    {
+        return None;
+    }
+    let narrow = (subject.declared.bytes() == 2).then_some(subject.declared);
+    let held =
+        narrow.iter().flat_map(|it| SCALED.split(' ').map(move |name| format!("{name}-{it}")));
+    let names = FIXED.split(' ').chain(SCALED.split(' ')).map(String::from).chain(held);
+    let usual: Vec<Scheme> = names.map(|name| name.parse().expect("it is a scheme")).collect();
+    let graph = |schemes: &Schemes| {
+        subject.op.quantising(schemes)?.graph(subject.inputs, Choice::AsWritten)
+    };
+    let work = match subject.product() {
+        Some(product) => (tile.shape().iter().sum::<usize>() * product.sizes().1) as f64,
+        None => subject.graph()?.work(&tile),
+    };
+    let has_factors = subject.op.quantising(&[Some(usual[0].clone()), None]).is_some();
+    if work > MOST_WORK || !has_factors {
+        return None;
+    }
+    let improved = |best: (f64, Schemes), sides: &[usize]| {
+        let trial = |(side, scheme): (usize, &Scheme)| {
+            let mut schemes = best.1.clone();
+            schemes[side] = Some(scheme.clone());
+            let part = graph(&schemes)?.within(std::slice::from_ref(&tile));
+            Some((loss(&Evaluation::VALUES.result(&part).high.to_f64()), schemes))
+        };
+        let choices: Vec<_> =
+            sides.iter().flat_map(|&side| usual.iter().map(move |it| (side, it))).collect();
+        let trials: Vec<_> = choices.into_par_iter().filter_map(trial).collect();
+        // Of schemes that do about as well, the earlier is the more usual.
+        trials.into_iter().fold(best, |best, own| if own.0 < best.0 - 0.02 { own } else { best })
+    };
+    let first = improved((before, declared.clone()), &[0, 1]);
+    let side = (0..2).find(|&side| first.1[side] != declared[side])?;
+    let mut best = improved(first.clone(), &[1 - side]);
+    if best.1 != first.1 {
+        // The other factor's errors may have hidden the difference between two like schemes.
+        best = improved(best, &[side]);
+    }
+    (best.0 < before - std::f64::consts::LN_2).then_some(best.1)
+}
+
+/// A box of about [`SAMPLE`] elements at the start of a result, with several rows if it has them.
+fn corner(shape: &[usize]) -> Tile {
+    const ROWS: usize = 8;
+    let (rows, width) = Tensor::folded(shape);
+    let columns = width.min(SAMPLE / rows.min(ROWS));
+    let last_row = rows.min(SAMPLE / columns) - 1;
+    let ends: Vec<usize> = (0..=last_row).map(|row| row * width + columns - 1).chain([0]).collect();
+    Tile::around(&ends, shape)
+}
