@@ -40,6 +40,9 @@ struct Command {
     /// The seconds that one run may take; 600 by default.
     #[serde(default)]
     timeout: Timeout,
+    /// Whether each input is written as bare elements in NAME.bin, with its lengths in NAME.shape.
+    #[serde(default)]
+    raw: bool,
     /// The value of OMP_NUM_THREADS, and of `threads` in job.json.
     threads: Option<NonZeroU16>,
     /// The format that the result is meant to have.
@@ -69,7 +72,14 @@ impl Command {
         for (input, tensor) in &job.inputs.0 {
             let operand = input.role == Role::Operand;
             let tensor = if operand { tensor.to_format(job.declared) } else { tensor.clone() };
-            files::write(folder.join(format!("{}.npy", input.name)), &tensor)?;
+            let path = |extension: &str| folder.join(format!("{}.{extension}", input.name));
+            if self.raw {
+                let lengths: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
+                std::fs::write(path("shape"), lengths.join(" ") + "\n").about("a shape")?;
+                files::write_raw(&path("bin"), &tensor)?;
+            } else {
+                files::write(path("npy"), &tensor)?;
+            }
             inputs.insert(input.name.into(), describe(tensor.shape(), tensor.dtype()));
         }
         let outputs: serde_json::Map<_, _> = outputs

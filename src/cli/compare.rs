@@ -49,6 +49,12 @@ pub struct Args {
     /// Leave out the comments of text, whose numbers are otherwise compared
     #[arg(long)]
     ignore_comments: bool,
+    /// Compare text line against line: words must match, numbers meet the tolerance [default for .log]
+    #[arg(long)]
+    log: bool,
+    /// Leave out the lines in which this regular expression is found; implies --log
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    ignore_lines: Vec<regex_lite::Regex>,
     #[command(flatten)]
     reading: ReadOptions,
 }
@@ -81,6 +87,8 @@ impl Args {
             sound: self.sound,
             along: self.along,
             logits: self.logits,
+            as_logs: self.log || !self.ignore_lines.is_empty(),
+            ignored_lines: self.ignore_lines,
             reading: self.reading,
         };
         output.report(guard, || {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::{Deref, Range};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -136,10 +136,6 @@ impl Bytes {
             held.shrink_to_fit();
             return Ok(Self::new(held));
         }
-        let no_room = |cause| {
-            error!("cannot unpack into {}: {}", std::env::temp_dir().display(), io_error(cause))
-                .help("set TMPDIR to a folder with room")
-        };
         let (mut file, mut total) = (tempfile::tempfile().map_err(no_room)?, 0);
         while !held.is_empty() {
             total += held.len() as u64;
@@ -195,6 +191,44 @@ impl Bytes {
         let dense = Strided { buffer: Arc::new(self.clone()), offset: 0, strides, big_endian };
         Tensor::from_strided(shape, dtype, dense)
     }
+}
+
+/// Bytes that arrive in any order, from any thread: in memory if few, else in an unlinked file.
+pub enum Assembly {
+    Held(Mutex<Vec<u8>>),
+    Spooled(File),
+}
+
+impl Assembly {
+    pub fn new(length: usize) -> Result<Self> {
+        Ok(match length {
+            ..=MAX_IN_MEMORY => Self::Held(Mutex::new(room::zeroed(length)?)),
+            _ => Self::Spooled(tempfile::tempfile().map_err(no_room)?),
+        })
+    }
+
+    pub fn put(&self, start: usize, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Held(all) => {
+                all.lock().expect("no holder panics")[start..][..bytes.len()]
+                    .copy_from_slice(bytes);
+                Ok(())
+            }
+            Self::Spooled(file) => file.write_all_at(bytes, start as u64).map_err(no_room),
+        }
+    }
+
+    pub fn finish(self) -> Result<Bytes> {
+        match self {
+            Self::Held(all) => Ok(Bytes::new(all.into_inner().expect("no holder panics"))),
+            Self::Spooled(file) => Bytes::map(&file, None),
+        }
+    }
+}
+
+fn no_room(cause: io::Error) -> Error {
+    error!("cannot unpack into {}: {}", std::env::temp_dir().display(), io_error(cause))
+        .help("set TMPDIR to a folder with room")
 }
 
 /// The cause alone, without its number.

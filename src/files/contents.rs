@@ -16,12 +16,14 @@ pub struct Contents {
 pub struct Labels {
     /// The titles, headers and comments of a text, in order.
     pub lines: Vec<TextLine>,
-    /// The cells of an index column, each ended by a line feed. Empty if there is none.
+    /// Each row's cells in index and text columns, ended by a line feed. Empty if there are none.
     pub index: String,
     /// The name of each axis, or none at all if the file names none. One that it leaves out is empty.
     pub dimensions: Vec<String>,
     /// The first axis that the file lets grow, which is usually time.
     pub unlimited: Option<usize>,
+    /// True where an element is absent, if the file can say so. The tensor has NaN there.
+    pub mask: Option<Tensor>,
 }
 
 /// A line of text, or the comment that ends one, which is no part of the tensor.

@@ -18,6 +18,8 @@ pub struct Entry {
     pub doubtful_file: Option<PathBuf>,
     /// Of an archive's first entry, how many of the archive's members are no tensors.
     pub members_passed_over: usize,
+    /// Of a file's first entry, how many attributes the file has that nothing reads.
+    pub attributes_passed_over: usize,
     /// What errors call it: `FILE` or `FILE:NAME`.
     place: String,
     loader: Arc<dyn Fn() -> Result<Contents> + Send + Sync>,
@@ -32,6 +34,7 @@ impl Entry {
             name: name.into(),
             doubtful_file: None,
             members_passed_over: 0,
+            attributes_passed_over: 0,
             place: String::new(),
             loader: Arc::new(move || load().map(Into::into)),
         }
@@ -41,6 +44,21 @@ impl Entry {
     pub(super) fn beside_others(mut entries: Vec<Self>, others: usize) -> Vec<Self> {
         entries.first_mut().into_iter().for_each(|first| first.members_passed_over = others);
         entries
+    }
+
+    /// A file's entries, with a count of its attributes.
+    pub(super) fn beside_attributes(mut entries: Vec<Self>, count: usize) -> Vec<Self> {
+        entries.first_mut().into_iter().for_each(|first| first.attributes_passed_over = count);
+        entries
+    }
+
+    /// Adds a step to the reading.
+    pub(super) fn then(
+        self,
+        step: impl Fn(Contents) -> Result<Contents> + Send + Sync + 'static,
+    ) -> Self {
+        let load = self.loader.clone();
+        Self { loader: Arc::new(move || step(load()?)), ..self }
     }
 
     /// Makes errors name the file that the entry lies in.

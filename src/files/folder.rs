@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -81,7 +82,8 @@ pub fn list(folder: &Path, options: &ReadOptions, ignored: &[Pattern]) -> Result
     for (path, kind, fault) in files {
         let name = Some(stem(&path)).filter(|stem| uses[stem] == 1).unwrap_or(relative(&path));
         let is_doubtful = fault.is_none()
-            && (matches!(kind, Kind::Text | Kind::Raw) || path.extension() == Some("pkl".as_ref()));
+            && (matches!(kind, Kind::Text | Kind::Raw | Kind::Matlab)
+                || path.extension() == Some("pkl".as_ref()));
         let found = match fault.map_or_else(|| entries_of(&path, kind, options), Err) {
             Ok(found) => found,
             Err(fault) => {
@@ -117,13 +119,19 @@ pub fn no_tensors(folder: &str) -> Error {
 }
 
 fn entries_of(path: &Path, kind: Kind, options: &ReadOptions) -> Result<Vec<Entry>> {
-    if kind.holds_one_tensor() {
+    let is_structured = || {
+        let mut head = [0; 32];
+        fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+            && super::npy::is_structured(&head)
+    };
+    if kind.holds_one_tensor() && !(kind == Kind::Npy && is_structured()) {
         return Ok(vec![opened_later(path, "", options)]);
     }
     Ok(match kind::open(path, options)? {
         found if found.len() == 1 => {
             let only = opened_later(path, &found[0].name, options);
-            Entry::beside_others(vec![only], found[0].members_passed_over)
+            let only = Entry::beside_others(vec![only], found[0].members_passed_over);
+            Entry::beside_attributes(only, found[0].attributes_passed_over)
         }
         found => found.into_iter().map(|entry| entry.within(&path.to_string_lossy())).collect(),
     })

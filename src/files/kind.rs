@@ -10,7 +10,8 @@ use crate::{bail, error};
 use super::archive::Archive;
 use super::bytes::{Bytes, Limit};
 use super::foreign::Foreign;
-use super::{Contents, Entry, ReadOptions, gguf, npy, npz, raw, safetensors, scipy, text, torch};
+use super::{Contents, Entry, ReadOptions, npy, npz, raw, safetensors, scipy, text, torch};
+use super::{fortran, gguf, hdf5, mask, matlab, netcdf};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -19,18 +20,25 @@ pub enum Kind {
     Safetensors,
     Gguf,
     Pickle,
+    Hdf5,
+    NetCdf,
+    Matlab,
+    FortranRecords,
     MatrixMarket,
     Text,
     Raw,
     Foreign(&'static Foreign),
 }
 
-const EXTENSIONS: [(Kind, &[&str]); 8] = [
+const EXTENSIONS: [(Kind, &[&str]); 11] = [
     (Kind::Npy, &["npy"]),
     (Kind::Zip, &["npz"]),
     (Kind::Safetensors, &["safetensors"]),
     (Kind::Gguf, &["gguf"]),
     (Kind::Pickle, &["pt", "pth", "ckpt", "pkl"]),
+    (Kind::Hdf5, &["h5", "hdf5", "he5"]),
+    (Kind::NetCdf, &["nc", "nc4"]),
+    (Kind::Matlab, &["mat"]),
     (Kind::MatrixMarket, &["mtx"]),
     (Kind::Text, &["txt", "csv", "tsv"]),
     (Kind::Raw, &["bin", "raw"]),
@@ -64,14 +72,25 @@ impl Kind {
             _ if gguf::recognises(bytes) => Self::Gguf,
             _ if safetensors::recognises(bytes) => Self::Safetensors,
             _ if torch::recognises(bytes) => Self::Pickle,
-            _ => Self::Foreign(Foreign::of(bytes)?),
+            // MATLAB 7.3 is HDF5 behind MATLAB's header.
+            _ if hdf5::recognises(bytes) => Self::Hdf5,
+            _ if netcdf::recognises(bytes) => Self::NetCdf,
+            _ if matlab::recognises(bytes) => Self::Matlab,
+            _ if let Some(format) = Foreign::of(bytes) => Self::Foreign(format),
+            _ if fortran::recognises(bytes) => Self::FortranRecords,
+            _ => return None,
         })
     }
 
     /// A file's first bytes outrank its extension.
     fn of(head: &[u8], path: &Path, options: &ReadOptions) -> Self {
         let by_content = || if text::recognises(head, options) { Self::Text } else { Self::Raw };
-        Self::of_mark(head).or(Self::of_extension(path)).unwrap_or_else(by_content)
+        match Self::of_mark(head).ok_or_else(|| Self::of_extension(path)) {
+            Ok(marked) => marked,
+            // These formats always have their mark, and Octave writes text under `.mat`.
+            Err(None | Some(Self::Hdf5 | Self::NetCdf | Self::Matlab)) => by_content(),
+            Err(Some(named)) => named,
+        }
     }
 
     pub fn holds_one_tensor(self) -> bool {
@@ -85,7 +104,15 @@ pub fn open(path: &Path, options: &ReadOptions) -> Result<Vec<Entry>> {
         true => Ok(Limit::unpacked()),
         false => stream_limit(head, path, options),
     };
-    entries(Bytes::open(path, &preview)?, path, options)
+    let mut found = entries(Bytes::open(path, &preview)?, path, options)?;
+    if !options.missing.is_empty() {
+        let masking = |entry: Entry| {
+            let options = options.clone();
+            entry.then(move |contents| mask::declared(contents, &options))
+        };
+        found = found.into_iter().map(masking).collect();
+    }
+    Ok(found)
 }
 
 fn is_gzip(head: &[u8], path: &Path, options: &ReadOptions) -> bool {
@@ -101,6 +128,7 @@ fn is_gzip(head: &[u8], path: &Path, options: &ReadOptions) -> bool {
 /// How long a stream with this start may be, so that one that cannot be read is not unpacked.
 fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit> {
     match Kind::of(head, path, options) {
+        Kind::Npy if npy::is_structured(head) => Ok(Limit::unpacked()),
         Kind::Npy => {
             let header = npy::Header::parse(head)?;
             let bytes = header.length as u64 + header.layout(options)?.size()?;
@@ -113,6 +141,7 @@ fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit
         Kind::Text | Kind::MatrixMarket => Ok(text::limit()),
         Kind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
         Kind::Zip | Kind::Safetensors | Kind::Gguf | Kind::Pickle => Ok(Limit::unpacked()),
+        Kind::Hdf5 | Kind::NetCdf | Kind::Matlab | Kind::FortranRecords => Ok(Limit::unpacked()),
         Kind::Foreign(format) => Err(format.refusal()),
     }
 }
@@ -132,16 +161,31 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
     match Kind::of(&bytes, path, options) {
+        Kind::Npy if npy::is_structured(&bytes) => {
+            let (header, whole) = (npy::Header::parse(&bytes)?, bytes.clone());
+            super::structured::entries(&header, "", move || Ok(whole.clone()), options)
+        }
         Kind::Npy => lone(|bytes, options| npy::read(bytes, options).map(Contents::from)),
         Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
         Kind::Safetensors => safetensors::entries(&bytes, options),
         Kind::Gguf => gguf::entries(&bytes, options),
         Kind::Pickle => torch::pickle_entries(&bytes, options),
+        Kind::Hdf5 => hdf5::entries(&bytes),
+        Kind::NetCdf => netcdf::entries(&bytes),
+        Kind::Matlab => matlab::entries(&bytes),
+        Kind::FortranRecords => fortran::entries(&bytes, options),
+        Kind::Raw if options.stored_as.is_none() && promises_mark(path) => {
+            bail!("truncated or corrupt: it does not start as files with its extension do")
+        }
         Kind::MatrixMarket => lone(text::read_matrix_market),
         Kind::Text => lone(text::read),
         Kind::Raw => lone(|bytes, options| raw::read(bytes, options).map(Contents::from)),
         Kind::Foreign(format) => Err(format.refusal()),
     }
+}
+
+fn promises_mark(path: &Path) -> bool {
+    matches!(Kind::of_extension(path), Some(Kind::Hdf5 | Kind::NetCdf | Kind::Matlab))
 }
 
 fn archive_entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {

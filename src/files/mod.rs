@@ -4,12 +4,18 @@ mod archive;
 mod bytes;
 mod contents;
 mod entry;
+mod fields;
 mod folder;
 mod foreign;
+mod fortran;
 mod gguf;
 mod guard;
+mod hdf5;
 mod kind;
 mod mapping;
+mod mask;
+mod matlab;
+mod netcdf;
 mod npy;
 mod npz;
 mod options;
@@ -20,6 +26,7 @@ mod room;
 mod safetensors;
 mod scipy;
 pub(crate) mod sparse;
+mod structured;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,6 +41,7 @@ pub use guard::{Guard, is_same_file};
 pub use mapping::{check_unchanged, with_file_mapped_at};
 pub use options::{DecimalMark, ReadOptions};
 pub use output::replace;
+pub use text::{Log, is_text};
 
 use crate::error::{Error, Result};
 use crate::tensor::{Dtype, Tensor};
@@ -63,8 +71,24 @@ pub fn read_all(spec: &str, options: &ReadOptions) -> Result<Vec<Entry>> {
 
 /// Like [`read_all`], with the other files of a folder, less the `ignored` ones. It is never empty.
 pub fn list(spec: &str, options: &ReadOptions, ignored: &[glob::Pattern]) -> Result<Listing> {
-    let (file, name) = split(spec);
-    let mut listing = match is_folder(spec) {
+    let (file, address) = split(spec);
+    let (name, own) = ReadOptions::split_from(address).map_err(|error| error.about(spec))?;
+    let Some(own) = own else { return list_named(file, name, options, ignored) };
+    let mut listing = list_named(file, name, &own, ignored)?;
+    // Of several tensors, a flag may be meant for only some.
+    if let [only] = &mut listing.entries[..] {
+        *only = only.clone().then(move |contents| own.refuse_unapplied().map(|()| contents));
+    }
+    Ok(listing)
+}
+
+fn list_named(
+    file: &str,
+    name: Option<&str>,
+    options: &ReadOptions,
+    ignored: &[glob::Pattern],
+) -> Result<Listing> {
+    let mut listing = match is_folder(file) {
         true => folder::list(Path::new(file), options, ignored)?,
         false => Listing { entries: file_entries(Path::new(file), options)?, ..Listing::default() },
     };
@@ -75,7 +99,7 @@ pub fn list(spec: &str, options: &ReadOptions, ignored: &[glob::Pattern]) -> Res
     }
     if entries.is_empty() && (listing.others.is_empty() || name.is_some()) {
         let empty = error!("{file}: it holds no tensors");
-        return Err(if is_folder(spec) { folder::no_tensors(file) } else { empty });
+        return Err(if is_folder(file) { folder::no_tensors(file) } else { empty });
     }
     let Some(name) = name else { return Ok(listing) };
     // A name within a file that could not be opened fails for that reason.
@@ -127,9 +151,12 @@ fn check_tensor_count(count: usize) -> Result<()> {
 fn select(entries: &[Entry], name: &str) -> Result<Vec<Entry>> {
     let renamed = |entry: &Entry, name: &str| {
         let mut entry = entry.clone();
-        (entry.name, entry.members_passed_over) = (name.into(), 0);
+        (entry.name, entry.members_passed_over, entry.attributes_passed_over) = (name.into(), 0, 0);
         entry
     };
+    let is_known = |name: &str| entries.iter().any(|entry| entry.name.starts_with(name));
+    // HDF5's tools write a path from the root.
+    let name = name.strip_prefix('/').filter(|_| !is_known(name)).unwrap_or(name);
     if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
         return Ok(vec![renamed(entry, "")]);
     }
@@ -181,6 +208,12 @@ pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 pub fn write_all(path: impl AsRef<Path>, tensors: &[(impl AsRef<str>, Tensor)]) -> Result<()> {
     let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_ref(), tensor)).collect();
     write_archive(path.as_ref(), &tensors, ".npz or .safetensors, which hold several tensors")
+}
+
+/// Writes the elements alone: row-major, little-endian and in their own type.
+pub fn write_raw(path: &Path, tensor: &Tensor) -> Result<()> {
+    tensor.require_dense()?;
+    replace(path, |out| output::write_elements(out, tensor, tensor.dtype()))
 }
 
 fn write_archive(path: &Path, tensors: &[(&str, &Tensor)], choices: &str) -> Result<()> {

@@ -15,11 +15,18 @@ use super::{ReadOptions, excerpt};
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 pub struct Header {
-    descriptor: String,
-    column_major: bool,
-    shape: Vec<usize>,
+    /// A type such as `<f4`, or the list of a structured array's fields.
+    pub descriptor: String,
+    pub column_major: bool,
+    pub shape: Vec<usize>,
     /// Where the data starts.
     pub length: usize,
+}
+
+/// Whether a file starts as NumPy starts a structured array.
+pub fn is_structured(head: &[u8]) -> bool {
+    let lists_fields = |at| head.get(at..).is_some_and(|it: &[u8]| it.starts_with(b"{'descr': ["));
+    lists_fields(10) || lists_fields(12)
 }
 
 impl Header {
@@ -40,17 +47,19 @@ impl Header {
             );
         };
         let text = String::from_utf8_lossy(&text[..size.min(u16::MAX.into())]).replace('"', "'");
+        // A field may have the name of a key, so the keys are looked for outside the list of fields.
+        let fields = text.find('[').zip(text.rfind(']')).and_then(|(a, b)| text.get(a..=b));
+        let keys = fields.map_or(text.clone(), |fields| text.replacen(fields, "", 1));
         let value = |key: &str| {
-            let after = text.split_once(&format!("'{key}'"))?.1;
+            let after = keys.split_once(&format!("'{key}'"))?.1;
             Some(after.trim_start().strip_prefix(':')?.trim_start())
         };
-        if value("descr").is_some_and(|descriptor| descriptor.starts_with('[')) {
-            return Err(
-                error!("it is a structured array").help("save each field as an array of its own")
-            );
-        }
         let parse = || {
-            let descriptor = value("descr")?.strip_prefix('\'')?.split_once('\'')?.0.into();
+            let descriptor = value("descr")?;
+            let descriptor = match descriptor.strip_prefix('\'') {
+                Some(_) => text.split_once("'descr'")?.1.split('\'').nth(1)?.into(),
+                None => fields?.into(),
+            };
             let column_major = match value("fortran_order")?.split([',', '}']).next()?.trim() {
                 "True" => true,
                 "False" => false,
@@ -72,7 +81,11 @@ impl Header {
 
     /// Whether the elements are strings.
     pub fn holds_text(&self) -> bool {
-        self.descriptor.contains(['S', 'U'])
+        !self.has_fields() && self.descriptor.contains(['S', 'U'])
+    }
+
+    pub fn has_fields(&self) -> bool {
+        self.descriptor.starts_with('[')
     }
 
     pub fn layout(&self, options: &ReadOptions) -> Result<Layout> {
@@ -89,6 +102,10 @@ impl Header {
 /// and all its other one-byte types as `<V1`.
 pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
     let mut code = descriptor.strip_prefix(['<', '>', '|', '=']).unwrap_or(descriptor).chars();
+    if descriptor.starts_with('[') {
+        return Err(error!("it is a structured array, with a header that is too long or unusual")
+            .help("save each field as an array of its own"));
+    }
     let (kind, size) = (code.next().unwrap_or_default(), code.as_str().parse::<u8>().unwrap_or(0));
     let descriptor = excerpt(descriptor);
     Ok(match (kind, size) {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::tensor::Tensor;
 
 use super::archive::Archive;
-use super::{Entry, ReadOptions, npy};
+use super::{Entry, ReadOptions, npy, structured};
 
 /// Enough for the header of any array of numbers.
 const HEAD: usize = 4096;
@@ -19,16 +19,26 @@ const HEAD: usize = 4096;
 pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
     let (archive, mut entries) = (Arc::new(archive), Vec::new());
     let members = archive.names()?;
-    let count = members.len();
+    let mut others = members.len();
     for member in members {
         let Some(name) = member.strip_suffix(".npy").map(String::from) else { continue };
         let header = npy::Header::parse(&archive.head(&member, HEAD)?);
-        if !header.is_ok_and(|header| header.holds_text()) {
-            let (archive, options) = (archive.clone(), options.clone());
-            entries.push(Entry::new(name, move || array(&archive, &member, &options)));
+        let (archive, own) = (archive.clone(), options.clone());
+        match header {
+            Ok(header) if header.holds_text() => continue,
+            Ok(header) if header.has_fields() => {
+                let whole = move || archive.member(&member);
+                let fields = structured::entries(&header, &format!("{name}."), whole, options)?;
+                others += fields.first().map_or(1, |first| first.members_passed_over);
+                entries.extend(fields.into_iter().map(|mut field| {
+                    field.members_passed_over = 0;
+                    field
+                }));
+            }
+            _ => entries.push(Entry::new(name, move || array(&archive, &member, &own))),
         }
+        others -= 1;
     }
-    let others = count - entries.len();
     Ok(Entry::beside_others(entries, others))
 }
 

@@ -1,5 +1,6 @@
 //! What a user says about files that do not describe themselves.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
@@ -23,6 +24,15 @@ pub struct ReadOptions {
     /// The shape of raw data, or of a plain list of numbers in text
     #[arg(long, value_name = "M,N", value_delimiter = ',', help_heading = HEADING)]
     pub shape: Option<Vec<usize>>,
+    /// The bytes before the array in raw data or a Fortran record; with --shape, more may follow it
+    #[arg(long, value_name = "BYTES", help_heading = HEADING)]
+    pub offset: Option<usize>,
+    /// The types of Fortran's records in turn; later ones are --stored-as, or else these again
+    #[arg(long, value_name = "T,U", value_delimiter = ',', help_heading = HEADING)]
+    pub records: Vec<Dtype>,
+    /// A number, or a word in a table, that stands for a missing value
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, help_heading = HEADING)]
+    pub missing: Vec<String>,
     /// Raw data has its most significant byte first
     #[arg(long, help_heading = HEADING)]
     pub big_endian: bool,
@@ -41,6 +51,9 @@ pub struct ReadOptions {
     /// Pass over the columns of a text table that are empty in every row, as after a final comma
     #[arg(long, help_heading = HEADING)]
     pub skip_empty_columns: bool,
+    /// The widths of a text table's fields in turn, where Fortran has let them touch
+    #[arg(long, value_name = "W,X", value_delimiter = ',', help_heading = HEADING)]
+    pub field_widths: Vec<NonZeroUsize>,
     /// Read the values that an elided printout shows, as a smaller tensor
     #[arg(long, help_heading = HEADING)]
     pub shown_only: bool,
@@ -63,6 +76,10 @@ pub(super) enum ReadFlag {
     SkipColumns,
     SkipEmptyColumns,
     ShownOnly,
+    Offset,
+    Records,
+    Missing,
+    FieldWidths,
 }
 
 /// A bit for each flag, shared by all copies of the options. It is no part of their value.
@@ -92,6 +109,32 @@ pub enum DecimalMark {
 }
 
 impl ReadOptions {
+    /// Splits what follows `FILE:` into a name, and the flags of that file alone, which end it.
+    pub(super) fn split_from(address: Option<&str>) -> Result<(Option<&str>, Option<Self>)> {
+        use clap::{Args, FromArgMatches};
+        let Some(address) = address.filter(|it| it.contains('=')) else {
+            return Ok((address, None));
+        };
+        let command = Self::augment_args(clap::Command::new("FILE").no_binary_name(true));
+        // A tensor may well be called `shape` or `big-endian`, but hardly `shape=2`.
+        let is_flag = |part: &str| {
+            let key = part.split('=').next();
+            part.contains('=') && command.get_arguments().any(|flag| flag.get_long() == key)
+        };
+        let parts: Vec<&str> = address.split(':').collect();
+        let Some(first) = parts.iter().position(|part| is_flag(part)) else {
+            return Ok((Some(address), None));
+        };
+        let flags = parts[first..].iter().map(|part| format!("--{part}"));
+        let own = command.try_get_matches_from(flags).and_then(|it| Self::from_arg_matches(&it));
+        let own = own.map_err(|cause| {
+            let text = cause.to_string();
+            error!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })?;
+        let length = parts[..first].join(":").len();
+        Ok(((first > 0).then(|| &address[..length]), Some(own)))
+    }
+
     /// Records, of each flag, whether a reader has followed it.
     pub(super) fn apply(&self, flags: &[(ReadFlag, bool)]) {
         let bits = flags.iter().map(|&(flag, followed)| u16::from(followed) << flag as u16);
@@ -129,6 +172,15 @@ impl ReadOptions {
             (SkipColumns, self.skip_columns.is_some(), "skip-columns", TABLES),
             (SkipEmptyColumns, self.skip_empty_columns, "skip-empty-columns", TABLES),
             (ShownOnly, self.shown_only, "shown-only", "printouts in brackets"),
+            (Offset, self.offset.is_some(), "offset", "raw data and Fortran's records"),
+            (Records, !self.records.is_empty(), "records", "Fortran's sequential files"),
+            (
+                Missing,
+                !self.missing.is_empty(),
+                "missing",
+                "dense tensors that can hold the number, and tables that have the word",
+            ),
+            (FieldWidths, !self.field_widths.is_empty(), "field-widths", TABLES),
         ];
         let applied = self.applied.0.load(Relaxed);
         match flags.into_iter().find(|&(flag, given, ..)| given && applied & 1 << flag as u16 == 0)

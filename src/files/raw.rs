@@ -5,7 +5,7 @@ use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
 use super::bytes::{Bytes, Layout};
-use super::options::ReadFlag::{BigEndian, ColumnMajor, Packed, Shape, StoredAs};
+use super::options::ReadFlag::{BigEndian, ColumnMajor, Offset, Packed, Shape, StoredAs};
 use super::{ReadOptions, packing};
 
 pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
@@ -17,6 +17,7 @@ pub fn element_type(options: &ReadOptions) -> Result<Dtype> {
 
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     let dtype = element_type(options)?;
+    let bytes = &window(bytes, dtype, options)?;
     let (size, is_packed) = (bytes.len(), options.packed_type()?.is_some());
     let count = if is_packed { 8 * size / dtype.bits() } else { size / dtype.bytes() };
     if size % dtype.bytes() != 0 {
@@ -48,4 +49,18 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     }
     let stored: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
     Ok(packing::unpacked(&bytes.as_tensor()?, &stored, dtype).permuted(&axes))
+}
+
+/// The bytes from the offset on. With a shape as well, whatever follows the array is left out.
+fn window(bytes: &Bytes, dtype: Dtype, options: &ReadOptions) -> Result<Bytes> {
+    options.apply(&[(Offset, true)]);
+    match (options.offset, &options.shape) {
+        (None, _) => Ok(bytes.clone()),
+        (Some(start), None) => bytes.after(start),
+        (Some(start), Some(shape)) => {
+            let count = Tensor::checked_len(shape)?;
+            let packed = options.packed_type()?.map(|_| packing::packed_len(count, dtype));
+            bytes.part(start, packed.unwrap_or(count * dtype.bytes()))
+        }
+    }
 }

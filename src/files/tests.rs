@@ -83,7 +83,7 @@ fn what_cannot_be_read_is_refused_by_name() {
     for (spec, words) in [
         ("refused.npz:complex", "refused.npz:complex: it holds complex numbers"),
         ("refused.npz:objects", "Python objects"),
-        ("refused.npz:structured", "structured array"),
+        ("refused.npz:structured", "2 tensors: f0, f1"),
         ("refused.pt:complex", "complex numbers"),
         ("refused.pt:meta", "no values"),
         ("refused.pt:bits", "`bits4x2` is not supported"),
@@ -105,7 +105,7 @@ fn a_pickled_array_keeps_the_order_of_its_axes_and_never_loses_a_mask() {
     let tensor = load(array, "x.pkl").unwrap().remove(0);
     assert_eq!(tensor.shape(), [3, 2]);
     assert_eq!(*tensor.to_f64(), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
-    refusal(load(b"\x80\x02cnumpy.ma.core\n_mareconstruct\n)R.", "x.pkl"), "masked array");
+    refusal(load(b"\x80\x02cnumpy.ma.core\n_mareconstruct\n)R.", "x.pkl"), "corrupt");
 }
 
 #[test]

@@ -25,7 +25,9 @@ mod tests;
 mod tolerance;
 pub mod words;
 
-pub use comparison::{Comparison, Gate, Operand, Relation, Tolerances, aligned, error_of_data};
+pub use comparison::{
+    Comparison, Gate, Masks, Operand, Relation, Tolerances, aligned, error_of_data,
+};
 pub use diff::{Bits, Diff, Element, diff, error};
 pub use digest::{SPARSE_DIGEST, digest};
 pub use histogram::Bin;

@@ -149,6 +149,21 @@ fn the_example_kernel_sums_as_it_says() {
 }
 
 #[test]
+#[ignore = "needs cc and gfortran"]
+fn the_compiled_example_kernels_give_the_product() {
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/examples");
+    let done = Sandbox::new().shell(&format!(
+        "cp '{examples}'/* . && cc -O2 -ffp-contract=off kernel.c -o kernel-c && \
+         gfortran -O2 kernel.f90 -o kernel-fortran && \
+         fpaudit run compiled.toml --allow-exec --format json --set variants.plain={{}}"
+    ));
+    let report = done.json();
+    assert_sound(&report);
+    assert_eq!(variant(&report, "in-c")["digest"], variant(&report, "plain")["digest"]);
+    assert_eq!(variant(&report, "in-fortran")["verdict"], "rounding");
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn every_library_computes_each_of_its_operations() {
     let input = |name: &str, shape: &str| {

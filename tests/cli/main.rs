@@ -17,6 +17,8 @@ mod quantised;
 mod schemes;
 
 mod compare;
+mod logs;
+mod simulation;
 mod sound;
 mod spread;
 mod unread;

@@ -13,7 +13,7 @@ fn texts(left: &str, right: &str) -> Sandbox {
 }
 
 #[track_caller]
-fn assert_texts(left: &str, right: &str, flags: &str, status: i32, phrases: &[&str]) {
+pub fn assert_texts(left: &str, right: &str, flags: &str, status: i32, phrases: &[&str]) {
     assert_says(&texts(left, right), &format!("l.txt r.txt {flags}"), status, phrases);
 }
 
@@ -123,7 +123,7 @@ fn an_unreadable_file_does_not_stop_the_rest() {
 }
 
 #[test]
-fn containers_are_refused_by_name_whatever_the_flags() {
+fn containers_are_never_taken_for_raw_data() {
     let record = |marker: &[u8]| [marker, &[0x3f; 24], marker].concat();
     let padded = |start: &[u8], length| [start, &vec![b' '; length - start.len()]].concat();
     let level_4 = [0, 1, 1, 0, 2].map(i32::to_le_bytes).concat();
@@ -131,11 +131,8 @@ fn containers_are_refused_by_name_whatever_the_flags() {
         (b"\x89HDF\r\n\x1a\n".to_vec(), "HDF5"),
         ([&padded(b"", 1024)[..], b"\x89HDF\r\n\x1a\n"].concat(), "HDF5"),
         (b"CDF\x02\0\0\0\0".to_vec(), "NetCDF"),
-        ([&padded(b"MATLAB 5.0 MAT-file", 124)[..], b"\0\x01IM"].concat(), "MATLAB"),
+        ([&padded(b"MATLAB 5.0 MAT-file", 124)[..], b"\0\x01IM\x0e\0"].concat(), "MATLAB"),
         ([&level_4[..], b"x\0", &[0; 8]].concat(), "MATLAB"),
-        (record(&24i32.to_le_bytes()), "Fortran"),
-        (record(&24i32.to_be_bytes()), "Fortran"),
-        (record(&24i64.to_le_bytes()), "Fortran"),
         (record(&24i32.to_le_bytes()).repeat(3)[..80].to_vec(), "Fortran"),
     ];
     let sandbox = Sandbox::new();

@@ -93,7 +93,7 @@ fn line_difference(sides: [&[&TextLine]; 2], criteria: &Criteria) -> Option<Stri
     Some(format!("Numbers in the text around the values differ: {first}{more}."))
 }
 
-fn shown(lines: [Option<&TextLine>; 2]) -> String {
+pub fn shown(lines: [Option<&TextLine>; 2]) -> String {
     /// A terminal's line and a half.
     const SHOWN: usize = 150;
     // Of two long lines, what they start with in common is the least telling part.
@@ -137,8 +137,8 @@ fn index_difference([left, right]: [&str; 2], criteria: &Criteria) -> Option<Str
     };
     let (row, (a, b)) = left.lines().zip(right.lines()).enumerate().find(differs)?;
     Some(format!(
-        "The index columns differ, first in row {row}: `{}` in left and `{}` in right. To leave them \
-         out, give --skip-columns 1.",
+        "The index or text columns differ, first in row {row}: `{}` in left and `{}` in right. To \
+         leave out the first columns, give --skip-columns N.",
         excerpt(a),
         excerpt(b)
     ))

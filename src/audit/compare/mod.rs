@@ -2,8 +2,10 @@
 
 mod bytes;
 mod columns;
+mod dimensions;
 mod jumps;
 mod labels;
+mod logs;
 mod modules;
 mod sound;
 
@@ -18,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::exact::Reference;
 use crate::files::{self, Contents, Entry, Listing, OtherFile, ReadOptions, natural_order};
 use crate::measure::words::{capitalised, counted};
-use crate::measure::{self, Comparison, Diff, Nearer, Tolerance};
+use crate::measure::{self, Comparison, Diff, Masks, Nearer, Tolerance};
 use crate::number::Format;
 use crate::report::text::{count, margin};
 use crate::report::{Case, Pair, Report, Status, Variant};
@@ -47,6 +49,10 @@ pub struct Criteria {
     pub along: Option<StepAxis>,
     /// Whether the last axis holds logits.
     pub logits: bool,
+    /// Whether all text is compared as logs, line against line.
+    pub as_logs: bool,
+    /// The lines of logs to leave out.
+    pub ignored_lines: Vec<regex_lite::Regex>,
     /// How to read the files.
     pub reading: ReadOptions,
 }
@@ -63,6 +69,8 @@ pub struct Plan {
     /// The files that are not read as tensors, by name.
     others: IndexMap<String, [Option<OtherFile>; 2]>,
     left_out: Vec<(&'static str, usize)>,
+    /// The two sides and any reference, if they are whole files that are, or may be, logs.
+    logs: Vec<OtherFile>,
 }
 
 /// The tensors that go by one name.
@@ -100,9 +108,25 @@ impl Plan {
             return Err(error!("--ignore has no effect, since it leaves files out of folders")
                 .help("leave it out; FILE:NAME picks tensors from an archive"));
         }
-        let found = all().map(|spec| files::list(spec, &criteria.reading, &criteria.ignored));
-        let found = found.collect::<Result<_>>()?;
-        Self::over(found, &specs, criteria)
+        let logs: Vec<_> = specs.iter().map(|spec| OtherFile::at(spec.into())).collect();
+        let are_named = |extension| {
+            let is_named = |spec: &&str| logs::is_named(spec, extension);
+            !has_folder && specs.iter().all(is_named) && logs.iter().all(logs::is_text)
+        };
+        let (are_logs, may_be_logs) =
+            (!has_folder && criteria.as_logs || are_named("log"), are_named("out"));
+        if are_logs && !criteria.sound.is_empty() {
+            crate::bail!("--sound takes tensors, and these files are compared as logs");
+        }
+        let list = |spec: &str| match are_logs {
+            true => Ok(Listing::default()),
+            false => files::list(spec, &criteria.reading, &criteria.ignored),
+        };
+        let found = all().take(if are_logs { 2 } else { usize::MAX }).map(list);
+        let found: Vec<Listing> = found.collect::<Result<_>>()?;
+        let specs = &specs[..specs.len().min(found.len())];
+        let plan = Self::over(found, specs, criteria)?;
+        Ok(if are_logs || may_be_logs { Self { logs, ..plan } } else { plan })
     }
 
     /// Matches up the left side, the right side and any reference, which `specs` name in messages.
@@ -162,12 +186,13 @@ impl Plan {
         advise_on_prefixes(&mut matches, [left, right]);
         let (has_reference, is_single) =
             (reference.is_some(), matches.len() == 1 && others.is_empty());
-        Ok(Self { title, criteria, has_reference, is_single, matches, others, left_out })
+        let logs = Vec::new();
+        Ok(Self { title, criteria, has_reference, is_single, matches, others, left_out, logs })
     }
 
     /// The number of tensors and other files.
     pub fn names(&self) -> usize {
-        self.matches.len() + self.others.len()
+        (self.matches.len() + self.others.len()).max(1)
     }
 
     /// Makes a case of each name. Small tensors are compared side by side, and a large one is never
@@ -207,8 +232,17 @@ impl Plan {
             true => jumps::mark(&mut cases),
             false => sound::excuse_saturated(&mut cases),
         }
-        let others = self.others.iter().map(|(name, files)| bytes::case(name, files));
-        cases.extend(others.inspect(|_| on_each()));
+        let logs = self.named_logs().filter(|_| self.matches.is_empty());
+        for made in self.others.iter().map(|(name, files)| self.other(name, files)).chain(logs) {
+            let (case, remarks) = made.inspect(|_| on_each())?;
+            cases.push(case);
+            left_out.extend(remarks.left_out.into_iter().filter(|it| it.1 > 0));
+        }
+        // The numbers of a log are printed ones too.
+        has_dtype |= cases.iter().any(|case| {
+            let dtype = self.criteria.dtype.map(Dtype::from);
+            case.variants.iter().any(|variant| variant.output.is_some() && variant.output == dtype)
+        });
         cases.iter_mut().for_each(|case| case.title = Some(self.title.clone()));
 
         let mut report = Report::new(super::environment(), cases);
@@ -240,6 +274,12 @@ impl Plan {
 
     fn case(&self, found: &Match, [left, right, truth]: Loaded) -> Result<(Case, Remarks)> {
         let mut remarks = Remarks::default();
+        if let Some([Some(left), Some(right)]) = self.doubtful_files(found).map(|it| it.1)
+            && self.criteria.as_logs
+            && [&left, &right].into_iter().all(logs::is_text)
+        {
+            return self.log_case(&found.name, [&left, &right], None);
+        }
         let case = match (left, right) {
             (Some(Ok(mut left)), Some(Ok(mut right))) => {
                 let mut truth = truth;
@@ -257,8 +297,18 @@ impl Plan {
                     &mut remarks,
                 );
                 labels::compare([&left.labels, &right.labels], &self.criteria, &mut remarks);
-                let mut case = self.pair(found, [&left.tensor, &right.tensor], truth)?;
+                if dimensions::reorder(&mut left, &right.labels.dimensions) {
+                    remarks.notes.push("The axes met by name, in the right side's order.".into());
+                }
+                for other in truth.iter_mut().flatten().chain(runs.iter_mut().map(|run| &mut run.1))
+                {
+                    dimensions::reorder(other, &right.labels.dimensions);
+                }
+                let masks = dimensions::masks([&left, &right]);
+                let mut case = self.pair(found, [&left.tensor, &right.tensor], truth, masks)?;
                 sound::judge(&mut case, [&left, &right], &runs, &self.criteria)?;
+                case.fail("The masks differ.", dimensions::mask_findings(masks));
+                case.notes.extend(dimensions::place(&case, [&left, &right]));
                 case.notes.append(&mut remarks.notes);
                 case.fail(
                     "The text around the values differs.",
@@ -268,26 +318,31 @@ impl Plan {
             }
             (Some(Ok(only)), None) => lone(found, SIDES[0], &only.tensor),
             (None, Some(Ok(only))) => lone(found, SIDES[1], &only.tensor),
+            (Some(_), Some(_)) if let Some(made) = self.named_logs() => return made,
             (left, right) => self.unread(found, [left, right].map(|it| it.map(Result::err)))?,
         };
         Ok((case, remarks))
     }
 
+    /// The files of a match and their name, if they have one name and may hold no tensor.
+    fn doubtful_files(&self, found: &Match) -> Option<(String, [Option<OtherFile>; 2])> {
+        let paths = found.sides.iter().flatten().map(|entry| entry.doubtful_file.as_ref());
+        let paths: Vec<&PathBuf> = paths.collect::<Option<_>>()?;
+        let own = paths[0]
+            .file_name()
+            .filter(|&own| paths.iter().all(|it| it.file_name() == Some(own)))?;
+        let file = |entry: &Entry| entry.doubtful_file.clone().map(OtherFile::at);
+        let files = found.sides.each_ref().map(|side| side.as_ref().and_then(file));
+        Some((PathBuf::from(&found.name).with_file_name(own).to_string_lossy().into(), files))
+    }
+
     /// The case of a name that a side fails to give a tensor for.
     fn unread(&self, found: &Match, errors: [Option<Option<Error>>; 2]) -> Result<Case> {
         let error = errors.iter().flatten().flatten().next().expect("a side has failed").clone();
-        let paths: Option<Vec<&PathBuf>> =
-            found.sides.iter().flatten().map(|entry| entry.doubtful_file.as_ref()).collect();
         // Text and raw files may hold anything, so they are compared by their bytes instead.
-        match paths
-            .filter(|paths| paths.iter().all(|path| path.file_name() == paths[0].file_name()))
-        {
-            Some(paths) => {
-                let file = |entry: &Entry| entry.doubtful_file.clone().map(OtherFile::at);
-                let files = found.sides.each_ref().map(|side| side.as_ref().and_then(file));
-                let name = PathBuf::from(&found.name)
-                    .with_file_name(paths[0].file_name().unwrap_or_default());
-                let mut case = bytes::case(&name.to_string_lossy(), &files);
+        match self.doubtful_files(found) {
+            Some((name, files)) => {
+                let mut case = bytes::case(&name, &files);
                 let help = error.help.map_or(String::new(), |help| format!(" ({help})"));
                 case.notes.push(format!("It was not read as a tensor: {}{help}.", error.message));
                 Ok(case)
@@ -302,6 +357,7 @@ impl Plan {
         found: &Match,
         [left, right]: [&Tensor; 2],
         truth: Option<Result<Contents>>,
+        masks: Masks,
     ) -> Result<Case> {
         let tolerance = self.criteria.tolerance;
         let variants =
@@ -312,7 +368,7 @@ impl Plan {
             variants: variants.collect(),
             ..Case::default()
         };
-        let (diff, comparison) = Comparison::of(left, right, tolerance);
+        let (diff, comparison) = Comparison::of_masked(left, right, tolerance, masks);
         let Some(diff) = diff else {
             case.summary = comparison.summary + ".";
             case.findings.push(capitalised(&case.summary));
@@ -327,9 +383,10 @@ impl Plan {
                 None => "The values differ, and no tolerance was given.".into(),
             });
         }
-        let closeness = found.reference.as_ref().zip(truth).map(|(entry, truth)| {
+        let closeness = truth.map(|truth| {
+            let place = found.reference.as_ref().map_or(found.name.clone(), |it| format!("{it:?}"));
             against_reference(&mut case, [left, right], &truth?.tensor)
-                .map_err(|error| error.about(format_args!("{entry:?}")))
+                .map_err(|it| it.about(place))
         });
         let closeness = match closeness.transpose() {
             Err(error) if !self.is_single => {
@@ -377,9 +434,13 @@ fn left_out(sides: &[Listing]) -> Vec<(&'static str, usize)> {
     let mut counts = BTreeMap::new();
     let paths: BTreeSet<_> = sides.iter().flat_map(|side| &side.left_out).collect();
     paths.into_iter().for_each(|(noun, _)| *counts.entry(*noun).or_default() += 1);
-    let members = |side: &Listing| side.entries.iter().map(|entry| entry.members_passed_over).sum();
-    let members = sides.iter().map(members).max().filter(|&count: &usize| count > 0);
-    counts.into_iter().chain(members.map(|count| ("non-tensor member", count))).collect()
+    let most = |noun, count: fn(&Entry) -> usize| {
+        let all = sides.iter().map(|side| side.entries.iter().map(count).sum::<usize>());
+        all.max().filter(|&count| count > 0).map(|count| (noun, count))
+    };
+    let members = most("non-tensor member", |entry| entry.members_passed_over);
+    let attributes = most("attribute", |entry| entry.attributes_passed_over);
+    counts.into_iter().chain(members).chain(attributes).collect()
 }
 
 fn lone(found: &Match, side: &str, tensor: &Tensor) -> Case {

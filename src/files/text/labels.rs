@@ -9,7 +9,7 @@ use super::scan::{self, Style, form};
 use super::{decimal, is_comment, line_starts, span, without_comment};
 
 /// Names may stand this many lines above a table, over their units and a rule.
-const HEADER_LINES: usize = 3;
+pub const HEADER_LINES: usize = 3;
 
 /// The lines of `text` within each of some ascending ranges, less those that say nothing.
 pub fn lines(

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::files::sparse::Entries;
-use crate::files::{ReadOptions, excerpt, room};
+use crate::files::{Contents, Labels, ReadOptions, excerpt, room};
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
@@ -10,7 +10,7 @@ use crate::{bail, error};
 use super::coordinates::Coordinates;
 use super::rows::{BLANKS, Dialect, Rows};
 use super::scan::EXACTLY;
-use super::{at_line, content_lines, style};
+use super::{at_line, content_lines, labels, pieces, span, style};
 
 const BANNER: &str = "%%MatrixMarket";
 
@@ -20,7 +20,20 @@ pub fn recognises(text: &str) -> bool {
         .is_some_and(|name| name.eq_ignore_ascii_case(&BANNER[2..]))
 }
 
-pub fn read(text: &str) -> Result<Tensor> {
+pub fn read(text: &str) -> Result<Contents> {
+    let tensor = matrix(text)?;
+    // The matrix was read, so these marks are found only in comments.
+    let mut end = pieces::next_line(text, span(text, text.trim_start()).start);
+    let comments = std::iter::from_fn(|| {
+        let start = end + memchr::memchr3(b'%', b'#', b'/', &text.as_bytes()[end..])?;
+        end = pieces::next_line(text, start);
+        Some(start..end)
+    });
+    let lines = labels::lines(text, comments, b'.');
+    Ok(Contents { tensor, labels: Labels { lines, ..Labels::default() } })
+}
+
+fn matrix(text: &str) -> Result<Tensor> {
     let banner = text.trim_start().split(['\n', '\r']).next().unwrap_or_default();
     let words = banner.to_lowercase();
     let unknown = || {

@@ -4,7 +4,9 @@ mod batch;
 mod coordinates;
 mod decimal;
 mod labels;
+mod log;
 mod matrix_market;
+mod mixed;
 mod numbers;
 mod pieces;
 mod printout;
@@ -14,6 +16,8 @@ mod scan;
 mod table;
 #[cfg(test)]
 pub mod tests;
+
+pub use log::Log;
 
 use crate::error;
 use crate::error::{Error, Result};
@@ -32,10 +36,18 @@ pub fn recognises(bytes: &[u8], options: &ReadOptions) -> bool {
         && (options.stored_as.is_none() || (valid && head.contains(['\n', ' ', ',', '('])))
 }
 
+/// Whether some bytes start as text does.
+pub fn is_text(bytes: &[u8]) -> bool {
+    // A log may be coloured.
+    let head =
+        bytes.iter().take(1024).map(|&byte| if b"\x1b\x08".contains(&byte) { b' ' } else { byte });
+    recognises(&head.collect::<Vec<u8>>(), &ReadOptions::default())
+}
+
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Contents> {
     let text = decode(bytes)?;
     if matrix_market::recognises(&text) {
-        return matrix_market::read(&text).map(Contents::from);
+        return matrix_market::read(&text);
     }
     let start = line_starts(&text).nth(options.skip_rows.unwrap_or(0)).unwrap_or(text.len());
     // The lines to skip belong to a table, which may be the other file of a command.
@@ -44,15 +56,15 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Contents> {
     {
         // What looks like a list may be the label of a row, as in `[0] 1.5`.
         Some(at) => printout::read(&text, start, at, options).or_else(|error| {
-            options.skip_columns.map_or(Err(error), |_| table::read(&text, start, options))
+            options.skip_columns.map_or(Err(error), |_| mixed::read(&text, start, options))
         }),
-        None => table::read(&text, start, options),
+        None => mixed::read(&text, start, options),
     }
 }
 
 /// Reads a file whose name says that it is Matrix Market.
 pub fn read_matrix_market(bytes: &Bytes, _: &ReadOptions) -> Result<Contents> {
-    matrix_market::read(&decode(bytes)?).map(Contents::from)
+    matrix_market::read(&decode(bytes)?)
 }
 
 /// The most bytes of text that there is the memory to read, and the refusal of more.

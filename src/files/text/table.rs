@@ -36,7 +36,12 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
             return Err(no_rows(text, &above, guess, options));
         };
         // An empty corner above the first column marks that as an index, as pandas and R write it.
-        let corner = above.last().is_some_and(|&(_, header)| has_empty_corner(header, line, guess));
+        // Under a name for that column, the gap is only in a row of units.
+        let is_named = |&(_, names): &(usize, &str)| {
+            cells(names, guess).map(str::is_empty).eq(cells(line, guess).map(|_| false))
+        };
+        let corner = above.last().is_some_and(|&(_, header)| has_empty_corner(header, line, guess))
+            && !above.iter().nth_back(1).is_some_and(is_named);
         let skip = if corner && options.skip_columns.is_none() { 1 } else { skipped };
         if is_data(line, guess, skip)
             && !(above.is_empty()
@@ -154,7 +159,10 @@ fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
 pub fn is_number(cell: &str) -> bool {
     let reads =
         |mark| scan::field(&scan::plain(cell, mark), Style { mark, patterns: None }).is_ok();
-    reads(b'.') || reads(b',') || crate::number::parse::pattern_digits(cell).is_some()
+    decimal::whole(cell, b'.').is_some()
+        || reads(b'.')
+        || reads(b',')
+        || crate::number::parse::pattern_digits(cell).is_some()
 }
 
 /// Whether a cell holds numbers with spaces between them, which shows that spaces separate.
@@ -228,8 +236,10 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
     let title = match numbers.len() {
         _ if words == 0 => cells.is_empty(),
         0 => true,
+        // `energy= 1.25` states a value, and `step 1 energy 1.25` labels each of its own.
+        count if line.contains('=') || words >= count && line.contains(':') => true,
         count if cells.len() == width => whole && words > count,
-        count => count < width || (whole && words >= count),
+        count => count < width || words >= count,
     };
     if title {
         return Ok(());
@@ -241,7 +251,8 @@ fn check_title(line: &str, width: usize, dialect: Dialect) -> Result<()> {
     Err(if fault.help.is_some() {
         fault
     } else {
-        fault.help("pass over a title with --skip-rows N, and labels with --skip-columns N")
+        fault.help("pass over a title with --skip-rows N, and labels with --skip-columns N; to compare logs, \
+             give --log")
     })
 }
 
@@ -289,7 +300,7 @@ fn no_rows(
     match fault {
         Some((at, fault)) if fault.help.is_some() => at_line(text, at, fault),
         Some((at, fault)) => at_line(text, at, fault).help(
-            "remove columns of text, or pass over them with --skip-columns N or --skip-rows N",
+            "pass over text with --skip-columns N or --skip-rows N; to compare logs, give --log",
         ),
         None => error!("it holds no numbers"),
     }

@@ -34,6 +34,13 @@ const SAME_MATRIX: &[&str] = &[
     " 0.15D+01 -0.2d1\n 2.5D-001 0.3E4\n",
     "*********\n* RUN 7 *\n*********\n*** final ***\n1.5 -2\n0.25 3000\n",
     "```text\n1.5 -2\n0.25 3000\n```\n",
+    "step 1 energy= 1.25\n1.5 -2\n0.25 3000\n",
+    " 1.50E+00-2.00E+00\n 2.50E-01 3.00E+03\n",
+    "1*1.5, -2\n0.25, 1*3000\n",
+    "site,x,day,y\n\"Ulm, west\",1.5,2027-01-02,-2\nNA,0.25,2027-01-03,3000\n",
+    "Tag;x;y\n02.01.2027;1,5;-2\n03.01.2027;0,25;3000\n",
+    "site,x,y\n,,m\nUlm,1.5,-2\nKiel,0.25,3000\n",
+    "H 1.5 -2\nO 0.25 3000\n",
     "0x1.8p0 -0x1p+1\n0X1P-2 0x1.77p11\n",
     "tensor([[ 1.5000e+00, -2.0000e+00],\n        [ 2.5000e-01,  3.0000e+03]], \
      device='cuda:0', grad_fn=<MmBackward0>)",
@@ -56,21 +63,13 @@ const REFUSED: &[(&str, &str)] = &[
     ("0,1,2\n0.5,1.5,2.5\n", "--skip-rows"),
     ("1 2 3\n4 5\n", "line 2: it has 2 values"),
     ("1.0,,3.0\n4.0,,6.0\n", "line 1: a cell is empty"),
-    ("1.0,2.0,\n,5.0,6.0\n", "line 2: a cell is empty"),
-    ("a,b\n1.0,\n2.0,\n", "a cell is empty"),
     ("1.0,2.0,\n3.0,4.0,\n", "line 1: each row ends with `,`"),
     ("# note\n;1,5\n;2,5\n", "line 2: each row starts with `;`"),
-    ("1\t\t\t4\n\t2\t3\t\n", "line 2: a cell is empty"),
-    ("x\n1.5\n\"\"\n2.5\n", "line 3: a cell is empty"),
     ("1.0 2.O\n3.0 4.0\n", "line 1: `2.O`"),
     ("1.0 oops\n3.0 4.0\n", "line 1: `oops`"),
     ("1.0\r2.0\rTotal\r", "line 3: `Total`"),
-    ("x\n\"\"\n2.5\n", "line 2: a cell is empty"),
-    (",a,b\n0,1.5,2.5\n1,,\n2,3.5,4.5\n", "line 3: a cell is empty"),
     ("x\n\u{ff11}.5\n2.5\n", "line 2"),
-    ("N/A\n1.5\n", "`N/A`"),
     ("1.5\n#DIV/0!\n2.5\n", "`#DIV/0!`"),
-    ("a,1.5\nb,2.5\n", "--skip-columns"),
     ("   1.0e+03 *\n\n 1.0 2.0 3.0\n", "scales"),
     ("1;2,5\n3;4.5\n", "`4.5` does not have the decimal mark `,`"),
     ("********\n4.0 5.0\n", "line 1: `********` is how Fortran"),
@@ -78,6 +77,14 @@ const REFUSED: &[(&str, &str)] = &[
     ("********1.0E+03\n4.0 5.0\n", "Fortran"),
     ("****\n****\n4.0 5.0\n", "Fortran"),
     ("**** ****\n4.0,5.0,6.0\n", "Fortran"),
+    ("a,1.5\nb,oops\nc,2.5\n", "line 1"),
+    ("a,b,1.5,2.5\nc,d,3.5\n", "line 1"),
+    ("id,x\n\"a\nb\",1.5\nc,2.5\n", "line 2: a quotation"),
+    ("a,1.5\nb,2.O\n", "line 2: `2.O`"),
+    ("a,****\nb,2.5\n", "Fortran"),
+    ("1.000200.000\n", "not a number"),
+    ("99999999999999*1.5\n", "memory"),
+    (" (1.5,2.5) (3.5,4.5)\n", "complex"),
     ("1e400\n", "beyond the range"),
     ("0x3f800000\n", "--stored-as"),
     ("0.5 9007199254740993\n", "9007199254740993 would change"),
@@ -133,6 +140,23 @@ fn doubtful_text_is_refused_with_its_cause() {
     for (text, words) in REFUSED {
         let error = parse_with(text, ReadOptions::default()).expect_err(text).to_string();
         assert!(error.contains(words), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn missing_cells_are_nan_and_repeats_are_written_out() {
+    for (text, values) in [
+        ("1.0,2.0,\n,5.0,6.0\n", "[2, 3] [1.0, 2.0, NaN, NaN, 5.0, 6.0]"),
+        ("a,b\n1.0,\n2.0,\n", "[2, 2] [1.0, NaN, 2.0, NaN]"),
+        ("1\t\t3\n\t2\t\n", "[2, 3] [1.0, NaN, 3.0, NaN, 2.0, NaN]"),
+        ("x\n\"\"\n2.5\n", "[2] [NaN, 2.5]"),
+        (",a,b\n0,1.5,2.5\n1,,\n", "[2, 2] [1.5, 2.5, NaN, NaN]"),
+        ("Na K\nNA 1.5\n2.5 N/A\n", "[2, 2] [NaN, 1.5, 2.5, NaN]"),
+        ("id,x\na,\nb,2.5\n", "[2] [NaN, 2.5]"),
+        (" 2*1.5 3\n 3*0.5\n", "[2, 3] [1.5, 1.5, 3.0, 0.5, 0.5, 0.5]"),
+    ] {
+        let tensor = parse(text);
+        assert_eq!(format!("{:?} {:?}", tensor.shape(), tensor.to_f64()), values, "{text:?}");
     }
 }
 

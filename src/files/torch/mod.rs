@@ -107,7 +107,7 @@ impl Checkpoint {
         let shared = Arc::new((self, options.clone()));
         let entry = |(name, id)| {
             let shared = shared.clone();
-            Entry::new(name, move || shared.0.tensor(id, &shared.1, 0))
+            Entry::new(name, move || shared.0.contents(id, &shared.1))
         };
         Ok(Entry::beside_others(found.into_iter().map(entry).collect(), numbers))
     }

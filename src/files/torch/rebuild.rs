@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::files::bytes::{Bytes, Layout};
-use crate::files::{ReadOptions, excerpt, named_type, npy, packing, sparse};
+use crate::files::{Contents, ReadOptions, excerpt, mask, named_type, npy, packing, sparse};
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
@@ -39,6 +39,20 @@ pub fn corrupt() -> Error {
 }
 
 impl Checkpoint {
+    /// The tensor that a value describes, with its mask if it is one of NumPy's masked arrays.
+    pub fn contents(&self, id: Id, options: &ReadOptions) -> Result<Contents> {
+        let (Some(((_, "_mareconstruct"), _)), Some(&[_, shape, dtype, order, data, flags, _])) =
+            (self.pickle.call(id), self.pickle.state(id))
+        else {
+            return self.tensor(id, options, 0).map(Contents::from);
+        };
+        let column_major = self.pickle.size(order) == Some(1);
+        let values = self.array(shape, dtype, column_major, data, options)?;
+        let shape = values.shape().to_vec();
+        let layout = Layout { shape, dtype: Dtype::Bool, big_endian: false, column_major };
+        mask::masked(values, self.pickle.data(flags).ok_or_else(corrupt)?.packed(&layout)?)
+    }
+
     /// The tensor that a value describes, inside `depth` other descriptions.
     pub fn tensor(&self, id: Id, options: &ReadOptions, depth: usize) -> Result<Tensor> {
         let Some((maker, arguments)) = self.pickle.call(id).filter(|_| is_tensor(&self.pickle, id))
@@ -53,9 +67,7 @@ impl Checkpoint {
             ((_, "_frombuffer"), &[data, dtype, shape, order], _) => {
                 self.array(shape, dtype, self.pickle.text(order) == Some("F"), data, options)
             }
-            ((_, "_mareconstruct"), ..) => {
-                Err(error!("it is a masked array").help("save its .filled(np.nan)"))
-            }
+            ((_, "_mareconstruct"), ..) => Err(corrupt()),
             // An array whose axes are stored in some other order.
             ((_, "_frombuffer"), &[data, dtype, shape, _, axes], _) => {
                 let stored = self.array(shape, dtype, false, data, options)?;

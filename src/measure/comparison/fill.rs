@@ -1,5 +1,6 @@
 //! Fill values and masks: numbers that stand for "no data", and so must not set the scale.
 
+use crate::measure::Diff;
 use crate::measure::sides::{Block, Sides, Unit, map_ranges};
 use crate::measure::sums::{self, Sums};
 use crate::measure::tally::Tally;
@@ -11,6 +12,36 @@ use super::sample::Sample;
 
 /// A file seldom has more than a fill value, a missing value and a flag.
 const MOST_KINDS: usize = 3;
+
+/// Counts of the elements that the files themselves mask, each of which reads as a NaN.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Masks {
+    /// Those masked on both sides.
+    pub both: u64,
+    /// Those masked only on the left, and only on the right.
+    pub lone: [u64; 2],
+    /// Of those, the ones that face a true NaN.
+    pub against_nan: [u64; 2],
+}
+
+impl Masks {
+    /// Takes what both sides mask out of the counts. No size ever includes a NaN.
+    pub(super) fn leave_out(&self, diff: &mut Diff, tally: &mut Tally) {
+        diff.count -= self.both;
+        tally.specials.both_nan -= self.both;
+        tally.specials.non_finite -= self.both;
+    }
+
+    /// What is said of the masks. Their NaNs are then no longer counted as NaNs.
+    pub(super) fn sentence(&self, tally: &mut Tally) -> Option<String> {
+        for side in 0..2 {
+            tally.specials.lone_nan[side] -= self.lone[side] - self.against_nan[side];
+            tally.specials.both_nan -= self.against_nan[side];
+        }
+        let elements = counted(self.both, "more element");
+        (self.both > 0).then(|| format!("Both sides mask {elements}, which no figure includes."))
+    }
+}
 
 /// The elements in which both sides hold a fill value, and the sums over all the others.
 pub struct Fill {

@@ -21,6 +21,7 @@ use super::tally::Tally;
 use super::words::{counted, grouped, listed};
 use super::{Diff, Location, Logits, SoundSpread, Tolerance};
 
+pub use fill::Masks;
 pub use gates::{Gate, Tolerances};
 pub use likeness::Relation;
 pub use shapes::aligned;
@@ -48,6 +49,9 @@ pub struct Comparison {
     /// Elements in which both sides hold a fill value, which the norm-wise figures leave out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filled: Option<u64>,
+    /// Elements that both files mask, which are in no figure and no count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub masked: Option<u64>,
     /// Leading bits that agree, norm-wise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agreeing_bits: Option<Real>,
@@ -95,6 +99,16 @@ impl From<&Tensor> for Operand {
 impl Comparison {
     /// Measures and interprets `left - right`. There is no [`Diff`] if the shapes differ.
     pub fn of(left: &Tensor, right: &Tensor, gate: Option<Tolerance>) -> (Option<Diff>, Self) {
+        Self::of_masked(left, right, gate, Masks::default())
+    }
+
+    /// The same, where some of the NaNs stand for masked elements.
+    pub fn of_masked(
+        left: &Tensor,
+        right: &Tensor,
+        gate: Option<Tolerance>,
+        masks: Masks,
+    ) -> (Option<Diff>, Self) {
         let mut this = Self { operands: vec![left.into(), right.into()], ..Self::default() };
         let Some([left, right]) = shapes::aligned(left, right) else {
             let [a, b] = [left, right].map(|side| shape_text(side.shape()));
@@ -106,7 +120,9 @@ impl Comparison {
         (this.operands[0].dtype, this.operands[1].dtype) =
             (sides.left.dtype(), sides.right.dtype());
         let compact = sides.clone().compacted();
-        let (mut diff, tally, data) = measured(&compact, &gates::to_check(&sides, gate));
+        let (mut diff, mut tally, data) = measured(&compact, &gates::to_check(&sides, gate));
+        masks.leave_out(&mut diff, &mut tally);
+        this.masked = (masks.both > 0).then_some(masks.both);
         this.summary = summary(&diff, &sides);
         this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
 
@@ -140,6 +156,7 @@ impl Comparison {
             this.filled = Some(fill.shared);
             this.findings.push(fill.sentence());
         }
+        this.findings.extend(masks.sentence(&mut tally));
         this.findings.extend(special_values(&diff, &tally, flushed));
         (Some(diff), this)
     }
@@ -147,7 +164,7 @@ impl Comparison {
     fn interpret(&mut self, pass: place::Pass, diff: &Diff, data: &Data, gate: Option<Tolerance>) {
         let (place::Pass { sides, compact, tally }, Data { sample, fill }) = (pass, data);
         let masked = fill.as_ref().map_or(0, |fill| fill.shared) + tally.specials.both_nan;
-        let count = diff.count - masked;
+        let (count, masked) = (diff.count - masked, masked + self.masked.unwrap_or(0));
         let sums = fill.as_ref().map_or(&tally.sums, |fill| &fill.sums);
         let has_sizes = diff.differing > tally.specials.mismatches() + diff.flushed;
         if has_sizes {
