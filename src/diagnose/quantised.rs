@@ -55,13 +55,18 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
             format!("the left factor quantised to {left}, and the right to {right}")
         }
         [Some(left), None] => format!("the left factor quantised to {left}"),
-        [_, right] => format!("the right factor quantised to {}", right.as_ref().expect("one is")),
+        [None, Some(right)] => format!("the right factor quantised to {right}"),
+        [None, None] => "neither factor is quantised".into(),
     };
     let is_replaced =
         subject.op.schemes.iter().zip(&schemes).any(|(own, found)| own.is_some() && own != found);
+    let is_plain = schemes == [None, None];
     let flag = format!("--round-inputs {}", InputTreatment::Quantised(schemes));
     if rest.verdict.is_some_and(|verdict| verdict.passes(None)) {
-        let next_step = format!("if that is meant, declare it with {flag}.");
+        let next_step = match is_plain {
+            true => "if that is meant, leave out --round-inputs.".into(),
+            false => format!("if that is meant, declare it with {flag}."),
+        };
         let (verdict, cause) = match is_replaced {
             true => (Verdict::Wrong, format!("{cause}, which is not what was declared")),
             false => (Verdict::ReducedPrecision, cause),
@@ -108,7 +113,14 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         });
         each.sum::<f64>() / values.len() as f64
     };
-    let before = loss(&tile.of(&main.reference.rounded.to_dense()).to_f64());
+    let truths = tile.of(&main.reference.rounded.to_dense()).to_f64().into_owned();
+    let before = loss(&truths);
+    // Codes that lean one way scale a product, so a scheme must beat a constant factor too.
+    let mut ratios: Vec<f64> =
+        values.iter().zip(&truths).map(|(value, truth)| value / truth).collect();
+    ratios.sort_by(f64::total_cmp);
+    let scaled =
+        loss(&truths.iter().map(|truth| truth * ratios[ratios.len() / 2]).collect::<Vec<_>>());
     if values.len() < FEWEST
         || !PLAUSIBLE.contains(&(before - loss(&vec![0.0; values.len()])).exp())
     {
@@ -131,14 +143,15 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         return None;
     }
     let improved = |best: (f64, Schemes), sides: &[usize]| {
-        let trial = |(side, scheme): (usize, &Scheme)| {
+        let trial = |(side, scheme): (usize, Option<&Scheme>)| {
             let mut schemes = best.1.clone();
-            schemes[side] = Some(scheme.clone());
+            schemes[side] = scheme.cloned();
             let part = graph(&schemes)?.within(std::slice::from_ref(&tile));
             Some((loss(&Evaluation::VALUES.result(&part).high.to_f64()), schemes))
         };
+        let each = || [None].into_iter().chain(usual.iter().map(Some));
         let choices: Vec<_> =
-            sides.iter().flat_map(|&side| usual.iter().map(move |it| (side, it))).collect();
+            sides.iter().flat_map(|&side| each().map(move |it| (side, it))).collect();
         let trials: Vec<_> = choices.into_par_iter().filter_map(trial).collect();
         // Of schemes that do about as well, the earlier is the more usual.
         trials.into_iter().fold(best, |best, own| if own.0 < best.0 - 0.02 { own } else { best })
@@ -150,7 +163,7 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         // The other factor's errors may have hidden the difference between two like schemes.
         best = improved(best, &[side]);
     }
-    (best.0 < before - std::f64::consts::LN_2).then_some(best.1)
+    (best.0 < before.min(scaled) - std::f64::consts::LN_2).then_some(best.1)
 }
 
 /// A box of about [`SAMPLE`] elements at the start of a result, with several rows if it has them.

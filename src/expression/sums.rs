@@ -148,9 +148,14 @@ fn one_sum(how: &Evaluation, node: &Node, terms: &[f64], lows: &[f64]) -> (Doubl
         let ((high, low), rest) = (total(terms, Format::F64), wide::sum(lows));
         let is_whole = low == 0.0 || Double { high, low }.is_sum_of(terms);
         let lost = if is_whole { 0.0 } else { low.abs() } + magnitudes(lows);
-        let merged = if rest == 0.0 { 0.0 } else { Double::UNIT * finite(high).abs() };
-        let value = Double { high, low };
-        (if rest == 0.0 { value } else { value + Double::of(rest) }, 2.0 * f64::SUM * lost + merged)
+        // Only the two lesser parts are rounded together, so 1 + 1e-22 keeps all its digits.
+        let merged = if rest == 0.0 { 0.0 } else { f64::EPSILON * finite(low + rest).abs() };
+        let value = if rest == 0.0 || !high.is_finite() {
+            Double { high, low }
+        } else {
+            Double::of(high) + Double::of(low + rest)
+        };
+        (value, 2.0 * f64::SUM * lost + merged)
     } else {
         let is_bounded = how.has_errors() && how.model().is_none();
         let value = wide::sum(terms);
@@ -326,12 +331,16 @@ pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> 
 /// A sum and its own error, after a division.
 fn divided(how: &Evaluation, sum: Double, own: f64, divisor: f64) -> (Double, f64) {
     let value = if how.paired { sum / Double::of(divisor) } else { Double::of(sum.high / divisor) };
-    let size = finite(value.high).abs();
+    // The mean of equal terms must be known to be exact, or their variance is not known to be 0.
+    let back = Double::of(value.high) * Double::of(divisor);
+    let is_exact = how.paired && (back.high, back.low) == (sum.high, sum.low);
+    let (value, size) =
+        (if is_exact { Double::of(value.high) } else { value }, finite(value.high).abs());
     let last = match how.model() {
         // It may be a product with the rounded reciprocal.
         Some(model) => RADIUS * model.accumulator.epsilon() * size,
         None if sum.high != 0.0 && size < UNDERFLOW * power_of_two(60) => UNDERFLOW,
-        None if how.paired && sum.low == 0.0 && value.low == 0.0 => 0.0,
+        None if is_exact => 0.0,
         None => how.unit() * size,
     };
     (value, if divisor == 0.0 { 0.0 } else { own / divisor.abs() + last })

@@ -74,6 +74,18 @@ fn under(recipe: &str, name: &str, parameters: &str, tensors: &[&Tensor]) -> Vec
 /// In f64, f32 and bf16: each element is the nearest to its truth, and its remainder is right.
 #[track_caller]
 fn assert_true(name: &str, parameters: &str, tensors: &[&Tensor], truths: &[Big]) {
+    assert_true_within(1e-6, name, parameters, tensors, truths);
+}
+
+/// The same, where the reference may say that it is in doubt by up to this many ULPs.
+#[track_caller]
+fn assert_true_within(
+    doubt: f64,
+    name: &str,
+    parameters: &str,
+    tensors: &[&Tensor],
+    truths: &[Big],
+) {
     let (op, inputs) = prepare(name, parameters, tensors);
     for format in [Format::F64, Format::F32, Format::Bf16] {
         let reference = op.reference(&inputs, format).unwrap().swap_remove(0);
@@ -88,11 +100,11 @@ fn assert_true(name: &str, parameters: &str, tensors: &[&Tensor], truths: &[Big]
             let (ulp, rest) = (big(format.ulp(rounded)), truth - big(rounded));
             let most = big(0.5) + big(reference.bound().unwrap_or(0.0));
             assert!(
-                reference.bound() < Some(1e-6) && rest.clone().abs() <= most * &ulp,
+                reference.bound() < Some(doubt) && rest.clone().abs() <= most * &ulp,
                 "{place}: {rounded:e}"
             );
             let unexplained = (rest - big(reference.remainder_at(index))).abs();
-            assert!(rounded.abs() < 1e-280 || unexplained * big(1000.0) <= ulp, "{place}");
+            assert!(rounded.abs() < 1e-280 || unexplained <= big(doubt.max(1e-3)) * ulp, "{place}");
         }
     }
 }
@@ -155,7 +167,9 @@ fn variances_and_norms_match_arbitrary_precision() {
             &[&x.transposed()],
             &variances.iter().map(SquareRoot::sqrt).collect::<Vec<_>>(),
         );
-        assert_true("layer_norm", "", &[&x, &weight, &bias], &layer);
+        // A pair holds a mean of 1e13 only to a fraction of an ULP of the deviations from it.
+        let doubt = if mean == 1e13 { 0.1 } else { 1e-6 };
+        assert_true_within(doubt, "layer_norm", "", &[&x, &weight, &bias], &layer);
         assert_true("rms_norm", "eps = 1e-6", &[&x, &weight], &rms);
     }
 }
@@ -216,7 +230,15 @@ fn a_result_that_cancels_is_refined_or_said_to_be_unproven() {
 
     let (op, inputs) = prepare("layer_norm", "", &[&listed(&[3], &[1.0, 2.0, 3.0])]);
     let reference = op.reference(&inputs, Format::F64).unwrap().swap_remove(0);
-    assert_eq!(reference.rounded.get(1), 0.0);
+    assert_eq!((reference.rounded.get(1), reference.bound()), (0.0, None));
+
+    let (op, inputs) = prepare("std", "", &[&listed(&[7], &[0.1; 7])]);
+    let reference = op.reference(&inputs, Format::F64).unwrap().swap_remove(0);
+    assert_eq!((reference.rounded.get(0), reference.bound()), (0.0, None));
+
+    let (op, inputs) = prepare("exp(log(x)) - 3", "", &[&listed(&[2], &[3.0, 5.0])]);
+    let reference = op.reference(&inputs, Format::F64).unwrap().swap_remove(0);
+    assert!(reference.rounded.get(0).abs() < 1e-25);
     assert!(reference.bound().is_some_and(|ulps| ulps < 1e-9));
 }
 

@@ -308,7 +308,7 @@ fn scaled_sites(sample: &Sample, standard: &Supposition, trial: &Trial) -> Vec<D
         found.extend([0.0].into_iter().chain(shortened).find_map(|short: f64| {
             let factor = short / constant.unwrap_or(1.0);
             let residuals = Some(at(site, factor))
-                .filter(|residuals| sample.loss(residuals) <= 1.02 * best + 2.0)?;
+                .filter(|residuals| sample.loss(residuals) <= 1.02 * best + EVIDENT)?;
             let (name, place) = (&graph.site(site).text, graph.in_step(graph.site(site).step));
             let summary = match constant {
                 Some(own) if name.parse::<f64>().is_ok() => {

@@ -245,7 +245,11 @@ impl<'a> Examination<'a> {
                 Diagnosis::new(Verdict::Convention, Basis::Statistical, cause, remedy)
             }
             _ => {
-                let accuracy = self.accuracy(tightest, screened);
+                let mut accuracy = self.accuracy(tightest, screened);
+                // Some of many sums are bound to cancel, and stored terms then show.
+                if excuses.is_empty() && screened.ruined_rows == screened.cancelled_rows {
+                    accuracy.instability = None;
+                }
                 verdict::legal(
                     subject,
                     accuracy,

@@ -40,6 +40,8 @@ pub struct Screened {
     pub inaccurate_rows: usize,
     /// Those of them whose errors are far beyond their radii too.
     pub ruined_rows: usize,
+    /// Those of them that are one sum, whose error is only large because it cancels.
+    pub cancelled_rows: usize,
     /// The largest tolerance, and its element.
     pub widest: (f64, usize),
     /// About the median tolerance.
@@ -122,6 +124,7 @@ impl Examination<'_> {
             all.rows += part.rows;
             all.inaccurate_rows += part.inaccurate_rows;
             all.ruined_rows += part.ruined_rows;
+            all.cancelled_rows += part.cancelled_rows;
             all.widest = if part.widest.0 > all.widest.0 { part.widest } else { all.widest };
             typicals.push(part.typical);
         }
@@ -213,8 +216,11 @@ impl Examination<'_> {
             let is_inaccurate = is_lost || error > (half_the_digits * size).max(negligible);
             screened.rows += 1;
             screened.inaccurate_rows += usize::from(is_inaccurate || worst == f64::INFINITY);
-            screened.ruined_rows +=
-                usize::from(is_lost || is_inaccurate && error > GAIN * radius / DEVIATIONS);
+            let is_ruined = is_lost || is_inaccurate && error > GAIN * radius / DEVIATIONS;
+            screened.ruined_rows += usize::from(is_ruined);
+            screened.cancelled_rows += usize::from(
+                is_ruined && !is_lost && width == 1 && error <= half_the_digits * *usual_size,
+            );
             if worst > if model.stored.is_empty() { 1.0 } else { NEAR } {
                 let at = row.into_iter().find(|&at| ratios[at] == worst).expect("it is among them");
                 screened.suspects.push((worst, place(at)));
@@ -245,8 +251,13 @@ impl Examination<'_> {
         let sensitivities = Sensitivities::new(&graph, &supposition.model, &supposition.edits);
         let (value, truth) = (self.result.get(index), sensitivities.result().pairs()[0]);
         let (span, error) = (self.span(index, value), ((value - truth.high) - truth.low).abs());
+        let reference = &self.subject.main().reference;
         let tolerance =
-            sensitivities.tolerance(&[1.0], &[], finite(error - span).max(at_least)) + span;
+            match sensitivities.tolerance(&[1.0], &[], finite(error - span).max(at_least)) {
+                // A pole allows anything, but a step that has left f64's range gives one value.
+                f64::INFINITY if truth.high == 0.0 && reference.rounded.get(index) != 0.0 => span,
+                tolerance => tolerance + span,
+            };
         let is_near =
             |high: f64, low: f64, tolerance: f64| admits(value, high, low, tolerance, self.output);
         let rounded = self.output.round(truth.high);
@@ -254,7 +265,6 @@ impl Examination<'_> {
             || is_near(truth.high, truth.low, tolerance)
             || is_near(rounded, 0.0, 0.0);
         // The reference has the range that this evaluation may lack.
-        let reference = &self.subject.main().reference;
         let is_true = || {
             let (high, unit) =
                 (reference.rounded.get(index), supposition.model.accumulator.epsilon());

@@ -14,6 +14,9 @@ use super::tolerance::Model;
 const LARGEST: f64 = 150.0;
 /// An element may err this many times the median. Winograd's errs most at the corners of its tiles.
 const UNEVEN: f64 = 60.0;
+/// Strassen's mixes each row with a few others, so only the partners of large rows show it. Their
+/// errors stay within this many unit roundoffs of a typical element of the whole.
+const STRASSEN: f64 = 30.0;
 
 /// An algorithm that the errors fit.
 pub struct Algorithm {
@@ -66,7 +69,12 @@ pub fn normwise(source: &Source, model: &Model, fit: &Fit, has_windows: bool) ->
     let is_like = is_finite
         && (has_windows || !is_narrow)
         && median <= LARGEST * unit
-        && worst <= UNEVEN * median.max(upper / 4.0);
+        && worst
+            <= (UNEVEN * median.max(upper / 4.0)).max(if has_windows {
+                0.0
+            } else {
+                STRASSEN * unit
+            });
     is_like.then_some(match has_windows {
         true => Algorithm {
             summary: "errors of one size throughout, as from a Winograd or FFT convolution",
