@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::backend::file::{Given, LastRounding};
+use crate::backend::file::{Given, LastRounding, lacks_factors};
 use crate::diagnose::Verdict;
 use crate::error::{Error, Result};
 use crate::exact::Reference;
@@ -11,7 +11,7 @@ use crate::number::Format;
 use crate::op::{InputTreatment, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::scenario::{Case, Variant};
-use crate::tensor::{Tensor, shape_text};
+use crate::tensor::Tensor;
 use crate::{bail, error, report};
 
 use super::Settings;
@@ -70,7 +70,8 @@ impl Call {
             };
             inputs.0.push((input, tensor));
         }
-        let (op, round_inputs) = op.treated(declaration.round_inputs.as_ref())?;
+        let (op, round_inputs) =
+            op.taking(inputs.tensors()).treated(declaration.round_inputs.as_ref())?;
         op.outputs(&inputs)?;
         Ok(Self { op, inputs, declaration, round_inputs })
     }
@@ -78,14 +79,16 @@ impl Call {
     /// Audits one result: the operation's outputs in their order, or only some of them.
     pub fn judge(&self, outputs: Vec<Tensor>, settings: &Settings) -> Result<report::Case> {
         let expected = self.op.outputs(&self.inputs)?;
-        if !(1..=expected.len()).contains(&outputs.len()) {
+        if self.op.norm_test().is_some() && outputs.len() < expected.len() {
+            return Err(lacks_factors(&expected));
+        } else if !(1..=expected.len()).contains(&outputs.len()) {
             let (given, due) = (outputs.len(), expected.len());
             bail!("the result has {given} outputs, but the reference gives {due}");
         }
         if let Some((found, due)) =
-            outputs.iter().zip(&expected).find(|(a, b)| a.shape() != b.shape)
+            outputs.iter().zip(&expected).find(|(found, due)| !due.admits(found))
         {
-            let [found, due] = [found.shape(), &due.shape].map(shape_text);
+            let [found, due] = due.mismatch(found);
             bail!("shape mismatch: the result is {found}, but these inputs give {due}");
         }
 

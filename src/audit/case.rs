@@ -3,12 +3,12 @@
 use indexmap::IndexMap;
 
 use crate::backend::Environment;
-use crate::diagnose::{self, Diagnosis, Measured, Origin, Subject};
+use crate::diagnose::{self, Diagnosis, Measured, NormSubject, Origin, Subject};
 use crate::error::Result;
 use crate::exact::Reference;
 use crate::measure;
 use crate::number::Format;
-use crate::op::Output;
+use crate::op::{NormTest, Output};
 use crate::report::{self, Status};
 use crate::scenario::{Case, Variant};
 use crate::tensor::{Dtype, Tensor, memory};
@@ -31,6 +31,8 @@ struct Outcome<'a> {
     format: Format,
     /// Its outputs by name. A file may hold only some of the operation's.
     outputs: IndexMap<&'static str, Tensor>,
+    /// Whether its verdict is one that passes by default.
+    is_sound: bool,
 }
 
 /// Audits one case, and gives what its backends say about their environment.
@@ -40,11 +42,8 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     let drawn = case.draw();
     drawn.check_integers()?;
     let outputs = case.op.outputs(&drawn)?;
-    let traced = settings
-        .trace
-        .as_deref()
-        .map(|at| Ok((at, trace::index(at, &outputs[0].shape)?)))
-        .transpose()?;
+    let traced =
+        settings.trace.as_deref().map(|at| Ok((at, trace::index(at, &outputs[0])?))).transpose()?;
     let mut auditor = Auditor {
         case,
         settings,
@@ -55,13 +54,17 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     let (variants, outcomes): (Vec<_>, Vec<_>) =
         case.variants.iter().map(|variant| auditor.variant(variant)).unzip();
     let outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
-    let mut pairs = Vec::new();
+    let (mut pairs, mut notes) = (Vec::new(), Vec::new());
     for (index, left) in outcomes.iter().enumerate() {
         for right in &outcomes[index + 1..] {
             pairs.extend(auditor.pair(left, right)?);
+            let differs = pairs.last().is_some_and(|pair| pair.diff.differing > 0);
+            if let Some(test) = case.op.norm_test().filter(|_| index == 0 && differs) {
+                notes.extend(conditioning(test, [left, right])?);
+            }
         }
     }
-    let shape = auditor.outputs[0].shape.clone();
+    let shape = auditor.outputs[0].value_shape().to_vec();
     let len: usize = shape.iter().product();
     let mut report = report::Case {
         name: case.name.clone(),
@@ -71,13 +74,15 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
         inputs: drawn
             .0
             .iter()
-            .map(|(input, tensor)| (input.name.into(), tensor.shape().to_vec()))
+            .map(|(input, tensor)| (input.name.into(), tensor.value_shape().to_vec()))
             .collect(),
         shape,
+        complex: auditor.outputs[0].is_complex,
         passed: variants.iter().all(|variant| variant.passed),
         checked: len > 0 && !outcomes.is_empty(),
         variants,
         pairs,
+        notes,
         ..report::Case::default()
     };
     if len <= SMALL {
@@ -108,6 +113,20 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     Ok((report, auditor.environment))
 }
 
+fn by_norms<'a>(test: NormTest, prepared: &'a Prepared, outputs: &'a [Tensor]) -> NormSubject<'a> {
+    let Prepared { inputs, declared, standard, .. } = prepared;
+    NormSubject { test, inputs, declared: *declared, standard, outputs }
+}
+
+/// Whether conditioning accounts for the difference between two results, in a sentence.
+fn conditioning(test: NormTest, sides: [&Outcome; 2]) -> Result<Option<String>> {
+    let outputs = sides.map(|side| Vec::from_iter(side.outputs.values().cloned()));
+    let [left, right] = [0, 1].map(|at| by_norms(test, &sides[at].prepared, &outputs[at]));
+    let names = sides.map(|side| &side.prepared.variant.name);
+    let found = left.against(&right, sides.iter().all(|side| side.is_sound))?;
+    Ok(found.map(|found| format!("{} and {}: {found}.", names[0], names[1])))
+}
+
 struct Auditor<'a> {
     case: &'a Case,
     settings: &'a Settings,
@@ -131,13 +150,18 @@ impl<'a> Auditor<'a> {
         Ok((version, references))
     }
 
-    fn reference(&mut self, version: &Version, format: Format, output: &str) -> Result<Reference> {
+    fn reference(
+        &mut self,
+        version: &Version,
+        format: Format,
+        output: &str,
+    ) -> Result<Option<Reference>> {
         let position = self
             .outputs
             .iter()
             .position(|known| known.name == output)
             .expect("outputs have known names");
-        Ok(self.truth.reference(version, format)?.swap_remove(position))
+        Ok(self.truth.reference(version, format)?.into_iter().nth(position))
     }
 
     fn variant(&mut self, variant: &'a Variant) -> (report::Variant, Option<Outcome<'a>>) {
@@ -192,13 +216,13 @@ impl<'a> Auditor<'a> {
         self.environment.extend(executed.environment);
         let (print, outputs) =
             (variant.options.print.as_ref(), self.named(&executed.results[0], prepared.output())?);
-        if outputs[0].len() <= SMALL {
+        if outputs[0].value_shape().iter().product::<usize>() <= SMALL && !self.has_factors() {
             report.values = outputs
                 .iter()
                 .map(|(&name, tensor)| (name.into(), elements(tensor, print)))
                 .collect();
         }
-        report.output = Some(outputs[0].dtype());
+        report.output = Some(outputs.get("u").unwrap_or(&outputs[0]).dtype());
         let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
         let (mut measured, mut diagnosis) = self.diagnose(&prepared, &version, &outputs)?;
         if executed.results.len() > 1 {
@@ -212,8 +236,9 @@ impl<'a> Auditor<'a> {
         }
         report.passed =
             diagnosis.verdict.is_none_or(|verdict| verdict.passes(report.expect.as_deref()));
-        if outputs.contains_key("values") {
-            let Measured { result, reference, .. } = &measured[0];
+        if let Some(Measured { result, reference, .. }) =
+            measured.first().filter(|_| outputs.contains_key("values"))
+        {
             let is_explained = self.settings.names_cause || !report.passed;
             report.map = (self.settings.maps && is_explained && result.len() > SMALL)
                 .then(|| measure::Map::of_error(result, reference));
@@ -226,8 +251,10 @@ impl<'a> Auditor<'a> {
                     self.case.op.raised(&prepared.inputs, recipe, prepared.declared)?;
             }
         }
-        let (results, errors): (Vec<_>, Vec<_>) =
+        let (mut results, errors): (Vec<_>, Vec<_>) =
             measured.into_iter().map(|output| (output.result, output.error)).unzip();
+        results.extend(outputs.values().skip(results.len()).cloned());
+        let is_sound = diagnosis.verdict.is_none_or(|verdict| verdict.passes(None));
         let mut errors = errors.into_iter();
         (report.error, report.indices_error) = (errors.next(), errors.next());
         (report.timing, report.repeat, report.digest) =
@@ -238,6 +265,7 @@ impl<'a> Auditor<'a> {
             version,
             format,
             outputs: outputs.into_keys().zip(results).collect(),
+            is_sound,
         })
     }
 
@@ -248,8 +276,15 @@ impl<'a> Auditor<'a> {
         outputs: &IndexMap<&'static str, Tensor>,
     ) -> Result<(Vec<Measured>, Diagnosis)> {
         let format = outputs.get("values").and_then(Tensor::format).unwrap_or(prepared.output());
-        let references = self.truth.reference(version, format)?;
-        if references[0].rounded.sparse().is_some() && outputs[0].sparse().is_none() {
+        let test = self.case.op.norm_test();
+        // A system's exact solution only adds figures, which a quick check does not want.
+        let is_wanted =
+            self.settings.names_cause || test.is_none_or(|it| matches!(it, NormTest::Fourier(..)));
+        let references =
+            if is_wanted { self.truth.reference(version, format)? } else { Vec::new() };
+        if references.first().is_some_and(|it| it.rounded.sparse().is_some())
+            && outputs[0].sparse().is_none()
+        {
             memory::require(32.0 * outputs[0].len() as f64, "judging a dense result")?;
         }
         let measure = |(position, (output, reference)): (usize, (&Output, Reference))| {
@@ -263,6 +298,11 @@ impl<'a> Auditor<'a> {
         };
         let mut measured: Vec<_> =
             self.outputs.iter().zip(references).enumerate().filter_map(measure).collect();
+        if let Some(test) = test {
+            let outputs = Vec::from_iter(outputs.values().cloned());
+            let diagnosis = by_norms(test, prepared, &outputs).diagnose(measured.first())?;
+            return Ok((measured, diagnosis));
+        }
         let Prepared { inputs, declared, standard, .. } = prepared;
         let subject = Subject {
             op: &self.case.op,
@@ -309,6 +349,11 @@ impl<'a> Auditor<'a> {
         Ok(worst)
     }
 
+    /// Whether the outputs are factors, of which none means anything alone.
+    fn has_factors(&self) -> bool {
+        self.case.op.norm_test().is_some() && self.outputs.len() > 1
+    }
+
     /// Names a backend's tensors, and undoes any widening that they went through to be saved.
     fn named(&self, tensors: &[Tensor], output: Format) -> Result<IndexMap<&'static str, Tensor>> {
         let only_indices = tensors.len() < self.outputs.len() && tensors[0].format().is_none();
@@ -319,7 +364,8 @@ impl<'a> Auditor<'a> {
                     Tensor::from_values(tensor.shape(), Dtype::INDEX, &tensor.to_f64())
                 }
                 true => crate::bail!("its indices are not whole numbers"),
-                false => tensor.narrowed_to(output),
+                false if expected.may_be_complex => tensor.parts()[0].clone(),
+                false => tensor.narrowed_to(output).with_complex(expected.is_complex),
             };
             Ok((expected.name, tensor))
         };
@@ -334,15 +380,17 @@ impl<'a> Auditor<'a> {
             .iter()
             .filter_map(|(name, mine)| Some((*name, mine, right.outputs.get(name)?)));
         let Some((output, mine, theirs)) = shared.next() else { return Ok(None) };
+        let comparable = self.case.op.norm_test().map(|test| {
+            [left, right]
+                .map(|it| diagnose::comparable(test, &Vec::from_iter(it.outputs.values().cloned())))
+        });
+        let [mine, theirs] = comparable.as_ref().map_or([mine, theirs], |sides| sides.each_ref());
         let version =
             if left.version == right.version { left.version.clone() } else { Version::default() };
         let names = [left, right].map(|outcome| &outcome.prepared.variant.name);
         let closeness = match output {
-            "values" => Some(measure::nearer(
-                mine,
-                theirs,
-                &self.reference(&version, left.format.wider(right.format), output)?,
-            )),
+            "values" => (self.reference(&version, left.format.wider(right.format), output)?)
+                .map(|reference| measure::nearer(mine, theirs, &reference)),
             _ => None,
         };
         Ok(Some(report::Pair {
@@ -353,7 +401,9 @@ impl<'a> Auditor<'a> {
                 .and_then(|closeness| closeness.side)
                 .map(|side| side.pick(names[0], names[1]).clone()),
             diff: measure::diff(mine, theirs),
-            indices_diff: shared.next().map(|(_, mine, theirs)| measure::diff(mine, theirs)),
+            indices_diff: shared
+                .find(|output| output.0 == "indices")
+                .map(|(_, mine, theirs)| measure::diff(mine, theirs)),
             closeness,
             comparison: None,
         }))
@@ -370,7 +420,8 @@ impl<'a> Auditor<'a> {
         Ok(Route {
             prepared: &outcome.prepared,
             result,
-            reference: self.reference(&outcome.version, outcome.format, name)?,
+            reference: (self.reference(&outcome.version, outcome.format, name)?)
+                .ok_or_else(|| crate::error!("--trace needs an exact result, and there is none"))?,
             recipe,
         })
     }
@@ -380,10 +431,14 @@ impl<'a> Auditor<'a> {
         let (version, references) = self.own_reference()?;
         let (_, inputs) = self.truth.inputs(self.case.dtype, self.own_format());
         inputs.0.iter().try_for_each(|(input, tensor)| folder.write(&[input.name], tensor))?;
-        folder.write_outputs(&["exact"], references.iter().map(|reference| &reference.rounded))?;
+        folder.write_outputs(
+            &["exact"],
+            &self.outputs,
+            references.iter().map(|reference| &reference.rounded),
+        )?;
         for outcome in outcomes {
             let name = outcome.prepared.variant.name.as_str();
-            folder.write_outputs(&[name], outcome.outputs.values())?;
+            folder.write_outputs(&[name], &self.outputs, outcome.outputs.values())?;
             if outcome.version != version {
                 outcome
                     .prepared
@@ -394,6 +449,7 @@ impl<'a> Auditor<'a> {
                 let references = self.truth.reference(&outcome.version, outcome.format)?;
                 folder.write_outputs(
                     &[name, "exact"],
+                    &self.outputs,
                     references.iter().map(|reference| &reference.rounded),
                 )?;
             }

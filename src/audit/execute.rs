@@ -9,7 +9,7 @@ use crate::op::{Inputs, Work};
 use crate::recipe::Recipe;
 use crate::report::{Repeats, Timing};
 use crate::scenario::{Case, Variant};
-use crate::tensor::{Tensor, shape_text};
+use crate::tensor::Tensor;
 
 /// A variant with its inputs rounded and laid out.
 pub struct Prepared<'a> {
@@ -98,12 +98,9 @@ impl<'a> Prepared<'a> {
             layouts,
         })?;
         for (result, expected) in run.outputs.iter().zip(op.outputs(&self.inputs)?) {
-            if result.shape() != expected.shape {
-                crate::bail!(
-                    "it gave the shape {}, not {}",
-                    shape_text(result.shape()),
-                    shape_text(&expected.shape)
-                );
+            if !expected.admits(result) {
+                let [found, due] = expected.mismatch(result);
+                crate::bail!("it gave the shape {found}, not {due}");
             }
         }
         Ok(run)

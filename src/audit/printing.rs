@@ -30,11 +30,21 @@ pub fn through_text(values: &mut Measured, print: &Printf, mut diagnosis: Diagno
 fn printed(tensor: &Tensor, print: &Printf) -> Tensor {
     let (values, places): (Vec<f64>, _) =
         tensor.to_f64().par_iter().map(|&x| print.read_back(x)).unzip();
-    Tensor::from_stored(tensor.shape(), Format::F64, values).printed(places)
+    Tensor::from_stored(tensor.shape(), Format::F64, values)
+        .printed(places)
+        .with_complex(tensor.is_complex())
 }
 
 /// Every element, as the report writes it.
 pub fn elements(tensor: &Tensor, print: Option<&Printf>) -> Vec<Element> {
+    if tensor.is_complex() {
+        let [real, imaginary] = tensor.parts().map(|part| elements(&part, print));
+        let joined = |(a, b): (Element, Element)| Element {
+            text: print::complex([a.text, b.text]),
+            bits: None,
+        };
+        return real.into_iter().zip(imaginary).map(joined).collect();
+    }
     let element = |index| match (tensor.format(), print) {
         (None, _) => {
             Element { text: tensor.dtype().integer(tensor.bits(index)).to_string(), bits: None }

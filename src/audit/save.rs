@@ -5,14 +5,21 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 use crate::files::{self, Guard};
+use crate::op::Output;
 use crate::scenario::Case;
 use crate::tensor::Tensor;
 
 /// The folder of one case.
 pub struct Folder(PathBuf);
 
-/// What follows the name of an output: nothing for the values, and a word for any indices.
-const SUFFIXES: [&[&str]; 2] = [&[], &["indices"]];
+/// What follows the name of a result in that of an output's file: nothing for values, or for an
+/// operation's only output.
+fn suffixes(outputs: &[Output]) -> impl Iterator<Item = &[&'static str]> + Clone {
+    outputs.iter().map(|it| match it.name == "values" || outputs.len() == 1 {
+        true => &[],
+        false => std::slice::from_ref(&it.name),
+    })
+}
 
 impl Folder {
     pub fn of(root: &Path, case: &str) -> Self {
@@ -35,8 +42,9 @@ impl Folder {
         let Some(case) = guard.has_any_in(&self.0).then(case).flatten() else { return Ok(()) };
         let case = case.borrow();
         let mut shared: Vec<_> = case.inputs.iter().map(|(input, _)| vec![input.name]).collect();
-        shared.extend(SUFFIXES.map(|suffix| [&["exact"], suffix].concat()));
-        let own = shared.iter().map(Vec::as_slice).chain(SUFFIXES);
+        let outputs = case.outputs()?;
+        shared.extend(suffixes(&outputs).map(|suffix| [&["exact"], suffix].concat()));
+        let own = shared.iter().map(Vec::as_slice).chain(suffixes(&outputs));
         let own = case.variants.iter().flat_map(|variant| {
             own.clone().map(|parts| [&[variant.name.as_str()], parts].concat())
         });
@@ -64,15 +72,16 @@ impl Folder {
         files::write(self.path(parts, tensor.is_vast()), tensor)
     }
 
-    /// Writes the first output under `parts`, and any indices beside it.
+    /// Writes the tensors of a result under `parts`.
     pub fn write_outputs<'a>(
         &self,
         parts: &[&str],
-        outputs: impl IntoIterator<Item = &'a Tensor>,
+        outputs: &[Output],
+        tensors: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<()> {
-        outputs
+        tensors
             .into_iter()
-            .zip(SUFFIXES)
+            .zip(suffixes(outputs))
             .try_for_each(|(tensor, suffix)| self.write(&[parts, suffix].concat(), tensor))
     }
 }

@@ -5,7 +5,7 @@ use crate::exact::{self, Reference};
 use crate::expression::{Choice, Step};
 use crate::number::Format;
 use crate::number::print::{self, shortest};
-use crate::op::Form;
+use crate::op::{Form, Output};
 use crate::recipe::{self, Recipe, Trace};
 use crate::report::text::number;
 use crate::tensor::{Product, Tensor, row_major_strides, shape_text};
@@ -22,7 +22,12 @@ pub struct Route<'a> {
 }
 
 /// The row-major index of the element with these coordinates.
-pub fn index(coordinates: &[usize], shape: &[usize]) -> Result<usize> {
+pub fn index(coordinates: &[usize], output: &Output) -> Result<usize> {
+    let shape = &output.shape[..];
+    if output.is_complex && coordinates.len() < shape.len() {
+        return Err(crate::error!("--trace follows one part of a complex number")
+            .help("add a last coordinate: 0 for the real part, or 1 for the imaginary one"));
+    }
     let is_scalar = shape.is_empty() && coordinates == [0];
     if !is_scalar
         && (coordinates.len() != shape.len()

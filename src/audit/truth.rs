@@ -83,7 +83,10 @@ impl<'a> Truth<'a> {
         if !self.input_errors.contains_key(&key) {
             let (original, is_quantised) = match self.op.unquantised(self.drawn, format)? {
                 None if *version == Version::default() => return Ok(None),
-                None => (self.reference(&Version::default(), format)?.swap_remove(0), false),
+                None => match self.reference(&Version::default(), format)?.into_iter().next() {
+                    Some(original) => (original, false),
+                    None => return Ok(None),
+                },
                 Some(original) => (original, true),
             };
             let original = original.nearest_f64();

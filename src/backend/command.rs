@@ -13,7 +13,7 @@ use crate::files::{self, ReadOptions};
 use crate::number::Format;
 use crate::op::{Op, Output, Role};
 use crate::recipe::{InputRounding, Recipe};
-use crate::tensor::{Dtype, Tensor, shape_text};
+use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error, keys};
 
 use super::child::{Child, Timeout, locate};
@@ -58,7 +58,7 @@ struct Command {
 
 /// The stem of an output's file.
 fn stem(output: &Output) -> &'static str {
-    if output.is_indices() { "indices" } else { "result" }
+    if output.name == "values" { "result" } else { output.name }
 }
 
 impl Command {
@@ -67,24 +67,33 @@ impl Command {
     }
 
     fn write_job(&self, job: Job<'_>, outputs: &[(Output, Dtype)], folder: &Path) -> Result<()> {
-        let describe = |shape: &[usize], dtype| json!({ "shape": shape, "dtype": dtype });
+        let describe = |shape: &[usize], dtype, is_complex| match is_complex {
+            true => json!({ "shape": shape, "dtype": dtype, "complex": true }),
+            false => json!({ "shape": shape, "dtype": dtype }),
+        };
         let mut inputs = serde_json::Map::new();
         for (input, tensor) in &job.inputs.0 {
             let operand = input.role == Role::Operand;
             let tensor = if operand { tensor.to_format(job.declared) } else { tensor.clone() };
             let path = |extension: &str| folder.join(format!("{}.{extension}", input.name));
             if self.raw {
-                let lengths: Vec<String> = tensor.shape().iter().map(usize::to_string).collect();
+                let lengths: Vec<String> =
+                    tensor.value_shape().iter().map(usize::to_string).collect();
                 std::fs::write(path("shape"), lengths.join(" ") + "\n").about("a shape")?;
                 files::write_raw(&path("bin"), &tensor)?;
             } else {
                 files::write(path("npy"), &tensor)?;
             }
-            inputs.insert(input.name.into(), describe(tensor.shape(), tensor.dtype()));
+            inputs.insert(
+                input.name.into(),
+                describe(tensor.value_shape(), tensor.dtype(), tensor.is_complex()),
+            );
         }
         let outputs: serde_json::Map<_, _> = outputs
             .iter()
-            .map(|(output, dtype)| (stem(output).into(), describe(&output.shape, *dtype)))
+            .map(|(output, dtype)| {
+                (stem(output).into(), describe(output.value_shape(), *dtype, output.is_complex))
+            })
             .collect();
         let description = json!({
             "op": job.op.kind.name,
@@ -103,15 +112,17 @@ fn read_output(folder: &Path, output: &Output, dtype: Dtype) -> Result<Tensor> {
     let Some(name) = [&npy, &raw].into_iter().find(|name| folder.join(name).is_file()) else {
         bail!("wrote neither {npy} nor {raw} in the folder that was its last argument");
     };
-    let shape = Some(output.shape.clone());
-    let reading = ReadOptions { stored_as: Some(dtype), shape, ..ReadOptions::default() };
+    let (shape, complex) = (Some(output.value_shape().to_vec()), output.is_complex);
+    let reading = ReadOptions { stored_as: Some(dtype), shape, complex, ..ReadOptions::default() };
     let tensor = files::read(&folder.join(name).to_string_lossy(), &reading)
         .map_err(|cause| error!("wrote a bad {name}: {}", cause.message))?;
-    if tensor.shape() != output.shape && !(output.shape.is_empty() && tensor.len() == 1) {
-        let [found, wanted] = [tensor.shape(), &output.shape].map(shape_text);
+    if output.admits(&tensor) {
+        return Ok(tensor);
+    } else if !output.shape.is_empty() || tensor.len() != 1 {
+        let [found, wanted] = output.mismatch(&tensor);
         bail!("wrote a {name} of the wrong shape: {found}, not {wanted}");
     }
-    Ok(tensor.reshaped(&output.shape))
+    Ok(tensor.reshaped(&[]))
 }
 
 impl Backend for Command {
@@ -156,6 +167,10 @@ impl Backend for Command {
             outputs.iter().map(|(output, dtype)| read_output(scratch.path(), output, *dtype));
         let outputs = read.collect::<Result<_>>().map_err(|error| child.failure(&error.message))?;
         Ok(Run::new(outputs, seconds, "a whole program, with its start-up"))
+    }
+
+    fn takes_complex(&self) -> bool {
+        true
     }
 
     fn standard(&self, _declared: Format) -> Recipe {

@@ -19,6 +19,14 @@ struct Cpu(Recipe);
 
 impl Backend for Cpu {
     fn check(&self, op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
+        if op.norm_test().is_some() {
+            return Err(crate::error!(
+                "the cpu backend has no `{}`, since no recipe describes it",
+                op.kind.name
+            )
+            .help("use the numpy, scipy, torch, jax, command or file backend")
+            .at("backend"));
+        }
         require_recipe_keys(op, &self.0)
     }
 
@@ -26,6 +34,10 @@ impl Backend for Cpu {
         let (outputs, seconds) = timed(|| job.op.execute(job.inputs, &self.0, job.declared));
         let place = if self.0.tensor_core.is_some() { "CPU, emulating a GPU" } else { "CPU" };
         Ok(Run::new(outputs?, seconds, place))
+    }
+
+    fn takes_complex(&self) -> bool {
+        true
     }
 
     fn standard(&self, _declared: Format) -> Recipe {

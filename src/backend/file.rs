@@ -5,13 +5,13 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::{self, ReadOptions};
 use crate::keys;
 use crate::number::{Format, Rounding};
 use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
-use crate::tensor::{Tensor, long_axes, shape_text};
+use crate::tensor::{Tensor, long_axes};
 
 use super::{Backend, Job, Kind, Layouts, Run};
 
@@ -71,34 +71,55 @@ pub fn relative_to(folder: &Path, tensor: &str) -> String {
     if tensor == "-" { tensor.into() } else { folder.join(tensor).to_string_lossy().into_owned() }
 }
 
+/// The refusal of a result that lacks some of these outputs.
+pub fn lacks_factors(outputs: &[Output]) -> Error {
+    let names: Vec<&str> = outputs.iter().map(|output| output.name).collect();
+    crate::error!("a backward error needs every factor")
+        .help(format!("give a file, a folder or a tuple that holds {}", names.join(", ")))
+}
+
 impl File {
     /// A lone tensor, or of an operation with several outputs one for each, by name or in a tuple.
     fn read(&self, outputs: &[Output]) -> Result<Vec<Tensor>> {
         files::read(&self.file, &self.reading).map(|tensor| vec![tensor]).or_else(|error| {
-            let named = |name: &str| files::read(&format!("{}:{name}", self.file), &self.reading);
-            let by_name: Result<_> = outputs.iter().map(|output| named(output.name)).collect();
-            let in_turn = || (0..outputs.len()).map(|at| named(&at.to_string())).collect();
-            let is_tuple = || outputs.len() > 1 && named(&outputs.len().to_string()).is_err();
-            by_name
-                .or_else(|cause| if is_tuple() { in_turn() } else { Err(cause) })
-                .map_err(|_| error)
+            let Ok(entries) = files::read_all(&self.file, &self.reading) else { return Err(error) };
+            // NumPy and PyTorch have `Q`, `Vh` and `eigenvalues`.
+            let plain = |name: &str| name.to_lowercase().trim_start_matches("eigen").to_string();
+            let named = |name: &str| {
+                let same = entries.iter().find(|entry| entry.name == name);
+                same.or_else(|| entries.iter().find(|entry| plain(&entry.name) == name))
+            };
+            let in_turn = || {
+                let numbered =
+                    |at: usize| named(&at.to_string()).or_else(|| named(&format!("arr_{at}")));
+                let is_tuple = outputs.len() > 1 && entries.len() == outputs.len();
+                (0..outputs.len()).map(numbered).collect::<Option<Vec<_>>>().filter(|_| is_tuple)
+            };
+            let by_name: Option<Vec<_>> = outputs.iter().map(|output| named(output.name)).collect();
+            let help =
+                lacks_factors(outputs).help.filter(|_| outputs.len() > 1).or(error.help.clone());
+            let found = by_name.or_else(in_turn).ok_or(Error { help, ..error })?;
+            found.into_iter().map(files::Entry::load).collect()
         })
     }
 
     /// Files often gain or lose axes of length 1, and text and raw bytes have no shape to trust.
-    fn shaped(&self, tensor: Tensor, shape: &[usize]) -> Result<Tensor> {
-        let (found, wanted) = (long_axes(tensor.shape()), long_axes(shape));
-        if tensor.len() == shape.iter().product::<usize>() && (found == wanted || found.len() == 1)
-        {
-            return Ok(tensor.reshaped(shape));
+    fn shaped(&self, tensor: Tensor, output: &Output) -> Result<Tensor> {
+        if output.admits(&tensor) {
+            return Ok(tensor);
         }
-        let error = crate::error!(
-            "shape mismatch: {} is {}, but these inputs give {}",
-            self.file,
-            shape_text(tensor.shape()),
-            shape_text(shape)
-        );
-        let transposed = long_axes(tensor.transposed().shape()) == wanted;
+        let (found, wanted) = (long_axes(tensor.value_shape()), long_axes(output.value_shape()));
+        let is_alike = tensor.is_complex() == output.is_complex;
+        if is_alike
+            && tensor.len() == output.shape.iter().product::<usize>()
+            && (found == wanted || found.len() == 1)
+        {
+            return Ok(tensor.reshaped(&output.shape));
+        }
+        let [found, due] = output.mismatch(&tensor);
+        let error =
+            crate::error!("shape mismatch: {} is {found}, but these inputs give {due}", self.file);
+        let transposed = is_alike && long_axes(tensor.transposed().value_shape()) == wanted;
         let help = if transposed {
             "its transpose would fit"
         } else {
@@ -116,14 +137,21 @@ impl Backend for File {
     fn run(&self, job: Job<'_>) -> Result<Run> {
         let expected = job.op.outputs(job.inputs)?;
         let outputs = self.read(&expected).and_then(|tensors| {
+            if job.op.norm_test().is_some() && tensors.len() < expected.len() {
+                return Err(lacks_factors(&expected));
+            }
             tensors
                 .into_iter()
                 .zip(&expected)
-                .map(|(tensor, output)| self.shaped(tensor, &output.shape))
+                .map(|(tensor, output)| self.shaped(tensor, output))
                 .collect()
         });
         let outputs = outputs.map_err(|error| error.at("file"))?;
         Ok(elsewhere(outputs))
+    }
+
+    fn takes_complex(&self) -> bool {
+        true
     }
 
     fn standard(&self, _declared: Format) -> Recipe {
@@ -153,6 +181,10 @@ impl Backend for Given {
 
     fn run(&self, _job: Job<'_>) -> Result<Run> {
         Ok(elsewhere(self.outputs.clone()))
+    }
+
+    fn takes_complex(&self) -> bool {
+        true
     }
 
     fn standard(&self, _declared: Format) -> Recipe {

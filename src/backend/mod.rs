@@ -155,6 +155,11 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Whether it computes on complex numbers.
+    fn takes_complex(&self) -> bool {
+        false
+    }
+
     /// Whether it gives the same bits each time.
     fn deterministic(&self) -> bool {
         true
@@ -198,9 +203,12 @@ pub fn require_operation(backend: &str, op: &Op, offered: &[&str]) -> Result<()>
         true => crate::error!("the {backend} backend does not run expressions"),
         false => crate::error!("the {backend} backend has no `{}`", op.kind.name),
     };
-    Err(error
-        .help(format!("it has {}; the cpu backend has every operation", offered.join(", ")))
-        .at("backend"))
+    let other = if op.norm_test().is_some() {
+        "numpy, scipy, torch and jax have this one"
+    } else {
+        "the cpu backend has this one"
+    };
+    Err(error.help(format!("it has {}; {other}", offered.join(", "))).at("backend"))
 }
 
 /// Fails unless `backend` computes in this format.

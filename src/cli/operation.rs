@@ -83,6 +83,7 @@ impl Operation {
                 None => return Err(error!("the input {} is missing", input.name).help(usage())),
             }
         }
+        let op = op.taking(inputs.tensors());
         op.outputs(&inputs).map_err(|error| with_swap_advice(error, &op, &inputs))?;
         let is_scaled = self.parameters.0.contains_key("beta") && op.parameters["beta"] != 0.0;
         if is_scaled && kind.name == "matmul" && inputs.get("c").is_none() {
@@ -93,13 +94,13 @@ impl Operation {
 
     /// The shape of the result along each axis, if there is a choice of axis and none was made.
     pub fn shapes_by_axis(&self, op: &Op, inputs: &Inputs) -> Option<String> {
-        let shape = |op: &Op| Some(op.outputs(inputs).ok()?.swap_remove(0).shape);
+        let shape = |op: &Op| Some(op.outputs(inputs).ok()?[0].value_shape().to_vec());
         let along = |axis: usize| {
             let mut parameters = self.parameters.clone();
             if parameters.0.insert("axis".into(), (axis as i64).into()).is_some() {
                 return None;
             }
-            let other = shape(&parameters.apply(&op.kind).ok()?)
+            let other = shape(&parameters.apply(&op.kind).ok()?.taking(inputs.tensors()))
                 .filter(|it| Some(it) != shape(op).as_ref())?;
             Some(format!("--axis {axis} gives {}", shape_text(&other)))
         };

@@ -102,6 +102,10 @@ pub struct Diagnosis {
     /// could have seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub smallest_visible_fault: Option<Real>,
+    /// Of a solver, a factorisation or a transform, its norm-wise error in units that keep sound
+    /// results under 30.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub normwise_ratio: Option<Real>,
     /// What else was seen, in sentences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

@@ -9,6 +9,7 @@ mod expression;
 mod fit;
 mod hypothesis;
 mod inquiry;
+mod normwise;
 mod printing;
 mod product;
 mod quantised;
@@ -26,17 +27,30 @@ pub mod search;
 
 pub use diagnosis::{Basis, Cause, Diagnosis, Verdict};
 pub use expression::{LEFT_OUT, defined_part};
+pub use normwise::{NormSubject, comparable};
 pub use printing::after_printing;
 pub use repeats::reordering_or_race;
 pub use subject::{Lowering, Measured, Origin, Subject};
 
 use crate::error::Result;
+use crate::number::Format;
 
 /// Gives a result its verdict, its cause and the next step. An empty result gets none.
 pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
     let result = &subject.main().result;
     if result.is_empty() {
         return Ok(Diagnosis::default());
+    }
+    if result.is_complex() {
+        // Each part is an element of the same real expression.
+        let Measured { position, reference, .. } = subject.main().clone();
+        let (result, reference) =
+            (result.clone().with_complex(false), reference.with_complex(false));
+        let error = crate::measure::error(&result, &reference);
+        return diagnose(&Subject {
+            outputs: &[Measured { position, result, reference, error }],
+            ..*subject
+        });
     }
     let promised = subject.standard.output.unwrap_or(subject.declared);
     // Extra precision is welcome, except where the narrowing is the operation.
@@ -52,25 +66,20 @@ pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
     if !is_proven && printing::is_coarse(result, subject.output()) {
         diagnosis = after_printing(diagnosis, "");
     }
-    if result
-        .format()
-        .is_some_and(|format| !format.contains(promised) && format.narrower(promised) == format)
-        && diagnosis.verdict <= Some(Verdict::Unstable)
-    {
-        let (found, behind) = (
-            subject.output(),
-            diagnosis.cause.map(|cause| format!("Apart from that: {}.", cause.summary)),
-        );
-        let next_step = format!(
-            "keep the result in {promised}, or if {found} is meant, declare it with --output {found}."
-        );
-        diagnosis = Diagnosis::new(
-            Verdict::ReducedPrecision,
-            Basis::Proven,
-            format!("the result is stored in {found}, not {promised}"),
-            next_step,
-        )
-        .noting(behind);
+    let stored = result.format().unwrap_or(promised);
+    printing::doubt_inputs(subject, held_to_format(diagnosis, stored, promised))
+}
+
+/// A result that is stored in a narrower format than it promises has lost precision, if no more.
+fn held_to_format(diagnosis: Diagnosis, stored: Format, promised: Format) -> Diagnosis {
+    let is_narrower = !stored.contains(promised) && stored.narrower(promised) == stored;
+    if !is_narrower || diagnosis.verdict > Some(Verdict::Unstable) {
+        return diagnosis;
     }
-    printing::doubt_inputs(subject, diagnosis)
+    let behind = diagnosis.cause.map(|cause| format!("Apart from that: {}.", cause.summary));
+    let cause = format!("the result is stored in {stored}, not {promised}");
+    let next_step = format!(
+        "keep the result in {promised}, or if {stored} is meant, declare it with --output {stored}."
+    );
+    Diagnosis::new(Verdict::ReducedPrecision, Basis::Proven, cause, next_step).noting(behind)
 }

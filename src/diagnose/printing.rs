@@ -48,6 +48,7 @@ fn shaken(tensor: &Tensor, seed: u64, name: &str) -> Tensor {
             *x += signs.get(index).signum() * tensor.half_last_place(index);
         }
     })
+    .with_complex(tensor.is_complex())
 }
 
 /// Whether most of a printed tensor's numbers have too few digits to identify a value of `format`.

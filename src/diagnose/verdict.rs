@@ -125,20 +125,26 @@ pub fn wrong(subject: &Subject, fit: &Fit, mistake: Option<[String; 2]>) -> Cand
 
 /// How many outliers there are, and where.
 fn locate(subject: &Subject, fit: &Fit) -> String {
-    let (own, support, count) = (&subject.main().result, subject.support, fit.count());
+    let (own, support) = (&subject.main().result, subject.support);
     let result = &support.map_or_else(|| own.clone(), |support| support.unpack(own));
-    let len = result.len();
+    let is_complex = subject.graph().is_some_and(|graph| graph.is_complex());
+    let shape = &result.shape()[..result.shape().len() - usize::from(is_complex)];
+    let either: Option<Vec<bool>> =
+        is_complex.then(|| fit.marks().chunks(2).map(|parts| parts[0] | parts[1]).collect());
+    let count = either.as_ref().map_or(fit.count(), |all| all.iter().filter(|&&is| is).count());
+    let len: usize = shape.iter().product();
     if len == 1 {
         return "the result is beyond rounding".into();
     }
-    let mark =
-        |start: usize, out: &mut [bool]| out.copy_from_slice(&fit.marks()[start..][..out.len()]);
+    let mark = |start: usize, out: &mut [bool]| {
+        out.copy_from_slice(&either.as_deref().unwrap_or_else(|| fit.marks())[start..][..out.len()])
+    };
     let location = match support {
         Some(support) => {
             let indices: Vec<usize> = fit.outliers().map(|at| support.index(at)).collect();
             measure::locate_at(&indices, result)
         }
-        None => measure::locate(result.shape(), &mark, Some(result)),
+        None => measure::locate(shape, &mark, Some(result).filter(|_| !is_complex)),
     };
     let place = location.map_or(String::new(), |location| {
         let is_most = !location.patterned && len >= 100 && (len / 10 * 9..len).contains(&count);
@@ -158,11 +164,10 @@ fn failing_inputs(subject: &Subject, fit: &Fit) -> Option<String> {
     if matches!(subject.form(), Form::Product(_)) || !(LEAST..result.len()).contains(&fit.count()) {
         return None;
     }
-    let alike = subject
-        .inputs
-        .0
-        .iter()
-        .filter(|(_, x)| x.shape() == result.shape() && x.sparse().is_none());
+    let alike =
+        subject.inputs.0.iter().filter(|(_, x)| {
+            x.shape() == result.shape() && x.sparse().is_none() && !x.is_complex()
+        });
     alike.into_iter().find_map(|(input, x)| {
         // The least and greatest value and magnitude, among the others and among the outliers.
         let mut ranges = [[[f64::INFINITY, f64::NEG_INFINITY]; 2]; 2];

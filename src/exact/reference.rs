@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use crate::number::Format;
+use crate::number::{Format, Rounder, Rounding, round_to_odd};
 use crate::tensor::{Support, Tensor};
+
+use super::wide::Double;
 
 /// A result's true value, as `rounded + remainder`.
 #[derive(Debug, Clone)]
@@ -43,6 +45,22 @@ impl Reference {
         assert!(remainder.is_empty() || remainder.len() == rounded.len());
         let remainder = Remainder::Stored(Arc::new(remainder));
         Self { rounded, remainder, bound: None, statistics: Arc::default() }
+    }
+
+    /// Values in row-major order, whose error is at most `error` of the largest in their row.
+    pub fn of_pairs(shape: &[usize], format: Format, values: &[Double], error: f64) -> Self {
+        let mut rounded: Vec<f64> = match format {
+            Format::F64 => values.iter().map(|x| x.high).collect(),
+            _ => values.iter().map(|x| round_to_odd(x.high, x.low)).collect(),
+        };
+        Rounder::new(format, Rounding::NearestEven).round_all(&mut rounded);
+        let rest = |(x, rounded): (&Double, &f64)| match rounded.is_finite() {
+            true => (x.high - rounded) + x.low,
+            false => 0.0,
+        };
+        let remainder = values.iter().zip(&rounded).map(rest).collect();
+        let bound = (error > 0.0).then(|| error / format.unit_roundoff());
+        Self::new(Tensor::from_values(shape, format, &rounded), remainder).with_bound(bound)
     }
 
     /// A reference that is computed as it is read, as in [`Tensor::paged`].
@@ -126,6 +144,12 @@ impl Reference {
         Self { rounded: self.rounded.reshaped(shape), ..self }
     }
 
+    /// The same elements, taken as complex numbers or as real ones.
+    pub fn with_complex(mut self, is_complex: bool) -> Self {
+        self.rounded = self.rounded.with_complex(is_complex);
+        self
+    }
+
     /// The elements of a sparse reference at places that include all that it stores.
     pub fn packed(&self, support: &Support) -> Self {
         let remainder = match self.remainders(0..self.rounded.stored()) {
@@ -168,6 +192,7 @@ impl Reference {
         Tensor::from_chunks(self.rounded.shape(), Format::F64, |start, out| {
             self.read_unrounded(start, out)
         })
+        .with_complex(self.rounded.is_complex())
     }
 
     /// Fills `out` with the nearest f64 to each true value of a dense reference, from `start` on.

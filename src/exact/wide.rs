@@ -109,6 +109,9 @@ pub struct Double {
 }
 
 impl Double {
+    /// The nearest pair to pi.
+    pub const PI: Self = Self { high: std::f64::consts::PI, low: 1.224_646_799_147_353_2e-16 };
+
     /// `high + low`, where `low` is no larger. A zero keeps the sign of `high`.
     #[inline(always)]
     pub fn renormalised(high: f64, low: f64) -> Self {

@@ -60,6 +60,7 @@ impl Builder<'_> {
     pub fn shape(&self, x: &Value) -> Result<Vec<usize>> {
         match x {
             Value::Tensor(id) => Ok(self.nodes[*id].shape.clone()),
+            Value::Complex(parts) => self.shape(&parts[0]),
             _ => x.number().map(|_| Vec::new()).map_err(|_| error!("expected a tensor, not {x}")),
         }
     }
@@ -91,6 +92,11 @@ impl Builder<'_> {
         shape: Vec<usize>,
         class: Class,
     ) -> Result<Value> {
+        if arguments.iter().any(|x| x.is_complex()) {
+            return self.on_parts(&primitive, arguments, |this, parts| {
+                this.push(primitive.clone(), parts, shape.clone(), Class::Real)
+            });
+        }
         Tensor::checked_len(&shape)?;
         if self.nodes.len() >= MOST_NODES {
             bail!("the expression takes more than {MOST_NODES} primitive steps");
@@ -152,6 +158,10 @@ impl Builder<'_> {
             _ => Class::Integer,
         };
         tensor.require_dense()?;
+        if tensor.is_complex() {
+            let [real, imaginary] = tensor.parts();
+            return Ok(Value::Complex(Box::new([self.given(&real)?, self.given(&imaginary)?])));
+        }
         self.push(Primitive::Given(tensor.to_dense()), &[], tensor.shape().to_vec(), class)
     }
 
@@ -180,6 +190,10 @@ impl Builder<'_> {
 
     /// A function of each element.
     pub fn map(&mut self, function: Function, arguments: &[&Value]) -> Result<Value> {
+        if arguments.iter().any(|x| x.is_complex()) {
+            let primitive = Primitive::Map(function);
+            return self.on_parts(&primitive, arguments, |this, parts| this.map(function, parts));
+        }
         let class = function.class(&arguments.iter().map(|x| self.class(x)).collect::<Vec<_>>());
         let number = |x: &&Value| if let Value::Number(x, ..) = x { Some([*x]) } else { None };
         if let Some(numbers) = arguments.iter().map(number).collect::<Option<Vec<_>>>() {
@@ -422,6 +436,9 @@ impl Builder<'_> {
             return Err(mismatch().help(format!("rows of {k} meet columns of {rows}")));
         }
         let batch = broadcast_shapes(a_batch, b_batch).map_err(|_| mismatch())?;
+        if a.is_complex() || b.is_complex() {
+            return self.call("_product", &[a.clone(), b.clone()]);
+        }
         self.push(
             Primitive::Product { masks },
             &[a, b],

@@ -334,20 +334,22 @@ fn power(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     const LARGEST: f64 = 64.0;
     let (a, b) = (&given["a"], &given["b"]);
     let is_small = |x: &f64| x.abs() <= LARGEST && x.fract() == 0.0 && *x != 0.0 || x.abs() == 0.5;
+    // Libraries raise a complex number to any other power by way of its logarithm.
+    let is_small = |x: &f64| is_small(x) && (!a.is_complex() || x.abs() <= 2.0);
     let Some(exponent) = b.number().ok().filter(is_small) else {
         return builder.call("_power", &[a.clone(), b.clone()]);
     };
     let (whole, mut value) = (exponent.abs() as u32, a.clone());
     if whole == 0 {
-        value = builder.map(Function::Sqrt, &[a])?;
+        value = builder.call("sqrt", &[value])?;
     }
     for bit in (0..whole.checked_ilog2().unwrap_or(0)).rev() {
-        value = builder.map(Function::Mul, &[&value, &value])?;
+        value = builder.call("mul", &[value.clone(), value])?;
         if whole >> bit & 1 == 1 {
-            value = builder.map(Function::Mul, &[&value, a])?;
+            value = builder.call("mul", &[value, a.clone()])?;
         }
     }
-    if exponent < 0.0 { builder.map(Function::Div, &[&1.0.into(), &value]) } else { Ok(value) }
+    if exponent < 0.0 { builder.call("div", &[1.0.into(), value]) } else { Ok(value) }
 }
 
 fn reshape(builder: &mut Builder, given: &Arguments) -> Result<Value> {

@@ -55,6 +55,8 @@ pub enum Meaning {
     Formula(&'static str),
     /// A formula that errs as the usual one does, so that only a replay can show it.
     Schedule(&'static str),
+    /// The same function written so that less cancels, for a reference in f64.
+    Conditioned,
     /// Another answer where libraries disagree.
     Convention,
     /// NaN for the elements that have no meaningful value at all.

@@ -103,6 +103,8 @@ pub struct Source {
     pub calls: Vec<(usize, &'static Definition)>,
     /// The words for the alternative that was chosen, and what to do about it.
     pub chosen: Option<[String; 2]>,
+    /// Whether the result's last axis holds the parts of complex numbers.
+    pub is_complex: bool,
 }
 
 /// Nodes in the order of evaluation. The last is the result, and needs all the others.
@@ -143,6 +145,11 @@ impl Graph {
     /// The shape of the result.
     pub fn shape(&self) -> &[usize] {
         &self.root().shape
+    }
+
+    /// Whether the result's last axis holds the parts of complex numbers.
+    pub fn is_complex(&self) -> bool {
+        self.source.is_complex
     }
 
     /// The site of the result.
@@ -192,7 +199,8 @@ impl Graph {
 
     /// How many consecutive elements of a box of the result are judged as one row.
     pub fn row_length(&self, shape: &[usize]) -> usize {
-        if self.reduces() { 1 } else { shape.last().copied().unwrap_or(1) }
+        let axes = usize::from(!self.reduces()) + usize::from(self.is_complex());
+        shape.iter().rev().take(axes).product()
     }
 
     /// Whether it slides a window of several taps, as a convolution does.
@@ -305,7 +313,7 @@ impl Graph {
     /// Whether the elements of the result are reductions, and so each stands for a row.
     fn reduces(&self) -> bool {
         let is_last = |node: &Node| match &node.primitive {
-            Primitive::Sum(..) => node.len() >= self.root().len(),
+            Primitive::Sum(..) => node.len() >= self.root().len() >> u8::from(self.is_complex()),
             _ => false,
         };
         self.nodes.iter().any(is_last)

@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 use crate::{bail, error};
 
 use super::builder::{Builder, position, stepping};
-use super::definition::{Alternative, Arguments, Body, Definition, parsed};
+use super::definition::{Alternative, Arguments, Body, Definition, Meaning, parsed};
 use super::graph::{Class, Graph, Id, Primitive, Source};
 use super::syntax::{Program, Syntax, Term};
 use super::value::Value;
@@ -28,6 +28,8 @@ pub type Library = &'static HashMap<&'static str, &'static Definition>;
 pub enum Choice<'a> {
     /// Each definition's own.
     AsWritten,
+    /// The best conditioned of each definition.
+    Conditioned,
     /// The formula with this name wherever there is one, with its tile size.
     Formula(&'a str, Option<usize>),
     /// One alternative of a definition, in one step or in all, with its value of `n`.
@@ -51,12 +53,7 @@ pub fn constant(name: &str) -> Option<Value> {
         "True" | "False" => (name == "True").into(),
         "inf" => f64::INFINITY.into(),
         "nan" => f64::NAN.into(),
-        // The second half is pi less the nearest f64.
-        "pi" => Value::Number(
-            Double { high: std::f64::consts::PI, low: 1.224_646_799_147_353_2e-16 },
-            Class::Real,
-            None,
-        ),
+        "pi" => Value::Number(Double::PI, Class::Real, None),
         _ => return None,
     })
 }
@@ -94,11 +91,17 @@ pub fn lower(
     let variables = bindings.values.into_iter().collect();
     let mut scope = Scope { program, variables, shows_places: bindings.is_users, label: None };
     for (name, tensor, is_operand) in bindings.inputs {
+        let first = builder.source.sites.len();
         scope.variables.insert(name, builder.given(tensor)?);
-        let site = builder.source.sites.last_mut().expect("it was added");
-        (site.text, site.is_written) = (name.into(), is_operand);
+        for site in &mut builder.source.sites[first..] {
+            (site.text, site.is_written) = (name.into(), is_operand);
+        }
     }
-    let result = builder.statements(&mut scope)?;
+    let mut result = builder.statements(&mut scope)?;
+    if let Value::Complex(parts) = result {
+        builder.source.is_complex = true;
+        result = builder.call("stack", &[Value::List(parts.to_vec()), (-1i64).into()])?;
+    }
     let last = &program.statements[program.statements.len() - 1].value;
     let root = builder.node(&result, true).map_err(|error| scope.placed(last, error))?;
     if builder.class(&Value::Tensor(root)) != Class::Real {
@@ -146,8 +149,14 @@ impl Builder<'_> {
 
     /// The nodes from `first` on that compute a value, looking through moves.
     fn computing(&self, value: &Value, first: Id) -> Vec<Id> {
-        let (mut open, mut found) =
-            (if let Value::Tensor(id) = value { vec![*id] } else { Vec::new() }, Vec::new());
+        let parts = if let Value::Complex(parts) = value {
+            &parts[..]
+        } else {
+            std::slice::from_ref(value)
+        };
+        let id = |part: &Value| if let Value::Tensor(id) = part { Some(*id) } else { None };
+        let (mut open, mut found): (Vec<Id>, _) =
+            (parts.iter().filter_map(id).collect(), Vec::new());
         while let Some(id) = open.pop() {
             match self.nodes[id].primitive {
                 _ if id < first => {}
@@ -234,10 +243,15 @@ impl Builder<'_> {
                 ("mT", _) => {
                     self.call("swapaxes", &[values[0].clone(), (-1i64).into(), (-2i64).into()])
                 }
+                ("real" | "imag", _) => self.call(name, &values),
                 ("shape", shape) => Ok(shape[..].into()),
                 ("ndim", shape) => Ok((shape.len() as i64).into()),
                 ("size", shape) => Ok((shape.iter().product::<usize>() as i64).into()),
-                _ => Err(Error::unknown("attribute", name, ["T", "mT", "shape", "ndim", "size"])),
+                _ => Err(Error::unknown(
+                    "attribute",
+                    name,
+                    ["T", "mT", "real", "imag", "shape", "ndim", "size"],
+                )),
             },
             Syntax::Call(name) => self.written_call(scope, term, name, values),
             Syntax::Conditional | Syntax::Keyword(_) => {
@@ -313,6 +327,7 @@ impl Builder<'_> {
     ) -> Result<Value> {
         self.depth += 1;
         let mut arguments = self.bind(definition, given)?;
+        let definition = self.complex_rule(definition, &arguments).unwrap_or(definition);
         let (step, choice) = (self.source.steps.len(), self.choice);
         let is_listed = |call: &(usize, &Definition)| call.1.signature == definition.signature;
         let has_choices =
@@ -325,6 +340,9 @@ impl Builder<'_> {
         let chosen = match choice {
             Choice::Formula(name, _) => {
                 definition.alternatives.iter().find(|it| it.formula() == Some(name))
+            }
+            Choice::Conditioned => {
+                definition.alternatives.iter().find(|it| it.meaning == Meaning::Conditioned)
             }
             Choice::Alternative(of, alternative, at, n)
                 if is_listed(&(step, of)) && at.is_none_or(|at| at == step) =>

@@ -374,7 +374,17 @@ impl<'a> Parser<'a> {
             self.at = start + text.len() + 2;
             (Syntax::Text(text.into()), Vec::new())
         } else if rest.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
-            (self.number()?, Vec::new())
+            let number = self.number()?;
+            match self.text[self.at..].starts_with('j') && self.take("j") {
+                true => {
+                    let part = |syntax| self.term(start, syntax, Vec::new());
+                    (
+                        Syntax::Call("complex".into()),
+                        vec![part(Syntax::Number(0.0, false))?, part(number)?],
+                    )
+                }
+                false => (number, Vec::new()),
+            }
         } else {
             return self.fail(error!("expected a name, a number or a bracket"));
         };
@@ -389,6 +399,7 @@ impl<'a> Parser<'a> {
             !(is_in_name(c) || c == '.' || "+-".contains(c) && follows_exponent && !is_hexadecimal)
         };
         let written = &rest[..rest.find(is_past).unwrap_or(rest.len())];
+        let written = written.strip_suffix('j').unwrap_or(written);
         let digits = written.replace('_', "");
         let value = match is_hexadecimal {
             true => u64::from_str_radix(&digits[2..], 16).ok().map(|whole| whole as f64),

@@ -25,6 +25,8 @@ pub enum Value {
     Ellipsis,
     /// A node of the graph.
     Tensor(Id),
+    /// A real and an imaginary part: two numbers, or two tensors of one shape.
+    Complex(Box<[Value; 2]>),
 }
 
 impl From<f64> for Value {
@@ -118,6 +120,11 @@ impl Value {
         }
     }
 
+    /// Whether it is complex.
+    pub fn is_complex(&self) -> bool {
+        matches!(self, Self::Complex(_))
+    }
+
     /// The value, unless it is `None`.
     pub fn given(&self) -> Option<&Self> {
         Some(self).filter(|value| !matches!(value, Self::None))
@@ -139,6 +146,7 @@ impl fmt::Display for Value {
             }
             Self::Slice(_) | Self::Ellipsis => f.write_str("a slice"),
             Self::Tensor(_) => f.write_str("a tensor"),
+            Self::Complex(_) => f.write_str("a complex value"),
         }
     }
 }

@@ -58,18 +58,26 @@ pub struct Layout {
     pub dtype: Dtype,
     pub big_endian: bool,
     pub column_major: bool,
+    /// Whether each element is two of `dtype`: a real and an imaginary part.
+    pub is_complex: bool,
 }
 
 impl Layout {
+    /// The shape of the tensor, which has an axis for the parts of complex numbers.
+    pub fn with_parts(&self) -> Vec<usize> {
+        self.shape.iter().copied().chain(self.is_complex.then_some(2)).collect()
+    }
+
     /// The bytes that the array takes.
     pub fn size(&self) -> Result<u64> {
-        Ok(Tensor::checked_len(&self.shape)? as u64 * self.dtype.bytes() as u64)
+        Ok(Tensor::checked_len(&self.with_parts())? as u64 * self.dtype.bytes() as u64)
     }
 
     /// Fails unless the array takes exactly `held` bytes.
     pub fn check(&self, held: u64) -> Result<()> {
         let needed = self.size()?;
-        let array = || format!("{} data of shape {}", self.dtype, shape_text(&self.shape));
+        let kind = if self.is_complex { "complex " } else { "" };
+        let array = || format!("{kind}{} data of shape {}", self.dtype, shape_text(&self.shape));
         if held < needed {
             bail!("truncated: {} needs {needed} bytes, but only {held} are there", array());
         }
@@ -172,7 +180,17 @@ impl Bytes {
             strides = row_major_strides(&layout.shape.iter().rev().copied().collect::<Vec<_>>());
             strides.reverse();
         }
-        self.strided(&layout.shape, layout.dtype, strides, layout.big_endian)
+        self.spaced(layout, strides)
+    }
+
+    /// An array whose elements lie these numbers of elements apart, whatever order its layout has.
+    pub fn spaced(&self, layout: &Layout, mut strides: Vec<usize>) -> Result<Tensor> {
+        if layout.is_complex {
+            strides = strides.iter().map(|stride| stride.saturating_mul(2)).chain([1]).collect();
+        }
+        let tensor =
+            self.strided(&layout.with_parts(), layout.dtype, strides, layout.big_endian)?;
+        Ok(tensor.with_complex(layout.is_complex))
     }
 
     /// The bytes themselves, along one axis.

@@ -18,7 +18,12 @@ pub struct RecordField {
 impl RecordField {
     /// The field of an array of records that start `stride` bytes apart. Its own axes come last.
     pub fn of(&self, bytes: &Bytes, records: &[usize], stride: usize) -> Result<Tensor> {
-        let Layout { shape: ref own, dtype, big_endian, .. } = self.layout;
+        Ok(self.numbers(bytes, records, stride)?.with_complex(self.layout.is_complex))
+    }
+
+    fn numbers(&self, bytes: &Bytes, records: &[usize], stride: usize) -> Result<Tensor> {
+        let (Layout { dtype, big_endian, .. }, own) = (&self.layout, &self.layout.with_parts());
+        let (dtype, big_endian) = (*dtype, *big_endian);
         let (shape, size) = ([records, own].concat(), dtype.bytes());
         if Tensor::checked_len(&shape)? == 0 {
             return Ok(Tensor::from_values(&shape, dtype, &[]));

@@ -93,10 +93,11 @@ fn read(parts: &[Bytes], dtype: Dtype, big_endian: bool, given: &ReadOptions) ->
             Bytes::spool(Joined(readers), &|_| Ok(Limit::unpacked()))?
         }
     };
+    let complex = given.pairs_up(dtype);
+    let count = (data.len() / dtype.bytes()) >> u8::from(complex);
     // One shape serves a whole file, in which only some records can have it.
-    let fits = |shape: &Vec<usize>| {
-        given.offset.is_some() || Tensor::checked_len(shape) == Ok(data.len() / dtype.bytes())
-    };
+    let fits =
+        |shape: &Vec<usize>| given.offset.is_some() || Tensor::checked_len(shape) == Ok(count);
     let shape = given.shape.clone().filter(fits);
     given.apply(&[
         (ReadFlag::StoredAs, true),
@@ -107,7 +108,8 @@ fn read(parts: &[Bytes], dtype: Dtype, big_endian: bool, given: &ReadOptions) ->
         (ReadFlag::Shape, shape.is_some()),
     ]);
     let (stored_as, offset) = (Some(dtype), given.offset);
-    let own = ReadOptions { stored_as, shape, offset, big_endian, ..ReadOptions::default() };
+    let own =
+        ReadOptions { stored_as, shape, offset, big_endian, complex, ..ReadOptions::default() };
     raw::read(&data, &ReadOptions { column_major: true, ..own }).map_err(|error| {
         error.help("give each record's type, as in --records i32,f64, or pick one with FILE:2")
     })

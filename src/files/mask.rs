@@ -158,6 +158,11 @@ fn refuse_wide_integers(tensor: &Tensor, mask: Option<&Tensor>) -> Result<()> {
 
 /// The values with NaN wherever the mask is set. Integers that have such a place become f64.
 pub fn masked(values: Tensor, mask: Tensor) -> Result<Contents> {
+    let mask = match mask.shape() == values.shape() {
+        true => mask,
+        // A complex number has one flag for both its parts.
+        false => mask.reshaped(&[mask.shape(), &[1]].concat()).broadcast_to(values.shape()),
+    };
     let is_set = |range: Range<usize>| {
         mask.read_bytes(range.start, range.len()).iter().fold(0, |any, flag| any | flag) != 0
     };
@@ -178,7 +183,8 @@ pub fn masked(values: Tensor, mask: Tensor) -> Result<Contents> {
             *x = if flag == 0 { *x } else { f64::NAN };
         }
     };
-    with(Tensor::paged_from_chunks(values.shape(), format.unwrap_or(Format::F64), fill), mask)
+    let filled = Tensor::paged_from_chunks(values.shape(), format.unwrap_or(Format::F64), fill);
+    with(filled.with_complex(values.is_complex()), mask)
 }
 
 /// Masks the numbers that the user declares as missing, in any dense tensor.
@@ -186,7 +192,7 @@ pub fn declared(contents: Contents, options: &ReadOptions) -> Result<Contents> {
     let Contents { tensor, labels } = &contents;
     let numbers = options.missing.iter().filter_map(|text| text.parse().ok());
     let marks: Vec<u64> = numbers.filter_map(|value| pattern(value, tensor.dtype())).collect();
-    if marks.is_empty() || tensor.sparse().is_some() {
+    if marks.is_empty() || tensor.sparse().is_some() || tensor.is_complex() {
         return Ok(contents);
     }
     options.apply(&[(ReadFlag::Missing, true)]);

@@ -10,7 +10,7 @@ use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
 use super::bytes::{Bytes, Layout, Limit};
-use super::{Entry, check_tensor_count, complex_refusal, sparse};
+use super::{Entry, check_tensor_count, sparse};
 
 const HEADER: usize = 128;
 const MAX_DEPTH: usize = 100;
@@ -115,7 +115,13 @@ impl DataElements {
             _ => return Err(corrupt()),
         };
         let shape = shape.map_or(vec![data.len() / dtype.bytes()], <[usize]>::to_vec);
-        data.packed(&Layout { shape, dtype, big_endian: self.big_endian, column_major: true })
+        data.packed(&Layout {
+            shape,
+            dtype,
+            big_endian: self.big_endian,
+            column_major: true,
+            is_complex: false,
+        })
     }
 
     fn sizes(&mut self) -> Result<Vec<usize>> {
@@ -158,19 +164,27 @@ impl MatArray {
 
     fn numbers(mut self) -> Result<Tensor> {
         let class = self.element_type().ok_or_else(corrupt)?;
-        if self.is_complex {
-            return Err(complex_refusal());
-        }
         if self.class != SPARSE {
-            return converted(self.parts.numbers(Some(&self.shape))?, class);
+            let shape = self.shape.clone();
+            return self.values(Some(&shape), class);
         }
         let (indices, starts) = (self.parts.numbers(None)?, self.parts.numbers(None)?);
         // MATLAB tags a logical matrix's bytes as doubles, but all that is stored is true.
         let data = match self.is_logical {
             true => Tensor::from_values(&[], class, &[1.0]).broadcast_to(indices.shape()),
-            false => converted(self.parts.numbers(None)?, class)?,
+            false => self.values(None, class)?,
         };
         sparse_matrix(&self.shape, [&starts, &indices, &data])
+    }
+
+    /// The next part, or the next two if they are those of complex numbers.
+    fn values(&mut self, shape: Option<&[usize]>, class: Dtype) -> Result<Tensor> {
+        let real = converted(self.parts.numbers(shape)?, class)?;
+        if !self.is_complex {
+            return Ok(real);
+        }
+        let imaginary = converted(self.parts.numbers(Some(real.shape()))?, class)?;
+        Ok(Tensor::from_parts([real, imaginary]))
     }
 }
 
@@ -199,7 +213,9 @@ fn converted(stored: Tensor, class: Dtype) -> Result<Tensor> {
 pub fn sparse_matrix(shape: &[usize], [starts, indices, data]: [&Tensor; 3]) -> Result<Tensor> {
     let count = starts.len().checked_sub(1).map(|last| starts.get(last) as usize);
     let used = |all: &Tensor| match count {
-        Some(count) if count <= all.len() => Ok(all.reshaped(&[all.len()]).sliced(0, 0..count)),
+        Some(count) if count <= all.value_shape().iter().product() => {
+            Ok(all.map_parts(|part| part.reshaped(&[part.len()]).sliced(0, 0..count)))
+        }
         _ => Err(corrupt()),
     };
     sparse::from_compressed("csc", shape, [starts, &used(indices)?, &used(data)?])

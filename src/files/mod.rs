@@ -44,6 +44,7 @@ pub use output::replace;
 pub use text::{Log, is_text};
 
 use crate::error::{Error, Result};
+use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
@@ -160,6 +161,13 @@ fn select(entries: &[Entry], name: &str) -> Result<Vec<Entry>> {
     if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
         return Ok(vec![renamed(entry, "")]);
     }
+    let (whole, part) = name.rsplit_once('.').unwrap_or(("", name));
+    if let Some(part) = ["real", "imag"].iter().position(|own| *own == part)
+        && let Some(entry) = entries.iter().find(|entry| entry.name == whole)
+    {
+        let picked = move |contents: Contents| Ok(contents.tensor.parts()[part].clone().into());
+        return Ok(vec![renamed(entry, "").then(picked)]);
+    }
     let below = |entry: &Entry| {
         Some(renamed(entry, entry.name.strip_prefix(name)?.strip_prefix(['.', ':', '/'])?))
     };
@@ -233,16 +241,18 @@ pub(crate) fn excerpt(text: &str) -> String {
     if characters.next().is_some() { start + "..." } else { start }
 }
 
-fn complex_refusal() -> Error {
-    error!("it holds complex numbers, which are not supported")
-        .help("save the real and imaginary parts as real arrays")
+/// The type of each part of the complex type that PyTorch or NumPy knows by this name.
+pub(crate) fn part_type(name: &str) -> Option<Dtype> {
+    Some(Dtype::Float(match name {
+        "complex32" | "ComplexHalf" => Format::F16,
+        "complex64" | "ComplexFloat" => Format::F32,
+        "complex128" | "ComplexDouble" => Format::F64,
+        _ => return None,
+    }))
 }
 
 /// The type that PyTorch, NumPy or ml_dtypes knows by this name.
 fn named_type(name: &str) -> Result<Dtype> {
-    if name.to_lowercase().starts_with("complex") {
-        return Err(complex_refusal());
-    }
     // ml_dtypes' float8_e4m3 has infinities, unlike the e4m3 of this program, its float8_e4m3fn.
     name.parse().ok().filter(|_| name != "float8_e4m3").ok_or_else(|| type_refusal(name))
 }

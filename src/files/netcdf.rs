@@ -69,7 +69,13 @@ fn read(bytes: &Bytes, variable: &NcVariable, dtype: Dtype, stride: usize) -> Re
     }
     let shape: Vec<usize> = variable.dimensions.iter().map(|it| it.size as usize).collect();
     let (records, own) = shape.split_at(usize::from(variable.is_record_var));
-    let layout = Layout { shape: own.to_vec(), dtype, big_endian: true, column_major: false };
+    let layout = Layout {
+        shape: own.to_vec(),
+        dtype,
+        big_endian: true,
+        column_major: false,
+        is_complex: false,
+    };
     let field = RecordField { offset: variable.data_offset as usize, layout };
     let stored = field.of(bytes, records, if variable.is_record_var { stride } else { 0 })?;
 

@@ -94,11 +94,17 @@ impl Header {
             dtype: element_type(&self.descriptor, options)?,
             big_endian: self.descriptor.starts_with('>'),
             column_major: self.column_major,
+            is_complex: is_complex(&self.descriptor),
         })
     }
 }
 
-/// The type that a descriptor such as `<f4` names. ml_dtypes writes bf16 as `<V2`, e5m2 as `<f1`,
+/// Whether a descriptor names complex numbers.
+pub fn is_complex(descriptor: &str) -> bool {
+    descriptor.trim_start_matches(['<', '>', '|', '=']).starts_with('c')
+}
+
+/// The type that a descriptor such as `<f4` names, or that of a complex one's parts. ml_dtypes writes bf16 as `<V2`, e5m2 as `<f1`,
 /// and all its other one-byte types as `<V1`.
 pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
     let mut code = descriptor.strip_prefix(['<', '>', '|', '=']).unwrap_or(descriptor).chars();
@@ -109,8 +115,8 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
     let (kind, size) = (code.next().unwrap_or_default(), code.as_str().parse::<u8>().unwrap_or(0));
     let descriptor = excerpt(descriptor);
     Ok(match (kind, size) {
-        ('f', 8) => Format::F64.into(),
-        ('f', 4) => Format::F32.into(),
+        ('f', 8) | ('c', 16) => Format::F64.into(),
+        ('f', 4) | ('c', 8) => Format::F32.into(),
         ('f', 2) => Format::F16.into(),
         ('f', 1) => Format::E5m2.into(),
         ('i', 1 | 2 | 4 | 8) => options.viewed(Dtype::Int(size)),
@@ -140,12 +146,11 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
                 }
             }
         }
-        ('c', _) => return Err(super::complex_refusal()),
         ('O', _) => {
             return Err(error!("it holds pickled Python objects, not an array of numbers")
                 .help("save arrays of numbers; np.savez holds several by name"));
         }
-        ('f', 12 | 16) => {
+        ('f', 12 | 16) | ('c', 24 | 32) => {
             return Err(error!(
                 "it holds long doubles (`{descriptor}`), which are wider than any format here"
             )
@@ -172,6 +177,11 @@ pub fn saved_type(dtype: Dtype) -> Dtype {
 }
 
 pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+    if tensor.is_complex() {
+        let dtype = if tensor.format() == Some(Format::F64) { Format::F64 } else { Format::F32 };
+        write_header(out, &format!("<c{}", 2 * dtype.bytes()), tensor.value_shape())?;
+        return write_elements(out, tensor, dtype.into());
+    }
     let dtype = saved_type(tensor.dtype());
     let kind = match dtype {
         Dtype::Float(_) => 'f',

@@ -21,6 +21,9 @@ pub struct ReadOptions {
     /// The 4- or 6-bit values of --stored-as are packed, lowest bits first, along the last axis
     #[arg(long, help_heading = HEADING)]
     pub packed: bool,
+    /// Raw data and Fortran records of floats hold complex numbers, each a real then an imaginary part
+    #[arg(long, help_heading = HEADING)]
+    pub complex: bool,
     /// The shape of raw data, or of a plain list of numbers in text
     #[arg(long, value_name = "M,N", value_delimiter = ',', help_heading = HEADING)]
     pub shape: Option<Vec<usize>>,
@@ -69,6 +72,7 @@ pub(super) enum ReadFlag {
     StoredAs,
     Shape,
     Packed,
+    Complex,
     BigEndian,
     ColumnMajor,
     Decimal,
@@ -135,6 +139,13 @@ impl ReadOptions {
         Ok(((first > 0).then(|| &address[..length]), Some(own)))
     }
 
+    /// Whether raw elements of this type are the parts of complex numbers.
+    pub(super) fn pairs_up(&self, dtype: Dtype) -> bool {
+        let is_complex = self.complex && !self.packed && dtype.format().is_some();
+        self.apply(&[(ReadFlag::Complex, is_complex)]);
+        is_complex
+    }
+
     /// Records, of each flag, whether a reader has followed it.
     pub(super) fn apply(&self, flags: &[(ReadFlag, bool)]) {
         let bits = flags.iter().map(|&(flag, followed)| u16::from(followed) << flag as u16);
@@ -160,6 +171,7 @@ impl ReadOptions {
                 "raw data, and a plain list of just that many numbers",
             ),
             (Packed, self.packed, "packed", "raw and void data, and 8-bit integers"),
+            (Complex, self.complex, "complex", "floats in raw data and Fortran's records"),
             (BigEndian, self.big_endian, "big-endian", "raw data"),
             (ColumnMajor, self.column_major, "column-major", "raw data"),
             (Decimal, self.decimal.is_some(), "decimal", "tables in text that have that mark"),
@@ -178,7 +190,7 @@ impl ReadOptions {
                 Missing,
                 !self.missing.is_empty(),
                 "missing",
-                "dense tensors that can hold the number, and tables that have the word",
+                "real, dense tensors that can hold the number, and tables that have the word",
             ),
             (FieldWidths, !self.field_widths.is_empty(), "field-widths", TABLES),
         ];

@@ -19,16 +19,19 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     let dtype = element_type(options)?;
     let bytes = &window(bytes, dtype, options)?;
     let (size, is_packed) = (bytes.len(), options.packed_type()?.is_some());
-    let count = if is_packed { 8 * size / dtype.bits() } else { size / dtype.bytes() };
-    if size % dtype.bytes() != 0 {
-        bail!("its {size} bytes are not a whole number of {dtype} values");
+    let is_complex = options.pairs_up(dtype);
+    let (each, kind) =
+        if is_complex { (2 * dtype.bytes(), "complex ") } else { (dtype.bytes(), "") };
+    let count = if is_packed { 8 * size / dtype.bits() } else { size / each };
+    if size % each != 0 {
+        bail!("its {size} bytes are not a whole number of {kind}{dtype} values");
     }
     let shape = options.shape.clone().unwrap_or(vec![count]);
     let needed = Tensor::checked_len(&shape)?;
     let fits = if is_packed { packing::packed_len(needed, dtype) == size } else { needed == count };
     if !fits {
         return Err(error!(
-            "its {size} bytes hold {count} {dtype} values, but the shape {} has {needed}",
+            "its {size} bytes hold {count} {kind}{dtype} values, but the shape {} has {needed}",
             shape_text(&shape)
         )
         .help("check --stored-as and --shape, and that the file is whole"));
@@ -41,6 +44,7 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
             dtype,
             big_endian,
             column_major,
+            is_complex,
         })?);
     }
     let mut axes: Vec<usize> = (0..shape.len()).collect();
@@ -58,7 +62,7 @@ fn window(bytes: &Bytes, dtype: Dtype, options: &ReadOptions) -> Result<Bytes> {
         (None, _) => Ok(bytes.clone()),
         (Some(start), None) => bytes.after(start),
         (Some(start), Some(shape)) => {
-            let count = Tensor::checked_len(shape)?;
+            let count = Tensor::checked_len(shape)? << u8::from(options.pairs_up(dtype));
             let packed = options.packed_type()?.map(|_| packing::packed_len(count, dtype));
             bytes.part(start, packed.unwrap_or(count * dtype.bytes()))
         }

@@ -75,7 +75,7 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
         Entry::new(name, move || {
             let dtype = match TYPES.iter().find(|known| known.0 == info.dtype) {
                 Some(known) => options.viewed(known.1),
-                None if info.dtype == Stored::C64 => return Err(super::complex_refusal()),
+                None if info.dtype == Stored::C64 => Format::F32.into(),
                 None => return Err(super::type_refusal(&info.dtype.to_string())),
             };
             let (start, end) = info.data_offsets;
@@ -85,8 +85,13 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
                 Tensor::checked_len(&info.shape)?;
                 return Ok(packing::unpacked(&data.as_tensor()?, &info.shape, dtype));
             }
-            let layout =
-                Layout { shape: info.shape.clone(), dtype, big_endian: false, column_major: false };
+            let layout = Layout {
+                shape: info.shape.clone(),
+                dtype,
+                big_endian: false,
+                column_major: false,
+                is_complex: info.dtype == Stored::C64,
+            };
             options.unpack(data.packed(&layout)?)
         })
     };
@@ -102,11 +107,18 @@ pub fn write(out: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()>
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().bytes()));
     let (mut header, mut end) = (serde_json::Map::new(), 0);
     for (name, tensor) in &tensors {
-        let ((stored, dtype), start) = (saved_type(tensor.dtype()), end);
+        let ((mut stored, dtype), start) = (saved_type(tensor.dtype()), end);
+        if tensor.is_complex() && stored != Stored::F32 {
+            return Err(io::Error::other(
+                "safetensors holds complex numbers only in f32; use .npz",
+            ));
+        } else if tensor.is_complex() {
+            stored = Stored::C64;
+        }
         end += packing::packed_len(tensor.len(), dtype);
         header.insert(
             name.to_string(),
-            json!({ "dtype": stored, "shape": tensor.shape(), "data_offsets": [start, end] }),
+            json!({ "dtype": stored, "shape": tensor.value_shape(), "data_offsets": [start, end] }),
         );
     }
     let mut header = serde_json::to_vec(&header)?;

@@ -29,7 +29,7 @@ pub fn read(archive: &Archive, layout: &str) -> Result<Tensor> {
         ("coo", _) => sparse::from_coordinates(&shape, &[array("row")?, array("col")?], &data),
         ("csr", &[length]) => {
             let arrays = [&array("indptr")?, &array("indices")?, &data];
-            Ok(sparse::from_compressed(layout, &[1, length], arrays)?.reshaped(&shape))
+            Ok(sparse::from_compressed(layout, &[1, length], arrays)?.with_value_shape(&shape))
         }
         ("csr" | "csc" | "bsr", _) => {
             sparse::from_compressed(layout, &shape, [&array("indptr")?, &array("indices")?, &data])
@@ -41,6 +41,9 @@ pub fn read(archive: &Archive, layout: &str) -> Result<Tensor> {
 
 /// Zeros along a diagonal are padding, as in SciPy's own conversions.
 fn from_diagonals(rows: usize, columns: usize, offsets: &Tensor, data: &Tensor) -> Result<Tensor> {
+    if data.is_complex() {
+        return sparse::by_parts(data, |part| from_diagonals(rows, columns, offsets, part));
+    }
     sparse::check_shape(&[rows, columns], data.len())?;
     let length = match *data.shape() {
         [count, length] if count == offsets.len() && offsets.format().is_none() => length,

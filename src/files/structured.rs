@@ -45,7 +45,13 @@ pub fn entries(
                 bail!("truncated or corrupt: its records take {needed} bytes, not {}", data.len());
             }
             let (shape, big_endian) = (leaf.shape.clone(), leaf.descriptor.starts_with('>'));
-            let layout = Layout { shape, dtype, big_endian, column_major: false };
+            let layout = Layout {
+                shape,
+                dtype,
+                big_endian,
+                column_major: false,
+                is_complex: npy::is_complex(&leaf.descriptor),
+            };
             let mut axes: Vec<usize> = (0..records.len() + leaf.shape.len()).collect();
             if column_major {
                 axes[..records.len()].reverse();

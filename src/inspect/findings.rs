@@ -64,8 +64,16 @@ impl Findings {
                 ));
             }
             let survey = |entry: &Entry| {
-                let census = census(entry.load()?, dtype)?;
-                Ok(Named { file: subject.clone(), name: entry.name.clone(), census })
+                let named = |name: String, tensor| {
+                    Ok(Named { file: subject.clone(), name, census: census(tensor, dtype)? })
+                };
+                let tensor = entry.load()?;
+                if !tensor.is_complex() {
+                    return Ok(vec![named(entry.name.clone(), tensor)?]);
+                }
+                let dot = if entry.is_unnamed() { "" } else { "." };
+                let parts = ["real", "imag"].into_iter().zip(tensor.parts());
+                parts.map(|(part, it)| named(format!("{}{dot}{part}", entry.name), it)).collect()
             };
             let entries = files::read_all(subject, options)?;
             // A few at a time, since each may have been unpacked into memory; and from within the
@@ -73,7 +81,7 @@ impl Findings {
             let few = |entries: &[Entry]| entries.par_iter().map(survey).collect::<Vec<_>>();
             for found in rayon::scope(|_| entries.chunks(4).flat_map(few).collect::<Vec<_>>()) {
                 match found {
-                    Ok(named) => findings.tensors.push(named),
+                    Ok(named) => findings.tensors.extend(named),
                     Err(error) => unread.push(error),
                 }
             }

@@ -52,7 +52,7 @@ pub struct Diff {
     /// For an error: elements that are not the correctly rounded value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub misrounded: Option<u64>,
-    /// The mean of the signed differences.
+    /// The mean of the signed differences; of complex ones, its modulus.
     pub bias: Real,
     /// `rms` over the root mean square of the right side. `compare` leaves out shared fill values.
     pub relative_rms: Real,
@@ -83,6 +83,9 @@ pub struct Element {
     pub left_bits: Bits,
     /// The right side as stored.
     pub right_bits: Bits,
+    /// Of complex sides, the left and right imaginary parts. The rest describes the real ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imaginary: Option<[Real; 2]>,
 }
 
 /// A stored bit pattern, written in hexadecimal at its full width.
@@ -146,11 +149,14 @@ impl Diff {
             max_ulp: Real(largest.ulps),
             nan_mismatches: specials.lone_nan.iter().sum(),
             inf_mismatches: specials.infinity,
-            zero_sign_mismatches: specials.zero_sign,
+            zero_sign_mismatches: specials.zero_sign + tally.parts.zero_sign,
             nan_payload_mismatches: if sides.has_payloads() { specials.payload } else { 0 },
             flushed: specials.flushed.iter().sum(),
             misrounded: sides.is_error.then(|| tally.unequal + specials.mismatches()),
-            bias: Real(sums.signed.over(measured as f64).get()),
+            bias: Real(match (&sides.imaginary, tally.parts.signed) {
+                (None, _) => sums.signed.over(measured as f64).get(),
+                (_, [real, imaginary]) => super::modulus(real, imaginary) / measured.max(1) as f64,
+            }),
             ulp_histogram: bins.filter(|bin| bin.1 > 0).collect(),
             worst: worst_elements(sides, tally),
             ..Self::default()
@@ -191,7 +197,9 @@ fn worst_elements(sides: &Sides, tally: &Tally) -> Vec<Element> {
             let (pattern, dtype) = (side.bits(index), side.dtype());
             (Real(dtype.decode(pattern)), Bits { pattern, bytes: dtype.bytes() })
         });
-        Element { index: sides.coordinates(index), left, right, left_bits, right_bits }
+        let imaginary =
+            sides.imaginary.as_ref().map(|it| it.each_ref().map(|it| Real(it.get(index))));
+        Element { index: sides.coordinates(index), left, right, left_bits, right_bits, imaginary }
     };
     ranking.entries().map(element).collect()
 }

@@ -75,7 +75,8 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
                 let pairs = left.iter().copied().zip(right.iter().copied());
                 tally.specials += f64::count_zeros(pairs, unit.format());
             }
-            tally.unequal += survey.unequal;
+            tally.unequal += block.parts.map_or(survey.unequal, |parts| parts.unequal);
+            tally.parts += block.parts.unwrap_or_default();
 
             fetch(1);
             let differences = &mut scratch.differences[..count];

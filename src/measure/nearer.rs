@@ -61,7 +61,7 @@ pub fn nearer(left: &Tensor, right: &Tensor, reference: &Reference) -> Nearer {
     }
     let reference = &reference.to_dense();
     let sides = [left, right].map(|result| Sides::against(result, reference));
-    let parts = map_ranges(left.len(), |range| {
+    let parts = map_ranges(sides[0].len(), |range| {
         let pieces = sides.each_ref().map(|sides| sides.piece(range.clone()));
         let (mut block, mut errors) = (Block::new(), [[0.0; Block::SIZE]; 2]);
         let mut scores = [Score::default(); 2];

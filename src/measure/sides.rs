@@ -9,6 +9,7 @@ use crate::exact::Reference;
 use crate::number::Format;
 use crate::tensor::{CHUNK, Dtype, Support, Tensor, unravel};
 
+use super::modulus::{self, Parts};
 use super::specials::gap;
 
 /// What one ULP is.
@@ -52,6 +53,8 @@ enum Order {
 pub struct Sides {
     pub left: Tensor,
     pub right: Tensor,
+    /// Of complex sides, the imaginary parts. `left` and `right` are then the real ones.
+    pub imaginary: Option<[Tensor; 2]>,
     /// The right side's reference, if that has a remainder.
     remainder: Option<Reference>,
     pub unit: Unit,
@@ -67,6 +70,12 @@ pub struct Sides {
 impl Sides {
     /// Two results. Text is read in the format of a binary side.
     pub fn between(left: &Tensor, right: &Tensor) -> Self {
+        if left.is_complex() && right.is_complex() {
+            let ([a, b], [c, d]) = (left.parts(), right.parts());
+            let real = Self::between(&a, &c);
+            let unit = real.unit.format().map_or(Unit::One, Unit::Spacing);
+            return Self { imaginary: Some(read_text(&b, &d)), unit, ..real };
+        }
         let text_sides = [left, right].iter().filter(|side| side.last_places().is_some()).count();
         let [left, right] = read_text(left, right);
         let unit = match (left.format(), right.format()) {
@@ -84,6 +93,16 @@ impl Sides {
             _ => result.clone(),
         };
         let unit = left.format().map_or(Unit::One, Unit::Spacing);
+        if left.is_complex() && reference.rounded.is_complex() {
+            let ([a, b], [c, d]) = (left.parts(), reference.rounded.parts());
+            let remainder = Some(reference.clone()).filter(Reference::has_remainder);
+            return Self {
+                imaginary: Some([b, d]),
+                remainder,
+                is_error: true,
+                ..Self::new(a, c, unit)
+            };
+        }
         let shape = left.shape().to_vec();
         let (left, reference, order) = match Support::of([&left, &reference.rounded]) {
             Some(at) => (at.pack(&left), reference.packed(&at), Order::Stored(at)),
@@ -97,7 +116,17 @@ impl Sides {
     fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
         assert_eq!(left.len(), right.len());
         let (shape, order) = (left.shape().to_vec(), Order::Same);
-        Self { left, right, remainder: None, unit, is_error: false, text_sides: 0, shape, order }
+        Self {
+            left,
+            right,
+            imaginary: None,
+            remainder: None,
+            unit,
+            is_error: false,
+            text_sides: 0,
+            shape,
+            order,
+        }
     }
 
     /// The same elements in the order that is quickest to walk, less the zeros that neither stores.
@@ -107,9 +136,11 @@ impl Sides {
 
     /// The same elements in the same order, less the zeros that neither stores.
     pub fn packed(self) -> Self {
-        let Some(support) = Support::of([&self.left, &self.right]) else { return self };
+        let all = [&self.left, &self.right].into_iter().chain(self.imaginary.iter().flatten());
+        let Some(support) = Support::of(all) else { return self };
+        let imaginary = self.imaginary.map(|sides| sides.map(|side| support.pack(&side)));
         let (left, right) = (support.pack(&self.left), support.pack(&self.right));
-        Self { left, right, order: Order::Stored(support), ..self }
+        Self { left, right, imaginary, order: Order::Stored(support), ..self }
     }
 
     /// Whether the elements are walked in row-major order.
@@ -129,6 +160,7 @@ impl Sides {
     fn in_storage_order(self) -> Self {
         let reorderable = !self.left.is_row_major()
             && self.remainder.is_none()
+            && self.imaginary.is_none()
             && self.left.shape() == self.right.shape();
         let Some(strides) = self.left.strides().filter(|_| reorderable) else { return self };
         let mut axes: Vec<usize> = (0..strides.len()).collect();
@@ -142,7 +174,7 @@ impl Sides {
 
     /// Whether the bits of a NaN mean something on both sides.
     pub fn has_payloads(&self) -> bool {
-        self.text_sides == 0 && !self.is_error
+        self.text_sides == 0 && !self.is_error && self.imaginary.is_none()
     }
 
     /// Whether both sides are f32, which has a kernel of its own.
@@ -173,8 +205,26 @@ impl Sides {
     /// Makes the elements in `range` quick to read.
     pub fn piece(&self, range: Range<usize>) -> Piece<'_> {
         let windows = [&self.left, &self.right].map(|side| Window::new(side, range.clone()));
-        let remainder = self.remainder.as_ref().map(|own| own.remainders(range.clone()));
-        Piece { windows, remainder: remainder.unwrap_or_default(), range }
+        let Some(imaginary) = &self.imaginary else {
+            let remainder = self.remainder.as_ref().map(|own| own.remainders(range.clone()));
+            return Piece {
+                windows,
+                remainder: remainder.unwrap_or_default(),
+                range,
+                imaginary: None,
+            };
+        };
+        let pairs =
+            self.remainder.as_ref().map(|own| own.remainders(2 * range.start..2 * range.end));
+        let remainder =
+            |part: usize| pairs.iter().flat_map(|all| all.chunks(2)).map(|it| it[part]).collect();
+        let imaginary = Piece {
+            windows: imaginary.each_ref().map(|side| Window::new(side, range.clone())),
+            remainder: remainder(1),
+            range: range.clone(),
+            imaginary: None,
+        };
+        Piece { windows, remainder: remainder(0), range, imaginary: Some(Box::new(imaginary)) }
     }
 }
 
@@ -241,6 +291,8 @@ pub struct Piece<'a> {
     /// Of the range alone, or empty.
     remainder: Cow<'a, [f64]>,
     pub range: Range<usize>,
+    /// Of complex sides, the same range of their imaginary parts.
+    imaginary: Option<Box<Self>>,
 }
 
 impl Piece<'_> {
@@ -282,6 +334,11 @@ impl Piece<'_> {
                 values[count..].fill(0.0);
             }
         }
+        if let Some(imaginary) = &self.imaginary {
+            let mut other = Block::new();
+            imaginary.load(range.clone(), &mut other);
+            (block.parts, block.has_rest) = (Some(modulus::combine(block, &other)), true);
+        }
         block.range = range;
     }
 }
@@ -293,6 +350,8 @@ pub struct Block {
     pub right: [f64; Self::SIZE],
     pub rest: [f64; Self::SIZE],
     has_rest: bool,
+    /// Of complex elements, what their moduli leave out.
+    pub parts: Option<Parts>,
     pub range: Range<usize>,
 }
 
@@ -303,7 +362,7 @@ impl Block {
     /// An empty block.
     pub fn new() -> Self {
         let zeros = [0.0; Self::SIZE];
-        Self { left: zeros, right: zeros, rest: zeros, has_rest: false, range: 0..0 }
+        Self { left: zeros, right: zeros, rest: zeros, has_rest: false, parts: None, range: 0..0 }
     }
 
     /// Fills `out` with each element's [`gap`].

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::modulus::Parts;
 use super::sides::{Sides, cut, map_ranges};
 use super::specials::Specials;
 use super::sums::Sums;
@@ -79,6 +80,8 @@ pub struct Tally {
     pub bins: [u64; 56],
     /// For an error, the elements whose left and right differ, leaving the remainder aside.
     pub unequal: u64,
+    /// Of complex sides, what their moduli leave out.
+    pub parts: Parts,
     /// For each tolerance, the elements beyond it.
     pub beyond: [u64; GATES],
     /// The blocks that hold the worst elements, which are looked for once the pass is over.
@@ -97,6 +100,7 @@ impl Default for Tally {
             specials: Specials::default(),
             bins: [0; 56],
             unequal: 0,
+            parts: Parts::default(),
             beyond: [0; GATES],
             worst_blocks: Ranking::default(),
             peak: 0..0,
@@ -127,6 +131,7 @@ impl Tally {
         self.largest.include(next.largest);
         self.specials += next.specials;
         self.unequal += next.unequal;
+        self.parts += next.parts;
         self.ceilings.extend(next.ceilings);
         self.bins.iter_mut().zip(next.bins).for_each(|(count, more)| *count += more);
         self.beyond.iter_mut().zip(next.beyond).for_each(|(count, more)| *count += more);

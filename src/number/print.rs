@@ -7,6 +7,11 @@ use crate::error::Error;
 
 use super::{Format, parse};
 
+/// A complex number as Python writes it, from the text of its parts.
+pub fn complex([real, imaginary]: [String; 2]) -> String {
+    format!("{real}{}{imaginary}j", if imaginary.starts_with('-') { "" } else { "+" })
+}
+
 /// In place of a last printed place: the text gives the value exactly.
 const EXACTLY: i16 = i16::MIN;
 

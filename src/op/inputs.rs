@@ -71,6 +71,11 @@ impl Inputs {
         self.0.iter().find(|(input, _)| input.name == name).map(|(_, tensor)| tensor)
     }
 
+    /// Every input.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.0.iter().map(|(_, tensor)| tensor)
+    }
+
     /// The inputs that hold numbers to compute with: all but masks and indices.
     pub fn numbers(&self) -> impl Iterator<Item = &Tensor> {
         self.0.iter().filter(|(input, _)| input.role != Role::Selector).map(|(_, tensor)| tensor)

@@ -5,6 +5,7 @@ mod definitions;
 mod elementwise;
 mod expectation;
 mod inputs;
+mod linalg;
 mod matmul;
 mod operation;
 mod packing;
@@ -28,6 +29,7 @@ use serde::de::DeserializeOwned;
 pub use elementwise::allowance;
 pub use expectation::{Arithmetic, Evidence, Expected, Explanation, admits};
 pub use inputs::{Input, Inputs, Role};
+pub use linalg::{NormTest, Transform, matrix_at};
 pub use operation::{Form, Operation, Output, Work};
 pub use packing::{Packed, Packing, Sparsity, is_worthwhile};
 pub use scheme::{InputTreatment, Scheme, Schemes};
@@ -39,7 +41,8 @@ use crate::keys::{self, Describe};
 use written::Written;
 
 /// The operations with kernels of their own, which keep sparse inputs sparse.
-const TUNED: &[&[Tuned]] = &[matmul::KINDS, reduce::KINDS, elementwise::KINDS, select::KINDS];
+const TUNED: &[&[Tuned]] =
+    &[matmul::KINDS, reduce::KINDS, elementwise::KINDS, select::KINDS, linalg::KINDS];
 
 type Built = (Arc<dyn Operation>, serde_json::Value);
 
@@ -181,6 +184,22 @@ pub struct Op {
     /// The schemes that [`Self::quantising`] gave its factors.
     pub schemes: Schemes,
     operation: Arc<dyn Operation>,
+}
+
+impl Op {
+    /// The operation as it takes these inputs. The tuned kernels are for real numbers, so for
+    /// complex ones it is the definition of the same name.
+    pub fn taking<'a>(self, inputs: impl IntoIterator<Item = &'a crate::Tensor>) -> Self {
+        let is_complex = inputs.into_iter().any(crate::Tensor::is_complex);
+        match (&self.kind.implementation, definitions::library().get(&*self.kind.name)) {
+            (Implementation::Tuned(_), Some(definition))
+                if is_complex && self.norm_test().is_none() =>
+            {
+                Self { operation: Arc::new(Written::calling(definition, &self.parameters)), ..self }
+            }
+            _ => self,
+        }
+    }
 }
 
 impl Deref for Op {

@@ -6,33 +6,76 @@ use crate::expression::{Choice, Graph};
 use crate::number::Format;
 use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
-use crate::tensor::{Product, Tensor};
+use crate::tensor::{Product, Tensor, shape_text};
 
-use super::{Evidence, Explanation, Inputs, Packing, Sparsity};
+use super::{Evidence, Explanation, Inputs, NormTest, Packing, Sparsity};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Output {
-    /// `values`, or `indices` for positions.
+    /// `values`, `indices` for positions, or the name of a factor.
     pub name: &'static str,
-    /// Its shape.
+    /// Its shape, which for complex numbers ends with an axis of their two parts.
     pub shape: Vec<usize>,
+    /// Whether it holds complex numbers.
+    pub is_complex: bool,
+    /// Whether its real numbers may be given as complex ones.
+    pub may_be_complex: bool,
+    /// Other shapes that libraries give it, such as that of a factor that is not reduced.
+    pub other_shapes: Vec<Vec<usize>>,
 }
 
 impl Output {
     /// Floating-point results.
     pub fn values(shape: Vec<usize>) -> Self {
-        Self { name: "values", shape }
+        Self::named("values", &shape, false)
     }
 
     /// Positions along an axis.
     pub fn indices(shape: Vec<usize>) -> Self {
-        Self { name: "indices", shape }
+        Self::named("indices", &shape, false)
+    }
+
+    /// Real or complex numbers that have this shape.
+    pub fn named(name: &'static str, shape: &[usize], is_complex: bool) -> Self {
+        let shape = shape.iter().copied().chain(is_complex.then_some(2)).collect();
+        Self { name, shape, is_complex, may_be_complex: false, other_shapes: Vec::new() }
+    }
+
+    /// The same, which may also have this shape.
+    pub fn or_shaped(mut self, shape: &[usize]) -> Self {
+        self.other_shapes.push(Self::named(self.name, shape, self.is_complex).shape);
+        self
     }
 
     /// Whether the elements are positions.
     pub fn is_indices(&self) -> bool {
         self.name == "indices"
+    }
+
+    /// The shape of its numbers, where a complex one counts once.
+    pub fn value_shape(&self) -> &[usize] {
+        &self.shape[..self.shape.len() - usize::from(self.is_complex)]
+    }
+
+    /// Whether a tensor can be this output. Complex numbers may come as pairs of real ones.
+    pub fn admits(&self, tensor: &Tensor) -> bool {
+        let mut shapes = self.other_shapes.iter().chain([&self.shape]);
+        let own = if self.may_be_complex { tensor.value_shape() } else { tensor.shape() };
+        shapes.any(|shape| shape == own)
+            && (self.is_complex || self.may_be_complex || !tensor.is_complex())
+    }
+
+    /// The shapes of a tensor that is not this output, and of this output, as messages write them.
+    pub fn mismatch(&self, tensor: &Tensor) -> [String; 2] {
+        let is_mixed = tensor.is_complex() != self.is_complex;
+        [(tensor.value_shape(), tensor.is_complex()), (self.value_shape(), self.is_complex)].map(
+            |(shape, is_complex)| match is_complex {
+                _ if !is_mixed => shape_text(shape),
+                true => format!("complex {}", shape_text(shape)),
+                false => format!("real {}", shape_text(shape)),
+            },
+        )
     }
 }
 
@@ -89,6 +132,11 @@ pub trait Operation: Send + Sync {
     /// The arithmetic, lowered to a common form.
     fn form(&self, _inputs: &Inputs) -> Form {
         Form::Other
+    }
+
+    /// The test that judges it, if that is by norms. It may then have no reference.
+    fn norm_test(&self) -> Option<NormTest> {
+        None
     }
 
     /// The format of the result when none is asked for.

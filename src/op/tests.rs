@@ -74,18 +74,6 @@ fn under(recipe: &str, name: &str, parameters: &str, tensors: &[&Tensor]) -> Vec
 /// In f64, f32 and bf16: each element is the nearest to its truth, and its remainder is right.
 #[track_caller]
 fn assert_true(name: &str, parameters: &str, tensors: &[&Tensor], truths: &[Big]) {
-    assert_true_within(1e-6, name, parameters, tensors, truths);
-}
-
-/// The same, where the reference may say that it is in doubt by up to this many ULPs.
-#[track_caller]
-fn assert_true_within(
-    doubt: f64,
-    name: &str,
-    parameters: &str,
-    tensors: &[&Tensor],
-    truths: &[Big],
-) {
     let (op, inputs) = prepare(name, parameters, tensors);
     for format in [Format::F64, Format::F32, Format::Bf16] {
         let reference = op.reference(&inputs, format).unwrap().swap_remove(0);
@@ -100,11 +88,11 @@ fn assert_true_within(
             let (ulp, rest) = (big(format.ulp(rounded)), truth - big(rounded));
             let most = big(0.5) + big(reference.bound().unwrap_or(0.0));
             assert!(
-                reference.bound() < Some(doubt) && rest.clone().abs() <= most * &ulp,
+                reference.bound() < Some(1e-6) && rest.clone().abs() <= most * &ulp,
                 "{place}: {rounded:e}"
             );
             let unexplained = (rest - big(reference.remainder_at(index))).abs();
-            assert!(rounded.abs() < 1e-280 || unexplained <= big(doubt.max(1e-3)) * ulp, "{place}");
+            assert!(rounded.abs() < 1e-280 || unexplained * big(1000.0) <= ulp, "{place}");
         }
     }
 }
@@ -167,9 +155,7 @@ fn variances_and_norms_match_arbitrary_precision() {
             &[&x.transposed()],
             &variances.iter().map(SquareRoot::sqrt).collect::<Vec<_>>(),
         );
-        // A pair holds a mean of 1e13 only to a fraction of an ULP of the deviations from it.
-        let doubt = if mean == 1e13 { 0.1 } else { 1e-6 };
-        assert_true_within(doubt, "layer_norm", "", &[&x, &weight, &bias], &layer);
+        assert_true("layer_norm", "", &[&x, &weight, &bias], &layer);
         assert_true("rms_norm", "eps = 1e-6", &[&x, &weight], &rms);
     }
 }

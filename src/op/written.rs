@@ -152,14 +152,16 @@ impl Written {
         format: Format,
         rigour: Rigour,
     ) -> Result<Vec<Reference>> {
-        Ok(vec![reference(self.lowered(inputs, Choice::AsWritten)?, format, rigour)?])
+        let choice = if format == Format::F64 { Choice::Conditioned } else { Choice::AsWritten };
+        Ok(vec![reference(self.lowered(inputs, choice)?, format, rigour)?])
     }
 }
 
 fn reference(graph: Graph, format: Format, rigour: Rigour) -> Result<Reference> {
+    let is_complex = graph.is_complex();
     match form(&graph).filter(|_| !graph.is_scatter()) {
         Some(form) => Ok(form.reference(format)?.reshaped(graph.shape())),
-        None => expression::reference(graph, format, rigour),
+        None => Ok(expression::reference(graph, format, rigour)?.with_complex(is_complex)),
     }
 }
 
@@ -185,9 +187,11 @@ impl Operation for Written {
                 true => Tensor::from_values(&[], Format::F64, &[0.0]).broadcast_to(x.shape()),
                 false => x.clone(),
             };
-        Ok(vec![Output::values(
-            self.lowered(&inputs.map(as_real), Choice::AsWritten)?.shape().to_vec(),
-        )])
+        let graph = self.lowered(&inputs.map(as_real), Choice::AsWritten)?;
+        Ok(vec![Output {
+            is_complex: graph.is_complex(),
+            ..Output::values(graph.shape().to_vec())
+        }])
     }
 
     fn form(&self, inputs: &Inputs) -> Form {
@@ -274,7 +278,7 @@ impl Operation for Written {
                 Some(form) => form.evaluate(recipe, declared)?.reshaped(graph.shape()),
                 None => expression::emulate(&graph, recipe, declared)?,
             };
-        Ok(vec![result])
+        Ok(vec![result.with_complex(graph.is_complex())])
     }
 
     /// Each formula in the orders that simple code has, with intermediates in the accumulator's

@@ -8,7 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::error::Result;
-use crate::files::sparse;
+use crate::files::{part_type, sparse};
 use crate::number::Format;
 use crate::tensor::{Dtype, Strided, Tensor};
 
@@ -54,9 +54,15 @@ impl Lent {
         let (layout, shape, views): (_, _, Vec<View>) = described?.extract()?;
         let part = |(_owner, address, bytes, offset, dtype, big_endian, shape, strides): View| {
             let unsupported = |_| PyTypeError::new_err(format!("{dtype} arrays are not supported"));
-            let buffer = Arc::new(Loan { _owner, address, bytes });
+            let (buffer, part) = (Arc::new(Loan { _owner, address, bytes }), part_type(&dtype));
+            let (mut shape, mut strides) = (shape, strides);
+            if part.is_some() {
+                shape.push(2);
+                strides = strides.iter().map(|stride| 2 * stride).chain([1]).collect();
+            }
             let dense = Strided { buffer, offset, strides, big_endian };
-            Ok(Tensor::from_strided(&shape, dtype.parse().map_err(unsupported)?, dense)?)
+            let dtype = part.map_or_else(|| dtype.parse().map_err(unsupported), Ok)?;
+            Ok(Tensor::from_strided(&shape, dtype, dense)?.with_complex(part.is_some()))
         };
         Ok(Self { layout, shape, parts: views.into_iter().map(part).collect::<PyResult<_>>()? })
     }
@@ -90,12 +96,15 @@ pub struct Owned(pub Tensor);
 impl Owned {
     #[getter]
     fn dtype(&self) -> String {
-        self.0.dtype().to_string()
+        match self.0.is_complex() {
+            true => format!("c{}", 2 * self.0.dtype().bits()),
+            false => self.0.dtype().to_string(),
+        }
     }
 
     #[getter]
     fn shape(&self) -> Vec<usize> {
-        self.0.shape().to_vec()
+        self.0.value_shape().to_vec()
     }
 
     /// Of a sparse tensor, the row-major index and the value of each entry.

@@ -76,6 +76,9 @@ pub struct Case {
     pub inputs: IndexMap<String, Vec<usize>>,
     /// The shape of the result.
     pub shape: Vec<usize>,
+    /// Whether its elements are complex. Errors and differences are then moduli.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub complex: bool,
     /// The answer, in a sentence.
     pub summary: String,
     /// Whether nothing failed. See `checked` for whether anything could have.

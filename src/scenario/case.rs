@@ -155,6 +155,7 @@ impl Case {
                 }
             }
         }
+        let op = op.taking(&inputs.iter().map(|(_, source)| source.outline()).collect::<Vec<_>>());
         let variant = |(name, table): (String, toml::Table)| {
             let mut variant = Variant::new(&name, table, &scenario.folder)
                 .map_err(|error| error.at(&name).at("variants"))?;
@@ -192,8 +193,17 @@ impl Case {
         let outline = self.inputs_by(Source::outline);
         memory::require(self.memory()?, &self.name)
             .map_err(|error| error.help("use smaller shapes or fewer variants").at("inputs"))?;
+        let is_complex = outline.tensors().any(Tensor::is_complex);
         self.variants.iter().try_for_each(|variant| {
-            let checked = variant.check(&self.op, self.declared(variant, &outline));
+            let checked = match is_complex && !variant.backend.takes_complex() {
+                true => Err(error!(
+                    "the {} backend does not take complex numbers",
+                    variant.backend_name
+                )
+                .help("cpu, numpy, scipy, torch, jax and command do")
+                .at("backend")),
+                false => variant.check(&self.op, self.declared(variant, &outline)),
+            };
             checked.map_err(|error| error.at(&variant.name).at("variants"))
         })
     }
@@ -212,6 +222,11 @@ impl Case {
             }
             None => Ok(()),
         })
+    }
+
+    /// The names and shapes of its results.
+    pub fn outputs(&self) -> Result<Vec<op::Output>> {
+        self.op.outputs(&self.inputs_by(Source::outline))
     }
 
     /// About the most bytes that auditing it holds at once.

@@ -27,6 +27,8 @@ pub enum Source {
         shape: Vec<usize>,
         /// Its own type.
         dtype: Dtype,
+        /// Whether its last axis holds the parts of complex numbers.
+        is_complex: bool,
     },
 }
 
@@ -35,7 +37,9 @@ impl Source {
     pub fn tensor(&self) -> Tensor {
         match self {
             Self::Given(tensor) => tensor.clone(),
-            Self::Drawn { generator, shape, dtype } => convert(&generator.draw(shape), *dtype),
+            Self::Drawn { generator, shape, dtype, is_complex } => {
+                convert(&generator.draw(shape), *dtype).with_complex(*is_complex)
+            }
         }
     }
 
@@ -43,8 +47,10 @@ impl Source {
     pub fn outline(&self) -> Tensor {
         match self {
             Self::Given(tensor) => tensor.clone(),
-            Self::Drawn { shape, dtype, .. } => {
-                Tensor::from_values(&[], *dtype, &[0.0]).broadcast_to(shape)
+            Self::Drawn { shape, dtype, is_complex, .. } => {
+                Tensor::from_values(&[], *dtype, &[0.0])
+                    .broadcast_to(shape)
+                    .with_complex(*is_complex)
             }
         }
     }
@@ -115,6 +121,8 @@ pub struct InputOptions {
     dtype: Option<Format>,
     /// Leave the zeros of literal values or of a file unstored.
     sparse: bool,
+    /// Draw complex numbers, each part from the distribution; of values, pair up their last axis.
+    complex: bool,
     /// The share of random elements that are stored.
     density: Option<f64>,
     /// Values to mix in, each with its share: `{ nan = 0.01, "-inf" = 0.01 }`.
@@ -183,6 +191,12 @@ impl InputOptions {
         };
         let tensor =
             options.dtype.map_or_else(|| tensor.clone(), |format| tensor.to_format(format));
+        if options.complex && (tensor.shape().last() != Some(&2) || tensor.format().is_none()) {
+            return Err(
+                error!("complex values are pairs of floats, [real, imaginary]").at("values")
+            );
+        }
+        let tensor = if options.complex { tensor.with_complex(true) } else { tensor };
         if !options.sparse || tensor.sparse().is_some() {
             return Ok(Source::Given(tensor));
         }
@@ -201,7 +215,10 @@ impl InputOptions {
     fn kind(&self) -> Result<(&'static str, Vec<&'static str>)> {
         let (kind, own): (_, &[_]) = match self.random() {
             _ if self.values.is_some() => {
-                return Ok(("literal values", vec!["values", "shape", "dtype", "sparse"]));
+                return Ok((
+                    "literal values",
+                    vec!["values", "shape", "dtype", "sparse", "complex"],
+                ));
             }
             _ if self.bits.is_some() => {
                 return Ok(("bit patterns", vec!["bits", "shape", "dtype", "sparse"]));
@@ -219,7 +236,7 @@ impl InputOptions {
             Some(Random::Cancelling) => ("cancelling values", &["noise"]),
             Some(Random::Subnormal) => ("subnormal values", &["density"]),
         };
-        Ok((kind, [own, &["random", "shape", "dtype", "special", "seed"]].concat()))
+        Ok((kind, [own, &["random", "shape", "dtype", "special", "seed", "complex"]].concat()))
     }
 
     fn drawn(self, input: &Input, op: &Op, dtype: Option<Format>, seed: u64) -> Result<Source> {
@@ -253,7 +270,14 @@ impl InputOptions {
         let dtype = self
             .dtype
             .map_or(if is_index { Dtype::INDEX } else { Format::F64.into() }, Dtype::Float);
-        Ok(Source::Drawn { generator, shape, dtype })
+        if self.complex && (self.density.is_some() || is_index) {
+            return Err(
+                error!("random complex numbers are dense, and are not indices").at("complex")
+            );
+        }
+        let shape: Vec<usize> = shape.into_iter().chain(self.complex.then_some(2)).collect();
+        Tensor::checked_len(&shape).map_err(|error| error.at("shape"))?;
+        Ok(Source::Drawn { generator, shape, dtype, is_complex: self.complex })
     }
 
     fn distribution(

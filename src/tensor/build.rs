@@ -60,7 +60,13 @@ impl Tensor {
                 );
             }
         }
-        Ok(Self { shape: shape.to_vec(), dtype, storage: Storage::Dense(dense), last_places: None })
+        Ok(Self {
+            shape: shape.to_vec(),
+            dtype,
+            storage: Storage::Dense(dense),
+            last_places: None,
+            field: Default::default(),
+        })
     }
 
     /// Takes over a vector of stored elements in row-major order.
@@ -72,7 +78,7 @@ impl Tensor {
         let dtype = dtype.into();
         assert_eq!(size_of_val(&stored[..]), shape.iter().product::<usize>() * dtype.bytes());
         let storage = Storage::Dense(Strided::row_major(Arc::new(Owned(stored)), 0, shape));
-        Self { shape: shape.to_vec(), dtype, storage, last_places: None }
+        Self { shape: shape.to_vec(), dtype, storage, last_places: None, field: Default::default() }
     }
 
     /// Encodes values in row-major order. Each must be a value of `dtype`.
@@ -109,7 +115,7 @@ impl Tensor {
             },
         );
         let storage = Storage::Dense(Strided::row_major(Arc::new(Owned(words)), 0, shape));
-        Self { shape: shape.to_vec(), dtype, storage, last_places: None }
+        Self { shape: shape.to_vec(), dtype, storage, last_places: None, field: Default::default() }
     }
 
     /// A sparse tensor. Every axis but the last is folded into the rows of `entries`, whose values
@@ -117,7 +123,13 @@ impl Tensor {
     pub fn from_sparse(shape: &[usize], dtype: impl Into<Dtype>, entries: Csr) -> Self {
         assert_eq!(entries.shape(), Self::folded(shape));
         let storage = Storage::Sparse(Arc::new(entries.into_csr()));
-        Self { shape: shape.to_vec(), dtype: dtype.into(), storage, last_places: None }
+        Self {
+            shape: shape.to_vec(),
+            dtype: dtype.into(),
+            storage,
+            last_places: None,
+            field: Default::default(),
+        }
     }
 
     /// A sparse tensor of values at ascending row-major indices.
@@ -176,13 +188,17 @@ impl Tensor {
             change(entries.data_mut());
             return Self::from_sparse(&self.shape, format, entries);
         }
+        if self.sparse_parts().is_some() {
+            return self.map_parts(|part| part.mapped(format, change));
+        }
         if self.is_column_major() {
             return self.transposed().mapped(format, change).transposed();
         }
-        Self::from_chunks(&self.shape, format, |start, out| {
+        let changed = Self::from_chunks(&self.shape, format, |start, out| {
             self.read_f64(start, out);
             change(out);
-        })
+        });
+        changed.with_complex(self.is_complex())
     }
 
     /// The same values with every element stored. A dense tensor keeps its strides.
@@ -191,13 +207,14 @@ impl Tensor {
             Storage::Sparse(_) => {
                 Self::from_chunks(&self.shape, self.dtype, |start, out| self.read_f64(start, out))
             }
-            _ => self.clone(),
+            _ => Self { field: self.field.viewed(&self.shape), ..self.clone() },
         }
     }
 
     /// Fails if the tensor is sparse and [`Self::to_dense`] would not fit in memory.
     pub fn require_dense(&self) -> Result<()> {
-        let bytes = self.sparse().map_or(0.0, |_| self.len() as f64 * self.dtype.bytes() as f64);
+        let is_sparse = self.sparse().is_some() || self.sparse_parts().is_some();
+        let bytes = if is_sparse { self.len() as f64 * self.dtype.bytes() as f64 } else { 0.0 };
         super::memory::require(bytes, format_args!("the dense form of a sparse {self:?}"))
     }
 
@@ -215,13 +232,16 @@ impl Tensor {
             self.copy_bytes(0, &mut bytes);
         }
         let copy = Self::from_stored(&self.shape, self.dtype, bytes);
-        Self { last_places: self.last_places.clone(), ..copy }
+        Self { last_places: self.last_places.clone(), ..copy.with_complex(self.is_complex()) }
     }
 
     /// The same values as a sparse tensor. Of a dense one, the zeros of either sign are left unstored.
     pub fn to_sparse(&self) -> Self {
         if self.sparse().is_some() {
             return self.clone();
+        }
+        if self.is_complex() {
+            return self.map_parts(Self::to_sparse);
         }
         let nonzero = |start: usize| {
             let mut values = vec![0.0; CHUNK.min(self.len() - start)];

@@ -41,7 +41,7 @@ impl Converted {
 impl Tensor {
     /// The same tensor with its elements in memory if it is paged, keeping a transposed layout.
     pub fn to_held(&self) -> Self {
-        match self.is_paged() {
+        match self.is_paged() && self.sparse_parts().is_none() {
             false => self.clone(),
             true if self.is_column_major() => self.transposed().to_row_major().transposed(),
             true => self.to_row_major(),
@@ -54,12 +54,15 @@ impl Tensor {
         format: Format,
         change: impl Fn(&mut [f64]) + Send + Sync + 'static,
     ) -> Self {
+        if self.sparse_parts().is_some() {
+            return self.mapped(format, &change);
+        }
         let is_large = self.sparse().is_none() && self.len() * format.bytes() > LARGEST_COPY;
         if !is_large && !self.is_paged() {
             return self.mapped(format, &change);
         }
         let source = Arc::new(self.clone());
         let storage = Storage::Converted(Converted { source, format, change: Arc::new(change) });
-        Self { shape: self.shape.clone(), dtype: format.into(), storage, last_places: None }
+        Self { dtype: format.into(), storage, last_places: None, ..self.clone() }
     }
 }

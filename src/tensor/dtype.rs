@@ -117,6 +117,10 @@ impl FromStr for Dtype {
         let mut others = integers.chain([Self::Bool, Self::Int4, Self::Uint4]);
         match others.find(|dtype| [&name, &short].contains(&&dtype.to_string())) {
             Some(dtype) => Ok(dtype),
+            None if name.contains("complex") => {
+                Err(crate::error!("`{text}` names a pair of numbers")
+                    .help("name the format of one part, f32 or f64; for raw data add --complex"))
+            }
             None => text.parse().map(Self::Float),
         }
     }

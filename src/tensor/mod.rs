@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod complex;
 mod converted;
 mod dtype;
 pub mod generate;
@@ -64,6 +65,7 @@ pub struct Tensor {
     dtype: Dtype,
     storage: Storage,
     last_places: Option<Arc<Places>>,
+    field: complex::Field,
 }
 
 /// The power of ten of each printed element's last digit, indexed in row-major order.
@@ -179,6 +181,7 @@ impl Tensor {
 
 impl std::fmt::Debug for Tensor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.dtype, shape_text(&self.shape))
+        let kind = if self.is_complex() { "complex " } else { "" };
+        write!(f, "{kind}{} {}", self.dtype, shape_text(self.value_shape()))
     }
 }

@@ -71,7 +71,13 @@ impl Tensor {
         std::array::from_fn(|part| {
             let (source, strides) = (source.clone(), row_major_strides(shape));
             let storage = Storage::Paged(Paged { source, part, offset: 0, strides, bands: None });
-            Self { shape: shape.to_vec(), dtype: dtypes[part], storage, last_places: None }
+            Self {
+                shape: shape.to_vec(),
+                dtype: dtypes[part],
+                storage,
+                last_places: None,
+                field: Default::default(),
+            }
         })
     }
 

@@ -73,7 +73,13 @@ impl Tensor {
             }
             Storage::Sparse(_) => unreachable!("just made dense"),
         }
-        Self { shape, dtype: self.dtype, storage, last_places: None }
+        Self {
+            field: self.field.viewed(&shape),
+            shape,
+            dtype: self.dtype,
+            storage,
+            last_places: None,
+        }
     }
 
     /// Whether the elements, stored or paged, are little-endian and follow in row-major order.
@@ -91,11 +97,19 @@ impl Tensor {
 
     /// Whether the last two axes are stored column by column, as a transposed matrix is.
     pub fn is_column_major(&self) -> bool {
-        matches!((self.strides(), &self.shape[..]), (Some([.., 1, across]), [.., 2..=usize::MAX, 2..=usize::MAX]) if *across > 1)
+        !self.is_complex()
+            && matches!((self.strides(), &self.shape[..]), (Some([.., 1, across]), [.., 2..=usize::MAX, 2..=usize::MAX]) if *across > 1)
     }
 
-    /// The axes in the given order.
+    /// The axes in the given order. That of a complex tensor's parts may be left out, and stays last.
     pub fn permuted(&self, axes: &[usize]) -> Self {
+        if self.sparse_parts().is_some() && axes.len() < self.shape.len() {
+            return self.map_parts(|part| part.permuted(axes));
+        } else if self.is_complex() && axes.len() < self.shape.len() {
+            return self.permuted(&[axes, &[axes.len()]].concat());
+        } else if self.is_complex() && axes.last() != Some(&(axes.len() - 1)) {
+            return self.clone().with_complex(false).permuted(axes);
+        }
         if axes.iter().copied().eq(0..self.shape.len()) {
             return self.clone();
         }
@@ -122,7 +136,7 @@ impl Tensor {
 
     /// The last two axes swapped. Vectors and scalars are unchanged.
     pub fn transposed(&self) -> Self {
-        let mut axes: Vec<usize> = (0..self.shape.len()).collect();
+        let mut axes: Vec<usize> = (0..self.value_shape().len()).collect();
         if let [.., rows, columns] = &mut axes[..] {
             std::mem::swap(rows, columns);
         }
@@ -133,6 +147,9 @@ impl Tensor {
     /// tensor is copied and a large one is paged.
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         assert_eq!(shape.iter().product::<usize>(), self.len());
+        if self.sparse_parts().is_some() && shape == self.shape {
+            return self.clone();
+        }
         let reshaped = match &self.storage {
             Storage::Sparse(_) if shape.last() == self.shape.last() && !self.is_empty() => {
                 Self { shape: shape.to_vec(), ..self.clone() }
@@ -156,7 +173,7 @@ impl Tensor {
             }
             _ => self.to_row_major().reshaped(shape),
         };
-        Self { last_places: self.last_places.clone(), ..reshaped }
+        Self { last_places: self.last_places.clone(), field: self.field.viewed(shape), ..reshaped }
     }
 
     /// The tensor repeated to fill `shape`, to which it must broadcast.

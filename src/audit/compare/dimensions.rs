@@ -21,7 +21,11 @@ pub fn reorder(side: &mut Contents, names: &[String]) -> bool {
     }
     let labels = &mut side.labels;
     side.tensor = side.tensor.permuted(&axes);
-    labels.mask = labels.mask.as_ref().map(|mask| mask.permuted(&axes));
+    labels.mask = labels.mask.as_ref().map(|mask| {
+        mask.permuted(
+            &axes.iter().copied().chain(axes.len()..mask.shape().len()).collect::<Vec<_>>(),
+        )
+    });
     labels.unlimited = axes.iter().position(|&axis| Some(axis) == labels.unlimited);
     labels.dimensions = names.to_vec();
     true
@@ -60,7 +64,9 @@ pub fn masks(sides: [&Contents; 2]) -> Masks {
                 || !mask.is_empty() && mask.get(0) != 0.0
         })
     };
-    if !sides.iter().any(is_set) || crate::measure::aligned(left, right).is_none() {
+    // Beside complex numbers, a real side's masked elements are compared as the NaNs that they hold.
+    let is_mixed = left.is_complex() != right.is_complex();
+    if is_mixed || !sides.iter().any(is_set) || crate::measure::aligned(left, right).is_none() {
         return Masks::default();
     }
     let count = |piece: usize| {
@@ -92,7 +98,10 @@ pub fn masks(sides: [&Contents; 2]) -> Masks {
         lone: [0, 1].map(|side| a.lone[side] + b.lone[side]),
         against_nan: [0, 1].map(|side| a.against_nan[side] + b.against_nan[side]),
     };
-    (0..left.len().div_ceil(CHUNK)).into_par_iter().map(count).reduce(Masks::default, sum)
+    let Masks { both, lone, against_nan } =
+        (0..left.len().div_ceil(CHUNK)).into_par_iter().map(count).reduce(Masks::default, sum);
+    let numbers = |parts: u64| parts >> u8::from(left.is_complex());
+    Masks { both: numbers(both), lone: lone.map(numbers), against_nan: against_nan.map(numbers) }
 }
 
 /// A finding for each side that masks what the other does not.

@@ -364,7 +364,8 @@ impl Plan {
             SIDES.iter().zip([left, right]).map(|(side, it)| variant(side, Some(it.dtype())));
         let mut case = Case {
             name: found.name.clone(),
-            shape: left.shape().to_vec(),
+            shape: left.value_shape().to_vec(),
+            complex: left.is_complex() || right.is_complex(),
             variants: variants.collect(),
             ..Case::default()
         };
@@ -446,7 +447,8 @@ fn left_out(sides: &[Listing]) -> Vec<(&'static str, usize)> {
 fn lone(found: &Match, side: &str, tensor: &Tensor) -> Case {
     Case {
         name: found.name.clone(),
-        shape: tensor.shape().to_vec(),
+        shape: tensor.value_shape().to_vec(),
+        complex: tensor.is_complex(),
         summary: format!("only in {side}."),
         findings: vec![format!("The tensor is only in {side}.")],
         notes: found.advice.iter().cloned().collect(),
@@ -543,8 +545,11 @@ fn against_reference(
     [left, right]: [&Tensor; 2],
     truth: &Tensor,
 ) -> Result<Nearer> {
+    let is_complex = [left, right, truth].iter().any(|tensor| tensor.is_complex());
+    let [left, right] =
+        &[left, right].map(|it| if is_complex { it.to_complex() } else { it.clone() });
     let Some([_, truth]) = measure::aligned(left, truth) else {
-        let [own, theirs] = [truth, left].map(|tensor| shape_text(tensor.shape()));
+        let [own, theirs] = [truth, left].map(|tensor| shape_text(tensor.value_shape()));
         crate::bail!("the reference has the shape {own}, but the two sides have {theirs}");
     };
     let reference = Reference::unrounded(truth);

@@ -72,19 +72,25 @@ pub fn judge(
     let [left, right] = measure::aligned(&sides[0].tensor, &sides[1].tensor).expect("they met");
     right.require_dense()?;
     let shaped = |(place, run): &(String, Contents)| -> Result<Tensor> {
-        if measure::aligned(&run.tensor, &right).is_none() {
-            let [own, theirs] = [&run.tensor, &right].map(|tensor| shape_text(tensor.shape()));
+        let Some([own, _]) = measure::aligned(&run.tensor, &right) else {
+            let [own, theirs] =
+                [&run.tensor, &right].map(|tensor| shape_text(tensor.value_shape()));
             bail!("the sound run {place} has the shape {own}, but the two sides have {theirs}");
+        };
+        if own.len() != right.len() {
+            bail!("the sound run {place} is complex, but the two sides are real");
         }
-        Ok(run.tensor.reshaped(right.shape()))
+        Ok(own.reshaped(right.shape()).with_complex(false))
     };
     let sound = sound.iter().map(shaped).collect::<Result<Vec<_>>>()?;
-    if criteria.logits && right.format().is_some() && right.shape().last() > Some(&1) {
+    let (axis, is_real) = (axis(criteria, sides, right.value_shape().len()), !right.is_complex());
+    // The spread is norm-wise, and so the same over parts as over moduli.
+    let [left, right] = [left, right].map(|side| side.with_complex(false));
+    if criteria.logits && is_real && right.format().is_some() && right.shape().last() > Some(&1) {
         let logits = Logits::of([&left, &right], &sound);
         found.findings.splice(0..0, logits.sentences());
         found.logits = Some(logits);
     }
-    let axis = axis(criteria, sides, right.shape().len());
     if !is_judged && axis.is_none() {
         return Ok(());
     }

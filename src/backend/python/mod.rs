@@ -111,6 +111,10 @@ impl<L: Library> Backend for Python<L> {
         })
     }
 
+    fn takes_complex(&self) -> bool {
+        true
+    }
+
     fn standard(&self, declared: Format) -> Recipe {
         self.library.standard(declared)
     }

@@ -25,8 +25,7 @@ macro_rules! modules {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("adapter/", $name, ".py")))),*] };
 }
 
-const MODULES: [(&str, &str); 8] =
-    modules!["serve" "library" "basic" "layers" "for_numpy" "for_scipy" "for_torch" "for_jax"];
+const MODULES: [(&str, &str); 9] = modules!["serve" "library" "basic" "layers" "linalg" "for_numpy" "for_scipy" "for_torch" "for_jax"];
 
 /// Which process to use.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -1,7 +1,7 @@
 //! Tensors as they cross to Python and back: a header, and buffers of bits.
 //!
 //! A dense tensor has strides and one buffer. A sparse one has none and two: its stored values,
-//! then their positions in row-major order, as i64.
+//! then their positions in row-major order, as i64. Complex numbers cross whole, in row-major order.
 
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use crate::backend::Layout;
 use crate::bail;
 use crate::error::Result;
 use crate::op::Output;
-use crate::tensor::{Dtype, Strided, Tensor, long_axes, row_major_strides};
+use crate::tensor::{Dtype, Strided, Support, Tensor, long_axes, row_major_strides};
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     dtype: Dtype,
+    is_complex: bool,
     shape: Vec<usize>,
     strides: Option<Vec<usize>>,
     /// The layout that the variant asks for: csr, csc, coo or dense.
@@ -33,12 +34,21 @@ pub struct Computed {
 
 /// Describes a tensor, and appends the dense tensors whose [`stored_bytes`] are its buffers.
 pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) -> Header {
-    let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+    let (dtype, shape) = (tensor.dtype(), tensor.value_shape().to_vec());
+    let (is_complex, parts) = (tensor.is_complex(), tensor.parts());
     let layout = layout.map(|layout| match layout.is_sparse() {
         true => format!("{layout:?}").to_lowercase(),
         false => "dense".into(),
     });
-    let strides = if let Some(entries) = tensor.sparse() {
+    let strides = if let Some(support) = Support::of(&parts).filter(|_| is_complex) {
+        let positions: Vec<i64> = support.indices(0..support.count()).map(|at| at as i64).collect();
+        payloads.push(tensor.map_parts(|part| support.pack(part)).to_row_major());
+        payloads.push(Tensor::from_stored(&[positions.len()], Dtype::INDEX, positions));
+        None
+    } else if is_complex {
+        payloads.push(tensor.to_row_major());
+        Some(row_major_strides(&shape))
+    } else if let Some(entries) = tensor.sparse() {
         let positions: Vec<i64> = tensor.entries().map(|(index, _)| index as i64).collect();
         payloads.push(Tensor::from_values(&[entries.nnz()], dtype, entries.data()));
         payloads.push(Tensor::from_stored(&[entries.nnz()], Dtype::INDEX, positions));
@@ -52,7 +62,7 @@ pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) 
         payloads.push(tensor);
         Some(strides)
     };
-    Header { dtype, shape, strides, layout }
+    Header { dtype, is_complex, shape, strides, layout }
 }
 
 /// A dense tensor's storage from its first element to its last.
@@ -83,12 +93,19 @@ pub fn unpack(
         Tensor::from_strided(&shape, dtype, Strided::row_major(Arc::new(buffer), 0, &shape))
     };
     let tensor = |(header, expected): (&Header, &Output)| {
-        let fits = long_axes(&header.shape) == long_axes(&expected.shape);
-        let shape = if fits { &expected.shape } else { &header.shape };
-        match header.strides {
-            Some(_) => next(Some(shape), header.dtype),
-            None => sparse(shape, &next(None, header.dtype)?, &next(None, Dtype::INDEX)?),
+        let fits = long_axes(&header.shape) == long_axes(expected.value_shape());
+        let shape = if fits { expected.value_shape() } else { &header.shape };
+        let paired = Output::named("", shape, header.is_complex).shape;
+        if header.strides.is_some() {
+            return Ok(next(Some(&paired), header.dtype)?.with_complex(header.is_complex));
         }
+        let (values, positions) = (next(None, header.dtype)?, next(None, Dtype::INDEX)?);
+        if !header.is_complex || values.len() != 2 * positions.len() {
+            return sparse(shape, &values, &positions);
+        }
+        let values = values.reshaped(&[positions.len(), 2]).with_complex(true);
+        Ok(crate::files::sparse::by_parts(&values, |part| sparse(shape, part, &positions))?
+            .to_dense())
     };
     headers.iter().zip(expected).map(tensor).collect()
 }

@@ -205,7 +205,13 @@ impl Listing {
         const PAGE: usize = CHUNK / 4;
         if let Some(dtype) = self.plain() {
             let (shape, dtype) = (self.shape.clone(), options.viewed(dtype));
-            return data.packed(&Layout { shape, dtype, big_endian: false, column_major: false });
+            return data.packed(&Layout {
+                shape,
+                dtype,
+                big_endian: false,
+                column_major: false,
+                is_complex: false,
+            });
         }
         let Some(quant) = self.quant() else {
             let named = REFUSED.iter().find(|known| known.0 == self.kind);

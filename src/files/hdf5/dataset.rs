@@ -72,7 +72,7 @@ pub fn read(container: &Container, dataset: &Dataset, field: &RecordField) -> Re
         let scale = || scales.names.get(&(*addresses.get(axis)?)?);
         labels.get(axis).filter(|it| !it.is_empty()).or_else(scale).cloned().unwrap_or_default()
     };
-    let names: Vec<String> = (0..contents.tensor.shape().len()).map(name).collect();
+    let names: Vec<String> = (0..contents.tensor.value_shape().len()).map(name).collect();
     if names.iter().any(|name| !name.is_empty()) {
         contents.labels.dimensions = names;
     }

@@ -117,7 +117,7 @@ fn array(container: &Container, dataset: &Dataset, class: Dtype) -> Result<Tenso
         }
         return Ok(Tensor::from_values(&shape, class, &[]));
     }
-    let reversed: Vec<usize> = (0..values.shape().len()).rev().collect();
+    let reversed: Vec<usize> = (0..values.value_shape().len()).rev().collect();
     let is_logical = class == Dtype::Bool && values.dtype().bytes() == 1;
     Ok(if is_logical { values.reinterpreted(class) } else { values }.permuted(&reversed))
 }

@@ -17,7 +17,7 @@ use crate::tensor::Tensor;
 use crate::{bail, error};
 
 use super::bytes::Bytes;
-use super::{Entry, check_tensor_count, complex_refusal, excerpt, mask};
+use super::{Entry, check_tensor_count, excerpt, mask};
 
 /// How deep groups, and MATLAB's cells, may nest.
 const MAX_DEPTH: usize = 100;
@@ -178,7 +178,10 @@ fn explained(cause: LibraryError) -> Error {
             error!("it is a virtual dataset, and links to other datasets are not followed")
                 .help("name the files that hold the data")
         }
-        LibraryError::UnsupportedDatatypeClass(11) => complex_refusal(),
+        LibraryError::UnsupportedDatatypeClass(11) => {
+            error!("HDF5 2.0's own complex type is not supported")
+                .help("store complex numbers as a compound of `r` and `i`, as h5py does")
+        }
         LibraryError::UnsupportedEncoding(_) | LibraryError::ResourceLimit(_) => error!("{cause}"),
         _ => error!("truncated or corrupt HDF5 file: {cause}"),
     }

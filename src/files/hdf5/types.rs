@@ -5,7 +5,6 @@ use hdf5_reader::{Attribute, ByteOrder, Dataset, Datatype};
 use crate::error;
 use crate::error::Result;
 use crate::files::bytes::{Bytes, Layout};
-use crate::files::complex_refusal;
 use crate::files::fields::RecordField;
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
@@ -55,12 +54,15 @@ fn collect(of: &Datatype, path: String, offset: usize, all: &mut Vec<Member>, ot
     }
 }
 
-/// h5py, MATLAB and NetCDF each name the two parts in their own way.
+/// h5py, MATLAB and NetCDF each name the two parts in their own way. Any other compound is read
+/// field by field.
 fn is_complex(datatype: &Datatype) -> bool {
     let Datatype::Compound { fields, .. } = datatype else { return false };
     let names: Vec<String> = fields.iter().map(|field| field.name.to_lowercase()).collect();
     [["r", "i"], ["re", "im"], ["real", "imag"]].iter().any(|pair| names == pair)
         && fields[0].datatype == fields[1].datatype
+        && matches!(fields[0].datatype, Datatype::FloatingPoint { size: size @ (4 | 8), .. }
+            if [0, 1].map(|at| fields[at].byte_offset as usize) == [0, usize::from(size)])
 }
 
 fn layout(datatype: &Datatype) -> Result<Layout> {
@@ -90,13 +92,15 @@ fn layout(datatype: &Datatype) -> Result<Layout> {
         Datatype::FixedPoint { size, .. } | Datatype::Bitfield { size, .. } => {
             return Err(unsupported(&format!("integers of {size} bytes")));
         }
-        _ if is_complex(datatype) => return Err(complex_refusal()),
+        Datatype::Compound { ref fields, .. } if is_complex(datatype) => {
+            return Ok(Layout { is_complex: true, ..layout(&fields[0].datatype)? });
+        }
         Datatype::VarLen { .. } => return Err(unsupported("sequences of variable length")),
         Datatype::Opaque { .. } => return Err(unsupported("opaque bytes")),
         _ => return Err(unsupported("arrays of compounds or references")),
     };
     let big_endian = order == ByteOrder::BigEndian;
-    Ok(Layout { shape: Vec::new(), dtype, big_endian, column_major: false })
+    Ok(Layout { shape: Vec::new(), dtype, big_endian, column_major: false, is_complex: false })
 }
 
 /// The library goes by a number's size alone. Its datatype message says which bits mean what.
@@ -130,7 +134,7 @@ fn unsupported(elements: &str) -> crate::error::Error {
 
 /// The numbers of an attribute, if that is what it holds.
 pub fn numbers(attribute: Attribute) -> Option<Tensor> {
-    let own = layout(&attribute.datatype).ok()?;
+    let own = layout(&attribute.datatype).ok().filter(|own| !own.is_complex)?;
     let shape = vec![attribute.raw_data.len() / own.dtype.bytes()];
     Bytes::new(attribute.raw_data).packed(&Layout { shape, ..own }).ok()
 }

@@ -46,6 +46,20 @@ pub fn indices<T: Pod + Send + TryFrom<u64>>(array: &Tensor, limit: usize) -> Re
     }
 }
 
+/// The complex tensor that `build` makes of each part of these values.
+pub fn by_parts(data: &Tensor, build: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let [real, imaginary] = data.parts().each_ref().map(build);
+    joined([real?, imaginary?])
+}
+
+/// The complex tensor with these parts, if there is the memory for it.
+pub fn joined(parts: [Tensor; 2]) -> Result<Tensor> {
+    // Its elements are read by pages, of which even a sparse tensor has a list.
+    crate::tensor::memory::require(64.0 * (parts[0].len() / CHUNK) as f64, "a complex matrix")?;
+    Tensor::checked_len(&[parts[0].shape(), &[2]].concat())?;
+    Ok(Tensor::from_parts(parts))
+}
+
 fn mismatch<T>(shape: &[usize]) -> Result<T> {
     bail!(
         "corrupt sparse data: its arrays do not fit each other and the shape {}",
@@ -55,6 +69,9 @@ fn mismatch<T>(shape: &[usize]) -> Result<T> {
 
 /// COO: an index array for each of the first axes. Any axes after those are dense in `data`.
 pub fn from_coordinates(shape: &[usize], axes: &[Tensor], data: &Tensor) -> Result<Tensor> {
+    if data.is_complex() {
+        return by_parts(data, |part| from_coordinates(shape, axes, part));
+    }
     let [_, width] = check_shape(shape, data.len())?;
     let Some((&count, dense)) = data.shape().split_first() else { return mismatch(shape) };
     if shape.get(axes.len()..) != Some(dense) || axes.iter().any(|axis| axis.len() != count) {
@@ -98,6 +115,9 @@ pub fn from_compressed(
     shape: &[usize],
     [starts, others, data]: [&Tensor; 3],
 ) -> Result<Tensor> {
+    if data.is_complex() {
+        return by_parts(data, |part| from_compressed(layout, shape, [starts, others, part]));
+    }
     let [_, last_length] = check_shape(shape, data.len())?;
     let (Some((&pointers, batch)), Some(&count)) =
         (starts.shape().split_last(), others.shape().last())

@@ -1,4 +1,4 @@
-//! Matrix Market, in every form that holds real numbers.
+//! Matrix Market, in every form.
 
 use crate::error::{Error, Result};
 use crate::files::sparse::Entries;
@@ -49,7 +49,7 @@ fn matrix(text: &str) -> Result<Tensor> {
     let has_values = match (field, layout) {
         ("real" | "double" | "integer" | "unsigned-integer", _) => true,
         ("pattern", "coordinate") => false,
-        ("complex", _) => return Err(crate::files::complex_refusal()),
+        ("complex", _) => return complex(text, layout, symmetry),
         _ => return Err(unknown()),
     };
     let mirror = match symmetry {
@@ -95,6 +95,40 @@ fn matrix(text: &str) -> Result<Tensor> {
     let rows = Rows::read(text, body, dialect).map_err(|error| Error { help: None, ..error })?;
     check_count(rows.numbers.len(), count)?;
     from_columns(shape, mirror, &rows.numbers.into_tensor(&[count], None, style)?)
+}
+
+/// Reads each part as a real matrix, from the same lines less the other part.
+fn complex(text: &str, layout: &str, symmetry: &str) -> Result<Tensor> {
+    crate::tensor::memory::require(4.0 * text.len() as f64, "reading it")?;
+    let width = if layout == "array" { 2 } else { 4 };
+    let read = |part: usize| {
+        let own = match (symmetry, part, layout) {
+            ("hermitian", 1, "coordinate") => "skew-symmetric",
+            _ => symmetry,
+        };
+        let mut real = format!("{BANNER} matrix {layout} real {own}\n");
+        for (number, (at, line)) in content_lines(text, 0).enumerate() {
+            let mut words: Vec<&str> = line.split_whitespace().collect();
+            if number > 0 && words.len() != width {
+                let refusal = error!("an entry of a complex matrix has {width} numbers");
+                return Err(at_line(text, at, refusal));
+            } else if number > 0 {
+                words.remove(width - 1 - part);
+            }
+            real.extend([&*words.join(" "), "\n"]);
+        }
+        matrix(&real).map_err(|error| error.about("with its comments left out"))
+    };
+    let [real, mut imaginary] = [read(0)?, read(1)?];
+    // An array lists its diagonal, which a skew-symmetric one would not.
+    if (symmetry, layout) == ("hermitian", "array") {
+        let (side, mut values) = (real.shape()[0], imaginary.to_f64().into_owned());
+        let above = values.iter_mut().enumerate().filter(|(at, _)| at / side < at % side);
+        above.for_each(|(_, x)| *x = reflected(*x, -1.0));
+        let places = imaginary.last_places().map_or(Vec::new(), |it| it.stored().to_vec());
+        imaginary = Tensor::from_stored(real.shape(), Format::F64, values).printed(places);
+    }
+    crate::files::sparse::joined([real, imaginary])
 }
 
 fn check_count(found: usize, promised: usize) -> Result<()> {

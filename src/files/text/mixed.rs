@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::error;
 use crate::error::Result;
 use crate::files::options::ReadFlag;
-use crate::files::{Contents, ReadOptions, complex_refusal};
+use crate::files::{Contents, ReadOptions};
 use crate::tensor::memory;
 
 use super::rows::{BLANKS, LONE_EMPTY_CELL, cells};
@@ -29,9 +29,6 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
     };
     memory::require(4.0 * text.len() as f64, "reading it")?;
     let mut sheet = Sheet::new(&text[start..], options);
-    if let Some(line) = sheet.lines.iter().find(|line| is_complex(line)).filter(|_| !must_rewrite) {
-        return Err(at_line(text, super::span(text, line).start, complex_refusal()));
-    }
     let is_open = |line: &&Cow<str>| is_row(line) && line.matches('"').count() % 2 == 1;
     let open_quote = sheet.lines.iter().find(is_open).map(|line| super::span(text, line).start);
     sheet.separate()?;
@@ -59,13 +56,6 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
 #[expect(clippy::ptr_arg, reason = "it asks which kind of Cow this is")]
 fn is_untouched(line: &Cow<str>) -> bool {
     matches!(line, Cow::Borrowed(_))
-}
-
-/// Whether a line starts with Fortran's `(re,im)`.
-fn is_complex(line: &str) -> bool {
-    let inside = line.trim_start().strip_prefix('(').and_then(|rest| rest.split_once(')'));
-    let parts = inside.and_then(|(inside, _)| inside.split_once(','));
-    parts.is_some_and(|(re, im)| is_number(re) && is_number(im))
 }
 
 struct Sheet<'a> {

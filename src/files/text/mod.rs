@@ -1,6 +1,7 @@
 //! Numbers in text: tables, printouts and Matrix Market.
 
 mod batch;
+mod complex;
 mod coordinates;
 mod decimal;
 mod labels;
@@ -49,16 +50,25 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Contents> {
     if matrix_market::recognises(&text) {
         return matrix_market::read(&text);
     }
-    let start = line_starts(&text).nth(options.skip_rows.unwrap_or(0)).unwrap_or(text.len());
+    let as_real = |text: &str| read_real(text, options);
+    let real = (!complex::is_in_last_row(&text)).then(|| as_real(&text));
+    match real {
+        Some(Ok(contents)) => Ok(contents),
+        refusal => complex::read(&text, as_real).or(refusal).unwrap_or_else(|| as_real(&text)),
+    }
+}
+
+fn read_real(text: &str, options: &ReadOptions) -> Result<Contents> {
+    let start = line_starts(text).nth(options.skip_rows.unwrap_or(0)).unwrap_or(text.len());
     // The lines to skip belong to a table, which may be the other file of a command.
-    match printout::find(&text, start)
-        .or_else(|| printout::find(&text, 0).filter(|&at| text[..at].trim().is_empty()))
+    match printout::find(text, start)
+        .or_else(|| printout::find(text, 0).filter(|&at| text[..at].trim().is_empty()))
     {
         // What looks like a list may be the label of a row, as in `[0] 1.5`.
-        Some(at) => printout::read(&text, start, at, options).or_else(|error| {
-            options.skip_columns.map_or(Err(error), |_| mixed::read(&text, start, options))
+        Some(at) => printout::read(text, start, at, options).or_else(|error| {
+            options.skip_columns.map_or(Err(error), |_| mixed::read(text, start, options))
         }),
-        None => mixed::read(&text, start, options),
+        None => mixed::read(text, start, options),
     }
 }
 

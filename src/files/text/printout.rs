@@ -245,9 +245,6 @@ impl Reader<'_> {
         let (token, next) = (&rest[..length], rest[length..].chars().next().unwrap_or(' '));
         match (token, next) {
             ("", space) if space.is_whitespace() => self.at += space.len_utf8(),
-            ("", '(') if rest.split(')').next().is_some_and(|inside| inside.ends_with('j')) => {
-                return Err(crate::files::complex_refusal());
-            }
             ("", other) => bail!("`{other}` is out of place"),
             ("..." | "…", _) if options.shown_only => {
                 (self.elided, self.at) = (true, self.at + length)

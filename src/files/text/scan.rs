@@ -1,7 +1,7 @@
 //! Reads one printed number: its value, and how finely it was printed.
 
 use crate::error::{Error, Result};
-use crate::files::{complex_refusal, excerpt};
+use crate::files::excerpt;
 use crate::number::{Format, parse};
 use crate::{bail, error};
 
@@ -149,10 +149,6 @@ fn not_a_number(text: &str) -> Error {
     if is_overflow(text) {
         return error!("`{}` is how Fortran prints a number too wide for its field", excerpt(text))
             .help("widen the field; if it is only a rule, pass over it with --skip-rows N");
-    }
-    let body = text.trim_matches(['(', ')']).strip_suffix(['j', 'i']);
-    if body.is_some_and(|body| body.ends_with(|c: char| c.is_ascii_digit() || c == '.')) {
-        return complex_refusal();
     }
     if text == "..." || text == "…" {
         return error!("`...` stands for values that were left out").help("write every value");

@@ -13,7 +13,7 @@ use crate::{bail, error};
 
 use super::archive::Archive;
 use super::bytes::Bytes;
-use super::{Entry, ReadOptions, named_type};
+use super::{Entry, ReadOptions, named_type, part_type};
 use pickle::{Id, Pickle, Value};
 use rebuild::corrupt;
 
@@ -94,8 +94,7 @@ impl Checkpoint {
             let (&key, class) =
                 keys.text(key).and_then(|key| classes.get_key_value(key)).ok_or_else(corrupt)?;
             let count: u64 = bytemuck::pod_read_unaligned(&rest.part(0, 8)?);
-            let storage =
-                rest.part(8, (count as usize).saturating_mul(storage_type(class)?.bytes()))?;
+            let storage = rest.part(8, (count as usize).saturating_mul(element_size(class)?))?;
             rest = rest.after(8 + storage.len())?;
             storages.insert(key.to_string(), storage);
         }
@@ -112,8 +111,8 @@ impl Checkpoint {
         Ok(Entry::beside_others(found.into_iter().map(entry).collect(), numbers))
     }
 
-    /// The bytes of a storage, and the type of its elements.
-    fn storage(&self, id: Id) -> Result<(Bytes, Dtype)> {
+    /// The bytes of a storage, the type of its elements, and whether each two are one number.
+    fn storage(&self, id: Id) -> Result<(Bytes, Dtype, bool)> {
         // Outside `torch.save`, each storage is pickled as a file of its own.
         if let Some((("torch.storage", "_load_from_bytes"), &[data])) = self.pickle.call(id) {
             let inner = Self::unzipped(&self.pickle.data(data).ok_or_else(corrupt)?)?;
@@ -122,10 +121,10 @@ impl Checkpoint {
         self.referenced(id)
     }
 
-    fn referenced(&self, id: Id) -> Result<(Bytes, Dtype)> {
+    fn referenced(&self, id: Id) -> Result<(Bytes, Dtype, bool)> {
         let (class, key, count) = reference(&self.pickle, id).ok_or_else(corrupt)?;
         let dtype = storage_type(class)?;
-        let needed = count.saturating_mul(dtype.bytes());
+        let needed = count.saturating_mul(element_size(class)?);
         let bytes = match &self.storages {
             Storages::Members(archive, folder) => {
                 let name = format!("{folder}/data/{key}");
@@ -139,7 +138,7 @@ impl Checkpoint {
                 storages.get(key).cloned().ok_or_else(|| error!("its storage is missing"))?
             }
         };
-        Ok((bytes.part(0, needed)?, dtype))
+        Ok((bytes.part(0, needed)?, dtype, class.starts_with("Complex")))
     }
 }
 
@@ -157,6 +156,12 @@ fn reference(pickle: &Pickle, id: Id) -> Option<(&str, &str, usize)> {
     ))
 }
 
+/// The bytes of each element of a storage.
+fn element_size(class: &str) -> Result<usize> {
+    Ok(storage_type(class)?.bytes() << u8::from(class.starts_with("Complex")))
+}
+
+/// The type of a storage's elements, or of the parts of complex ones.
 fn storage_type(class: &str) -> Result<Dtype> {
     Ok(match class.strip_suffix("Storage").unwrap_or(class) {
         "Long" => Dtype::Int(8),
@@ -164,6 +169,6 @@ fn storage_type(class: &str) -> Result<Dtype> {
         "Short" => Dtype::Int(2),
         "Char" => Dtype::Int(1),
         "Byte" | "Untyped" => Dtype::Uint(1),
-        name => named_type(name)?,
+        name => part_type(name).map_or_else(|| named_type(name), Ok)?,
     })
 }

@@ -2,7 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::files::bytes::{Bytes, Layout};
-use crate::files::{Contents, ReadOptions, excerpt, mask, named_type, npy, packing, sparse};
+use crate::files::{
+    Contents, ReadOptions, excerpt, mask, named_type, npy, packing, part_type, sparse,
+};
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
@@ -48,8 +50,14 @@ impl Checkpoint {
         };
         let column_major = self.pickle.size(order) == Some(1);
         let values = self.array(shape, dtype, column_major, data, options)?;
-        let shape = values.shape().to_vec();
-        let layout = Layout { shape, dtype: Dtype::Bool, big_endian: false, column_major };
+        let shape = values.value_shape().to_vec();
+        let layout = Layout {
+            shape,
+            dtype: Dtype::Bool,
+            big_endian: false,
+            column_major,
+            is_complex: false,
+        };
         mask::masked(values, self.pickle.data(flags).ok_or_else(corrupt)?.packed(&layout)?)
     }
 
@@ -72,7 +80,7 @@ impl Checkpoint {
             ((_, "_frombuffer"), &[data, dtype, shape, _, axes], _) => {
                 let stored = self.array(shape, dtype, false, data, options)?;
                 let axes = self.pickle.sizes(axes).ok_or_else(corrupt)?;
-                let rank = stored.shape().len();
+                let rank = stored.value_shape().len();
                 let is_order = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
                 if is_order { Ok(stored.permuted(&axes)) } else { Err(corrupt()) }
             }
@@ -93,7 +101,7 @@ impl Checkpoint {
             ("tensor" | "tensor_v2", _) => self.view(arguments, None, arguments.get(6), options),
             ("tensor_v3", &[_, _, _, _, _, _, dtype, ..]) => {
                 let view = |dtype, options: &ReadOptions| {
-                    self.view(arguments, Some(dtype), arguments.get(7), options)
+                    self.view(arguments, Some((dtype, false)), arguments.get(7), options)
                 };
                 match pickle.global(dtype).ok_or_else(corrupt)?.1 {
                     // As torch._scaled_mm reads it, a pair lies along the axis that is contiguous.
@@ -101,6 +109,9 @@ impl Checkpoint {
                         let pairs = view(Dtype::Uint(1), &ReadOptions::default())?;
                         let axis = packing::innermost_axis(&pairs);
                         packing::unpacked_along(&pairs, axis, Format::E2m1.into())
+                    }
+                    name if let Some(part) = part_type(name) => {
+                        self.view(arguments, Some((part, true)), arguments.get(7), options)
                     }
                     name => view(named_type(name)?, options),
                 }
@@ -133,14 +144,15 @@ impl Checkpoint {
     fn view(
         &self,
         arguments: &[Id],
-        dtype: Option<Dtype>,
+        element: Option<(Dtype, bool)>,
         flags: Option<&Id>,
         options: &ReadOptions,
     ) -> Result<Tensor> {
         let pickle = &self.pickle;
         let &[storage, offset, shape, strides, ..] = arguments else { return Err(corrupt()) };
-        let (bytes, stored) = self.storage(storage)?;
-        let dtype = options.viewed(dtype.unwrap_or(stored));
+        let (bytes, stored, holds_pairs) = self.storage(storage)?;
+        let (dtype, is_complex) = element.unwrap_or((stored, holds_pairs));
+        let dtype = options.viewed(dtype);
         let (shape, strides) =
             pickle.sizes(shape).zip(pickle.sizes(strides)).ok_or_else(corrupt)?;
         let count = Tensor::checked_len(&shape)?;
@@ -152,31 +164,42 @@ impl Checkpoint {
         }
         let offset = pickle
             .size(offset)
-            .and_then(|offset| offset.checked_mul(dtype.bytes()))
+            .and_then(|offset| offset.checked_mul(dtype.bytes() << u8::from(is_complex)))
             .ok_or_else(corrupt)?;
         let (offset, strides) =
             if count == 0 { (0, vec![0; shape.len()]) } else { (offset, strides) };
-        let tensor = bytes.after(offset)?.strided(&shape, dtype, strides, self.big_endian)?;
+        let big_endian = self.big_endian;
+        let layout = Layout { shape, dtype, big_endian, column_major: false, is_complex };
+        let tensor = bytes.after(offset)?.spaced(&layout, strides)?;
 
-        // The imaginary part of a conjugate is stored as it was, with a flag that negates it.
-        let is_negation = |&[key, value]: &[Id; 2]| {
-            pickle.text(key) == Some("neg") && pickle.size(value) == Some(1)
-        };
-        let negated = match flags.map(|&id| &pickle.values[id]) {
-            Some(Value::Mapping(pairs)) => pairs.as_chunks().0.iter().any(is_negation),
-            _ => false,
-        };
-        match dtype.format() {
-            _ if !negated => options.unpack(tensor),
-            Some(format) => {
-                crate::tensor::memory::require(
-                    (count * dtype.bytes()) as f64,
-                    "negating the view",
-                )?;
-                Ok(tensor.mapped(format, &|values| values.iter_mut().for_each(|x| *x = -*x)))
+        // A conjugate, and its imaginary part, are stored as they were, with a flag.
+        let has = |flag: &str| {
+            let is_set = |&[key, value]: &[Id; 2]| {
+                pickle.text(key) == Some(flag) && pickle.size(value) == Some(1)
+            };
+            match flags.map(|&id| &pickle.values[id]) {
+                Some(Value::Mapping(pairs)) => pairs.as_chunks().0.iter().any(is_set),
+                _ => false,
             }
-            None => bail!("a negated view of integers is not supported"),
+        };
+        if !has("neg") && !has("conj") {
+            return options.unpack(tensor);
         }
+        let Some(format) = dtype.format() else {
+            bail!("a negated view of integers is not supported")
+        };
+        crate::tensor::memory::require(
+            (2 * tensor.len() * dtype.bytes()) as f64,
+            "negating the view",
+        )?;
+        let negated = |x: &Tensor| x.mapped(format, &|all| all.iter_mut().for_each(|x| *x = -*x));
+        let tensor = if has("neg") { negated(&tensor) } else { tensor };
+        let [real, imaginary] = tensor.parts();
+        Ok(if has("conj") && is_complex {
+            Tensor::from_parts([real, negated(&imaginary)])
+        } else {
+            tensor
+        })
     }
 
     fn sparse(&self, layout: Id, parts: Id, depth: usize) -> Result<Tensor> {
@@ -227,8 +250,9 @@ impl Checkpoint {
         };
         let (shape, data): (_, Bytes) =
             pickle.sizes(shape).zip(pickle.data(data)).ok_or_else(corrupt)?;
-        let tensor =
-            data.packed(&Layout { shape, dtype, big_endian: order == Some(">"), column_major })?;
+        let (big_endian, is_complex) =
+            (order == Some(">"), pickle.text(code).is_some_and(npy::is_complex));
+        let tensor = data.packed(&Layout { shape, dtype, big_endian, column_major, is_complex })?;
         if named.is_some() { packing::checked(tensor) } else { options.unpack(tensor) }
     }
 }

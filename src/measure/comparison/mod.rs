@@ -1,5 +1,6 @@
 //! What two outputs tell by themselves, without the inputs that they came from.
 
+mod complex;
 mod factors;
 mod fill;
 mod gates;
@@ -87,12 +88,20 @@ pub struct Operand {
     pub shape: Vec<usize>,
     /// Whether it was read from text.
     pub printed: bool,
+    /// Whether its elements are complex, with parts of that type.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub complex: bool,
 }
 
 impl From<&Tensor> for Operand {
     fn from(tensor: &Tensor) -> Self {
         let printed = tensor.last_places().is_some();
-        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), printed }
+        Self {
+            dtype: tensor.dtype(),
+            shape: tensor.value_shape().to_vec(),
+            printed,
+            complex: tensor.is_complex(),
+        }
     }
 }
 
@@ -111,7 +120,7 @@ impl Comparison {
     ) -> (Option<Diff>, Self) {
         let mut this = Self { operands: vec![left.into(), right.into()], ..Self::default() };
         let Some([left, right]) = shapes::aligned(left, right) else {
-            let [a, b] = [left, right].map(|side| shape_text(side.shape()));
+            let [a, b] = [left, right].map(|side| shape_text(side.value_shape()));
             this.summary = format!("the shapes differ: left is {a} and right is {b}");
             this.findings.extend(shapes::suggestion(left, right));
             return (None, this);
@@ -126,7 +135,11 @@ impl Comparison {
         this.summary = summary(&diff, &sides);
         this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
 
-        let printing = (diff.differing > 0).then(|| Printing::of(&left, &right, &sides)).flatten();
+        let printing = (diff.differing > 0).then(|| match left.is_complex() {
+            true => Printing::of_complex(&left, &right, &diff),
+            false => Printing::of(&left, &right, &sides),
+        });
+        let printing = printing.flatten();
         let mut flushed = tally.specials.flushed;
         if let Some(printing) = &printing {
             flushed = [0, 1].map(|side| flushed[side] - printing.seemingly_flushed[side]);
@@ -137,6 +150,10 @@ impl Comparison {
             Some(printing) if printing.explained == diff.differing => {
                 this.summary += ", only because of printing";
                 this.findings.extend(printing.sentences(true));
+            }
+            _ if left.is_complex() && diff.differing > 0 => {
+                let pass = place::Pass { sides: &sides, compact: &compact, tally: &tally };
+                this.interpret_complex(pass, &diff, gate);
             }
             _ if let Some(data) = &data => {
                 if diff.flushed == diff.differing {
@@ -239,7 +256,7 @@ struct Data {
 fn measured(sides: &Sides, tolerances: &[Tolerance]) -> (Diff, Tally, Option<Data>) {
     let tally = Tally::of(sides, tolerances);
     let diff = Diff::new(sides, &tally);
-    if diff.differing == 0 {
+    if diff.differing == 0 || sides.imaginary.is_some() {
         return (diff, tally, None);
     }
     let sample = Sample::of(sides);

@@ -64,7 +64,7 @@ fn sentence(count: u64, noun: &str, place: &str) -> String {
 }
 
 /// Locates the `count` elements beyond a tolerance.
-fn known(pass: Pass, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
+pub fn known(pass: Pass, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
     let sides = pass.sides;
     let share = count as f64 / sides.len() as f64;
     if count == 0 || share == 1.0 {
@@ -151,8 +151,10 @@ fn search(pass: Pass, shape: &[usize], tolerance: Tolerance) -> Option<Location>
         }
     };
     let named = [(SIDES[0], &sides.left), (SIDES[1], &sides.right)];
+    // What a real part is at those places says nothing of a complex number.
+    let named = if sides.imaginary.is_some() { &[] } else { &named[..] };
     let Some(support) = packed.support() else {
-        return locate_among(shape, Marked::By(&mark), &named);
+        return locate_among(shape, Marked::By(&mark), named);
     };
     let indices = map_ranges(packed.len(), |range| {
         let mut marks = vec![false; range.len()];
@@ -163,5 +165,5 @@ fn search(pass: Pass, shape: &[usize], tolerance: Tolerance) -> Option<Location>
             .filter_map(|(index, mark)| mark.then_some(index))
             .collect::<Vec<_>>()
     });
-    locate_among(shape, Marked::At(&indices.concat()), &named)
+    locate_among(shape, Marked::At(&indices.concat()), named)
 }

@@ -1,5 +1,6 @@
 //! Differences that come from printing: a printed number stands for an interval.
 
+use crate::measure::Diff;
 use crate::measure::sides::{Block, Sides, cut};
 use crate::measure::words::{counted, grouped};
 use crate::number::{Class, Format};
@@ -47,6 +48,16 @@ impl Printing {
         };
         for_each_differing(read, [left, right], places, &mut visit);
         Some(this)
+    }
+
+    /// The same for complex sides with this difference, if printing explains both parts throughout.
+    pub fn of_complex(left: &Tensor, right: &Tensor, diff: &Diff) -> Option<Self> {
+        let is_explained = |(left, right): (Tensor, Tensor)| {
+            let printing = Self::of(&left, &right, &Sides::between(&left, &right));
+            printing.is_some_and(|it| it.explained == crate::measure::diff(&left, &right).differing)
+        };
+        let is_all = left.parts().into_iter().zip(right.parts()).all(is_explained);
+        is_all.then(|| Self { explained: diff.differing, ..Self::default() })
     }
 
     fn count(&mut self, values: [f64; 2], format: Format) {

@@ -6,17 +6,21 @@ use crate::tensor::{Tensor, long_axes, shape_text};
 use super::likeness;
 use super::sample::Sample;
 
-/// The two sides in one shape, if they have one. Text cannot show axes of length one.
+/// The two sides in one shape, if they have one, and both complex if one is. Text cannot show axes
+/// of length one.
 pub fn aligned(left: &Tensor, right: &Tensor) -> Option<[Tensor; 2]> {
-    if left.shape() == right.shape() {
-        Some([left.clone(), right.clone()])
-    } else if long_axes(left.shape()) != long_axes(right.shape()) {
-        None
+    let (own, other) = (left.value_shape(), right.value_shape());
+    let sides = if own == other {
+        [left.clone(), right.clone()]
+    } else if long_axes(own) != long_axes(other) {
+        return None;
     } else if left.last_places().is_some() {
-        Some([left.reshaped(right.shape()), right.clone()])
+        [left.with_value_shape(other), right.clone()]
     } else {
-        right.last_places().map(|_| [left.clone(), right.reshaped(left.shape())])
-    }
+        right.last_places().map(|_| [left.clone(), right.with_value_shape(own)])?
+    };
+    let is_complex = left.is_complex() || right.is_complex();
+    Some(sides.map(|side| if is_complex { side.to_complex() } else { side }))
 }
 
 /// A way to line the sides up: what to call it, and the two sides that it gives.
@@ -24,6 +28,10 @@ type Attempt = (String, Tensor, Tensor);
 
 /// The transpose, reshape or slice under which the sides are most alike, and how alike that is.
 pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
+    if left.is_complex() || right.is_complex() {
+        let are_pairs = left.shape() == right.shape();
+        return are_pairs.then(|| "One side is complex, and the other may hold its parts.".into());
+    }
     let [left, right] = read_text(left, right);
     let distance = |(_, left, right): &Attempt| {
         let sample = Sample::of(&Sides::between(left, right).packed());

@@ -48,10 +48,13 @@ pub const ALL: &[Definition] = &[
             OFF_BY_ONE,
         ),
         Alternative::mistake(
-            "_require(causal); _bias(mask, queries, keys, True, offset - 1, window)",
+            // The first query then sees no key, which gives zeros or else NaN.
+            "_require(causal); bias = _bias(mask, queries, keys, True, offset - 1, window)
+            bias if n == 0 else where(_max(bias, -1) == -inf, nan, bias)",
             "the causal mask is off by one: no query sees its own key",
             OFF_BY_ONE,
-        ),
+        )
+        .over(&[0, 1]),
         Alternative::mistake(
             "_require(causal); _bias(mask, queries, keys, False, offset, window)",
             "the causal mask is not applied",

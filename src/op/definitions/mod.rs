@@ -11,11 +11,12 @@ mod rows;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::expression::{BUILTINS, Definition, ELEMENTWISE, Library};
+use crate::expression::{BUILTINS, Definition, ELEMENTWISE, Library, PARTS, RULES};
 
 const FAMILIES: &[&[Definition]] = &[
     ELEMENTWISE,
     elementwise::ALL,
+    PARTS,
     rows::ALL,
     attention::ALL,
     convolution::ALL,
@@ -30,7 +31,7 @@ pub fn named() -> impl Iterator<Item = &'static Definition> {
 /// Every function that an expression can call.
 pub fn library() -> Library {
     static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {
-        let all = FAMILIES.iter().copied().flatten().chain(BUILTINS);
+        let all = FAMILIES.iter().copied().flatten().chain(BUILTINS).chain(RULES);
         all.map(|definition| (definition.name(), definition)).collect()
     });
     &BY_NAME

@@ -1,7 +1,7 @@
 //! Operations along rows: statistics, scans, softmax, norms and losses.
 
 use crate::error::Result;
-use crate::expression::Meaning::{Convention, Formula, Undefined};
+use crate::expression::Meaning::{Conditioned, Convention, Formula, Undefined};
 use crate::expression::{Alternative, Arguments, Body, Builder, Definition, Value};
 use crate::tensor::shape_text;
 
@@ -168,6 +168,13 @@ pub const ALL: &[Definition] = &[
     ]),
     Definition::new("log_softmax(x, axis=-1)", "parts = _partition(x, axis); parts[0] - log(parts[2])").or(&[
         Alternative::new(
+            Conditioned,
+            "gaps = _partition(x, axis)[0]; is_top = _arbitrary(gaps) == 0
+            gaps - _log1p(_sum(where(is_top, _expm1(gaps), exp(gaps)), axis) + (_sum(is_top, axis) - 1))",
+            "",
+            "",
+        ),
+        Alternative::new(
             Convention,
             "where(_max(x, axis) == -inf, -inf, log_softmax(x, axis))",
             "a row that is all -inf gives no probability, instead of NaN",
@@ -224,6 +231,13 @@ pub const ALL: &[Definition] = &[
         normalised = (x - moments[0]) / deviation",
     )
     .or(&[
+        Alternative::new(
+            Conditioned,
+            "near = x if x.size == 0 else x - _arbitrary(_max(x, axis))
+            moments = _moments(near, axis, _count(x, axis)); (near - moments[0]) / sqrt(moments[1] + eps)",
+            "",
+            "",
+        ),
         Alternative::mistake(
             "moments = _moments(x, axis, _count(x, axis) - 1); (x - moments[0]) / sqrt(moments[1] + eps)",
             "the variance is divided by n-1, not n",

@@ -18,6 +18,8 @@ from ._native import Owned
 View = tuple[object, int, int, int, str, bool, tuple[int, ...], tuple[int, ...]]
 # The layout, the shape, and any index arrays followed by the values.
 Description = tuple[str, tuple[int, ...], list[View]]
+# Complex numbers whose parts are narrower than f32 are handed over in f32.
+NARROW_PAIRS = ("c8", "c12", "c16", "c32")
 
 
 def _is(value: object, module: str, name: str) -> bool:
@@ -121,8 +123,8 @@ def _describe_torch(tensor: Any) -> Description:
 
 def _torch_view(tensor: Any) -> View:
     # `Tensor.numpy` lacks the narrow formats, and would forbid resizing the storage ever after.
-    if tensor.is_neg() or not tensor.is_cpu:
-        tensor = tensor.detach().cpu().resolve_neg()
+    if tensor.is_neg() or tensor.is_conj() or not tensor.is_cpu:
+        tensor = tensor.detach().cpu().resolve_neg().resolve_conj()
     try:
         storage = tensor.untyped_storage()
         address = storage.data_ptr() if storage.device.type == "cpu" else 0
@@ -156,8 +158,10 @@ def dtype_name(dtype: Any) -> str:
 
 def library_name(dtype: str) -> str:
     """What NumPy, ml_dtypes and PyTorch all call one of fpaudit's types."""
-    special = {"bool": "bool", "bf16": "bfloat16", "tf32": "float32", "e4m3": "float8_e4m3fn"}
-    kinds = {"f": "float", "i": "int", "u": "uint", "e": "float8_e"}
+    special = {"bool": "bool", "bf16": "bfloat16", "tf32": "float32", "int4": "int4"}
+    special |= {"uint4": "uint4", "e4m3": "float8_e4m3fn", "e8m0": "float8_e8m0fnu"}
+    special |= {"e3m2": "float6_e3m2fn", "e2m3": "float6_e2m3fn", "e2m1": "float4_e2m1fn"}
+    kinds = {"f": "float", "i": "int", "u": "uint", "e": "float8_e", "c": "complex"}
     return special.get(dtype) or kinds[dtype[0]] + dtype[1:]
 
 
@@ -171,6 +175,8 @@ def to_numpy(tensor: Owned, widen: bool = True) -> Any:
         axes = np.unravel_index(to_numpy(indices), tensor.shape)
         array = sparse.coo_array((to_numpy(values), axes), shape=tensor.shape)
         return array.tocsr() if array.ndim == 2 else array
+    if tensor.dtype in NARROW_PAIRS:
+        tensor = tensor.widened()
     name: Any = library_name(tensor.dtype)
     if not hasattr(np, name + "_" * (name == "bool")):
         if widen and not importlib.util.find_spec("ml_dtypes"):
@@ -191,6 +197,8 @@ def to_torch(tensor: Owned, device: Any) -> Any:
         return torch.sparse_coo_tensor(
             axes, values, tensor.shape, is_coalesced=True, check_invariants=False
         )
+    if tensor.dtype in NARROW_PAIRS or not hasattr(torch, library_name(tensor.dtype)):
+        tensor = tensor.widened()
     dtype, stored = getattr(torch, library_name(tensor.dtype)), tensor.bytes()
     # The copy has storage that PyTorch owns and has aligned, which some kernels rely on.
     made = torch.empty(tensor.shape, dtype=dtype, device=device)

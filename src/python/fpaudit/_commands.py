@@ -66,7 +66,7 @@ def compare(
 
 def _by_name(side: Any) -> dict[str, Any]:
     found = list(leaves(side))
-    if isinstance(side, list) and all(type(leaf) in (bool, int, float) for _, leaf in found):
+    if isinstance(side, list) and all(type(leaf) in (bool, int, float, complex) for _, leaf in found):
         return {"": side}
     if not found:
         raise ValueError("one side holds no arrays")

@@ -69,7 +69,7 @@ def _written(text: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Outp
         else:
             given[key] = value
     given = {key: value for key, value in given.items() if value is not None}
-    if any(type(value) in (bool, int, float) for value in given.values()):
+    if any(type(value) in (bool, int, float, complex) for value in given.values()):
         return _with_literals(text, parameters, given)
     return Output(text, parameters, given)
 
@@ -81,7 +81,7 @@ def _with_literals(text: str, parameters: dict[str, Any], given: dict[Any, Any])
         raise ValueError(f"there are too many inputs\n  help: the inputs are {' '.join(names)}")
     named = {names[key] if isinstance(key, int) else key: value for key, value in given.items()}
     numbers = {
-        name: named.pop(name) for name in names if type(named.get(name)) in (bool, int, float)
+        name: named.pop(name) for name in names if type(named.get(name)) in (bool, int, float, complex)
     }
     if text.isidentifier():
         arguments = [name if name in named or name in numbers else "None" for name in names]

@@ -127,6 +127,19 @@ fn worst(diff: &Diff, operands: &[Operand]) -> String {
         Some(format) => print::shortest(x.0, format),
         None => operand.dtype.integer(bits.pattern).to_string(),
     };
+    let kind = |name: &str, operand: &Operand| match (operand.printed, operand.complex) {
+        (true, _) => format!("{name} (text)"),
+        (_, true) => format!("{name} (complex {})", operand.dtype),
+        _ => format!("{name} ({})", operand.dtype),
+    };
+    if left.complex || right.complex {
+        let formats = [left, right].map(|operand| operand.dtype.format());
+        return table(super::detail::complex_rows(
+            diff,
+            [&kind("left", left), &kind("right", right)],
+            formats,
+        ));
+    }
     let body = diff.worst.iter().map(|element| {
         vec![
             compact(&element.index),
@@ -136,10 +149,6 @@ fn worst(diff: &Diff, operands: &[Operand]) -> String {
             element.right_bits.to_string(),
         ]
     });
-    let kind = |name: &str, operand: &Operand| match operand.printed {
-        true => format!("{name} (text)"),
-        false => format!("{name} ({})", operand.dtype),
-    };
     table(rows(&["worst", &kind("left", left), "bits", &kind("right", right), "bits"], body))
 }
 

@@ -1,9 +1,9 @@
 //! What `--verbose` adds about a variant: every measure, the histogram and the worst elements.
 
-use crate::measure::Element;
+use crate::measure::{Diff, Element};
 use crate::number::Format;
-use crate::number::print::shortest;
-use crate::report::outline::{bins, rows};
+use crate::number::print::{complex, shortest};
+use crate::report::outline::{Rows, bins, rows};
 use crate::report::text::{compact, number, seconds};
 use crate::report::wrap::{columns, fits, hanging, paragraph, toml_table};
 use crate::report::{Timing, Variant};
@@ -14,6 +14,18 @@ pub fn rate(timing: &Timing) -> String {
     flops
         .or(timing.gb_per_second.map(|rate| format!("{} GB/s", number(rate.0))))
         .unwrap_or_default()
+}
+
+/// The worst elements of a difference between complex sides, which have these names and formats.
+pub fn complex_rows(diff: &Diff, [left, right]: [&str; 2], formats: [Option<Format>; 2]) -> Rows {
+    let row = |worst: &Element| {
+        let side = |side: usize| {
+            let parts = [[worst.left, worst.right], worst.imaginary.unwrap_or_default()];
+            complex(parts.map(|part| shortest(part[side].0, formats[side].unwrap_or(Format::F64))))
+        };
+        vec![compact(&worst.index), side(0), side(1)]
+    };
+    rows(&["worst", left, right], diff.worst.iter().map(row))
 }
 
 pub fn render(variant: &Variant) -> String {
@@ -40,7 +52,10 @@ pub fn render(variant: &Variant) -> String {
             4,
         );
     }
-    if !error.worst.is_empty() {
+    if error.worst.iter().any(|worst| worst.imaginary.is_some()) {
+        let formats = [variant.output.and_then(|output| output.format()); 2];
+        out += &columns(complex_rows(error, ["result", "correctly rounded"], formats), 4);
+    } else if !error.worst.is_empty() {
         let format = variant.output.and_then(|output| output.format()).unwrap_or(Format::F64);
         let value = |x: f64| shortest(x, if format.holds(x) { format } else { Format::F64 });
         let row = |worst: &Element| {

@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import basic, layers
+from . import basic, layers, linalg
 from .for_numpy import dense, strided
 from .library import Array, Library, Options, Refusal, Tensor
 
 PRECISIONS = {"highest": "float32", "high": "tensorfloat32", "medium": "bfloat16"}
-OPERATIONS = basic.JAX | layers.JAX
+OPERATIONS = basic.JAX | layers.JAX | linalg.JAX
 
 
 def storage_order(tensor: Tensor) -> list[int]:

@@ -10,21 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from . import basic, layers
+from . import basic, layers, linalg
 from .library import (
-    DTYPES,
     Array,
     Library,
     Options,
     Refusal,
     Tensor,
-    dtype_name,
+    result,
     threads_text,
 )
 
 
 def strided(tensor: Tensor) -> Array:
-    flat = np.frombuffer(tensor.values, DTYPES[tensor.dtype])
+    flat = np.frombuffer(tensor.values, tensor.element)
     return np.lib.stride_tricks.as_strided(
         flat, tensor.shape, [step * flat.itemsize for step in tensor.strides or []]
     )
@@ -34,9 +33,9 @@ def raw(array: Array) -> Any:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def dense(result: Array) -> Tensor:
-    array = np.asarray(result)
-    return Tensor(dtype_name(array.dtype), list(array.shape), [], raw(array))
+def dense(values: Array) -> Tensor:
+    array = np.asarray(values)
+    return result(array.dtype, array.shape, raw(array))
 
 
 def blas_function(openblas: str, *others: str) -> Any:
@@ -66,7 +65,7 @@ def blas_name() -> str:
 
 class Adapter(Library):
     module = np
-    operations = basic.NUMPY | layers.NUMPY
+    operations = basic.NUMPY | layers.NUMPY | linalg.NUMPY
 
     def __init__(self, device: str, flushing: bool) -> None:
         np.seterr(all="ignore")

@@ -9,9 +9,9 @@ import numpy as np
 import scipy
 import scipy.sparse
 
-from . import basic, layers
+from . import basic, layers, linalg
 from .for_numpy import dense, raw, strided
-from .library import DTYPES, Array, Library, Options, Refusal, Tensor, dtype_name
+from .library import Array, Library, Options, Refusal, Tensor, result
 
 
 def sparse_layout(tensor: Tensor) -> str:
@@ -21,7 +21,7 @@ def sparse_layout(tensor: Tensor) -> str:
 
 class Adapter(Library):
     module = scipy
-    operations = basic.SCIPY | layers.SCIPY
+    operations = basic.SCIPY | layers.SCIPY | linalg.SCIPY
 
     def __init__(self, device: str, flushing: bool) -> None:
         np.seterr(all="ignore")
@@ -35,7 +35,7 @@ class Adapter(Library):
         if tensor.positions is None:
             return strided(tensor)
         coordinates = np.unravel_index(np.frombuffer(tensor.positions, np.int64), tensor.shape)
-        values = np.frombuffer(tensor.values, DTYPES[tensor.dtype])
+        values = np.frombuffer(tensor.values, tensor.element)
         return scipy.sparse.coo_array((values, coordinates), tuple(tensor.shape)).asformat(
             sparse_layout(tensor)
         )
@@ -46,9 +46,7 @@ class Adapter(Library):
         entries = array.tocoo()
         coordinates = getattr(entries, "coords", None) or (entries.row, entries.col)
         positions: Array = np.ravel_multi_index(coordinates, entries.shape).astype(np.int64)
-        return Tensor(
-            dtype_name(entries.dtype), list(entries.shape), None, raw(entries.data), raw(positions)
-        )
+        return result(entries.dtype, entries.shape, raw(entries.data), raw(positions))
 
     def prepare(
         self, op: str, inputs: dict[str, Tensor | None], parameters: Options
@@ -56,6 +54,8 @@ class Adapter(Library):
         given = {name: tensor for name, tensor in inputs.items() if tensor}
         arrays = {name: self.upload(tensor) for name, tensor in given.items()}
         sparse = [name for name, tensor in given.items() if tensor.positions is not None]
+        if op == "solve":
+            sparse = []
         if op not in basic.SCIPY:
             if any(given[name].layout for name in sparse):
                 raise Refusal(f"SciPy has no sparse `{op}`", "remove `layout`")

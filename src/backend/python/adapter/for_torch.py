@@ -12,15 +12,14 @@ from typing import Any
 
 import torch
 
-from . import basic, layers
+from . import basic, layers, linalg
 from .library import (
-    DTYPES,
     Array,
     Library,
     Options,
     Refusal,
     Tensor,
-    dtype_name,
+    result,
     threads_text,
 )
 
@@ -68,7 +67,7 @@ SWITCHES = {
 
 class Adapter(Library):
     module = torch
-    operations = basic.TORCH | layers.TORCH
+    operations = basic.TORCH | layers.TORCH | linalg.TORCH
 
     def __init__(self, device: str, flushing: bool) -> None:
         if flushing and not torch.set_flush_denormal(True):
@@ -100,7 +99,7 @@ class Adapter(Library):
             self.facts |= {"blas": "the device's own", "device": str(self.device)}
 
     def upload(self, tensor: Tensor) -> Array:
-        values = flat(tensor.values, getattr(torch, DTYPES[tensor.dtype])).to(self.device)
+        values = flat(tensor.values, getattr(torch, tensor.element)).to(self.device)
         if tensor.positions is None:
             return values.as_strided(tensor.shape, tensor.strides or [])
         lengths = torch.tensor(tensor.shape, dtype=torch.int64)[:, None]
@@ -111,14 +110,14 @@ class Adapter(Library):
         )
 
     def download(self, array: Array) -> Tensor:
-        dtype, shape = dtype_name(array.dtype), list(array.shape)
+        dtype, shape = array.dtype, list(array.shape)
         if array.layout == torch.strided:
-            return Tensor(dtype, shape, [], raw(array))
+            return result(dtype, shape, raw(array))
         entries = array.cpu().to_sparse_coo().coalesce()
         if entries.dense_dim() or not shape:
-            return Tensor(dtype, shape, [], raw(entries.to_dense()))
+            return result(dtype, shape, raw(entries.to_dense()))
         positions = (entries.indices() * place_values(shape)).sum(0)
-        return Tensor(dtype, shape, None, raw(entries.values()), raw(positions))
+        return result(dtype, shape, raw(entries.values()), raw(positions))
 
     @contextmanager
     def configured(self, options: Options) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +27,8 @@ DTYPES = {
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 
+PAIRS = {"f32": "complex64", "f64": "complex128"}
+
 
 class Refusal(Exception):
     """The library lacks what was asked for."""
@@ -46,13 +48,23 @@ class Tensor:
     values: Any
     positions: Any = None
     layout: str | None = None
+    # Whether each element is two of `dtype`.
+    is_complex: bool = False
+
+    @property
+    def element(self) -> str:
+        """What the libraries call the type of its elements."""
+        if self.is_complex and self.dtype not in PAIRS:
+            raise Refusal(f"it has no complex numbers with parts in {self.dtype}")
+        return (PAIRS if self.is_complex else DTYPES)[self.dtype]
 
 
-def dtype_name(dtype: object) -> str:
-    """fpaudit's name for a library's element type."""
-    for short, long in DTYPES.items():
+def result(dtype: object, shape: Sequence[int], values: Any, positions: Any = None) -> Tensor:
+    """A result of a library's element type: dense in row-major order, or else with positions."""
+    strides: list[int] | None = [] if positions is None else None
+    for short, long in (*DTYPES.items(), *PAIRS.items()):
         if long == str(dtype).removeprefix("torch."):
-            return short
+            return Tensor(short, list(shape), strides, values, positions, None, "complex" in long)
     raise Refusal(f"the result has the type {dtype}, which fpaudit cannot read")
 
 

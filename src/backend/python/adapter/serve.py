@@ -84,7 +84,8 @@ def compute(
         transfers = (uploaded - began, time.perf_counter() - computed)
         reply = {
             "outputs": [
-                {"dtype": out.dtype, "shape": out.shape, "strides": out.strides} for out in outputs
+                {key: getattr(out, key) for key in ("dtype", "is_complex", "shape", "strides")}
+                for out in outputs
             ],
             "seconds": computed - uploaded,
             # JAX compiles between the copy and the computation.
