@@ -2,6 +2,9 @@
 //!
 //! A command may name any files: those that it reads are made up for it, and it must then pass.
 //! It must print what a `console` block shows after it, where `...` stands for anything.
+//!
+//! In a guide, the `console` blocks run one after another on real files: those in docs/examples, and
+//! each `toml` block that opens with its name in a comment. One that shows `Failed` must exit with 1.
 
 mod files;
 mod pages;
@@ -12,7 +15,7 @@ use fpaudit::scenario::{Scenario, Sweep};
 
 use crate::support::{Sandbox, assert_fits, unwrapped};
 
-use pages::{Example, Needs, blocks, examples_in, manual};
+use pages::{Example, GUIDES, Needs, blocks, examples_in, manual};
 
 /// The help of the program and of each command, by name.
 fn help() -> Vec<(String, String)> {
@@ -65,16 +68,61 @@ fn every_command_has_an_example_and_its_help_fits_100_columns() {
 #[test]
 fn the_examples_pass_and_print_what_is_shown() {
     let examples = examples_that_need(Needs::Nothing);
-    assert!(examples.len() > 30 && examples.iter().any(|example| !example.shown.is_empty()));
+    assert!(examples.len() > 30);
     for example in examples {
         assert_shows(&example.shown, &run(&example, "/nonexistent"));
     }
 }
 
 #[test]
+fn the_guides_run_on_real_files_and_print_what_is_shown() {
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/examples");
+    for (name, page) in manual().iter().filter(|(name, _)| GUIDES.contains(&name.as_str())) {
+        let sandbox = Sandbox::new();
+        sandbox.shell(&format!("mkdir docs && cp -r '{examples}' docs"));
+        for (_, text) in blocks(page).into_iter().filter(|(language, _)| *language == "toml") {
+            if let Some(file) = text.lines().next().and_then(|line| line.strip_prefix("# ")) {
+                sandbox.write(file, text);
+            }
+        }
+        let mut steps = examples_in(name, page);
+        steps.retain(|example| example.needs() == Needs::Guide);
+        assert!(!steps.is_empty(), "{name}");
+        for step in steps {
+            let finished = sandbox.shell(&step.script);
+            assert_eq!(finished.status, i32::from(step.shown.contains("Failed")), "{finished:?}");
+            assert_shows(&step.shown, &finished.stdout);
+        }
+    }
+}
+
+#[test]
+fn links_lead_to_files_and_headings_that_exist() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
+    };
+    for (name, page) in manual() {
+        let folder = root.join(if name == "README.md" { "" } else { "docs" });
+        let links = page.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+            let path = folder.join(if file.is_empty() { name.as_str() } else { file });
+            assert!(path.exists(), "{name}: {link}");
+            if !fragment.is_empty() {
+                let text = std::fs::read_to_string(path).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(headings.any(|line| anchor(line) == fragment), "{name}: {link}");
+            }
+        }
+    }
+}
+
+#[test]
 fn commands_that_cannot_be_run_here_have_only_flags_that_exist() {
     let sandbox = Sandbox::new();
-    let examples = [Needs::Python, Needs::Model, Needs::More].map(examples_that_need);
+    let examples = [Needs::Python, Needs::Guide, Needs::More].map(examples_that_need);
     for example in examples.iter().inspect(|some| assert!(!some.is_empty())).flatten() {
         let mut words = example.script.split("fpaudit ").nth(1).unwrap().split_whitespace();
         let command = words.clone().next().filter(|word| !word.starts_with('-')).unwrap_or("");

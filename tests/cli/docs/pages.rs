@@ -2,6 +2,12 @@
 
 use std::path::Path;
 
+/// The pages whose `console` blocks read real files, and need no Python to make them.
+pub const GUIDES: [&str; 3] = ["README.md", "gate-ci.md", "study-a-gpu.md"];
+
+/// Those whose files are made in Python. The Python package's tests run them.
+const PYTHON_GUIDES: [&str; 3] = ["check-a-kernel.md", "compare-runs.md", "walkthrough.md"];
+
 /// One command.
 #[derive(Debug)]
 pub struct Example {
@@ -19,8 +25,8 @@ pub struct Example {
 pub enum Needs {
     Nothing,
     Python,
-    /// The files that the walkthrough's script saves. The Python package's tests run those.
-    Model,
+    /// The files that the earlier steps of its guide write.
+    Guide,
     /// A GPU, a cluster, a script to watch, or values for its placeholders.
     More,
 }
@@ -30,13 +36,14 @@ impl Example {
         let has = |words: &[&str]| words.iter().any(|word| self.script.contains(word));
         let libraries =
             ["numpy", "scipy", "torch", "jax", "library-", "convention-", "--allow-exec"];
+        let is_in_guide = GUIDES.iter().chain(&PYTHON_GUIDES).any(|page| *page == self.page);
         match () {
             () if self.is_partial
                 || has(&["--check", "cuda", "cublas", "cusparse", "fpaudit watch", ".rank"]) =>
             {
                 Needs::More
             }
-            () if self.page == "walkthrough.md" => Needs::Model,
+            () if is_in_guide && !self.shown.is_empty() => Needs::Guide,
             () if has(&libraries) => Needs::Python,
             () => Needs::Nothing,
         }
