@@ -312,7 +312,11 @@ fn scan(order: &Order, x: &mut [f64], add: &impl Fn(f64, f64) -> f64) -> Result<
         Order::Running(Running::Plain) => (1..x.len()).for_each(|at| x[at] = add(x[at - 1], x[at])),
         Order::Pairwise => brent_kung(x, add),
         Order::Fold => sklansky(x, add),
-        Order::Lanes(lanes) if lanes.combine == Order::SEQUENTIAL && lanes.tail == Tail::Wrap => {
+        Order::Lanes(lanes)
+            if lanes.combine == Order::SEQUENTIAL
+                && lanes.tail == Tail::Wrap
+                && lanes.take == 1 =>
+        {
             let lane = |first: usize| x[first..].iter().step_by(lanes.count).copied().collect();
             let mut sums: Vec<Vec<f64>> = (0..lanes.count.min(x.len())).map(lane).collect();
             sums.iter_mut().try_for_each(|lane| scan(&lanes.inner, lane, add))?;

@@ -11,6 +11,50 @@ impl Recipe {
         [self.summation(), self.describe_options()].concat().join(", ")
     }
 
+    fn fusing(&self) -> &'static str {
+        match (self.fma, self.order.as_ref().unwrap_or(&Order::SEQUENTIAL)) {
+            (None | Some(false), _) | (_, Order::Running(Running::Unfused)) => "no FMA",
+            (_, order) if order.declines_fma() => "FMA for some terms",
+            _ => "FMA",
+        }
+    }
+
+    /// For each thing that a recipe decides, its name and whether `other` decides it otherwise. A
+    /// recipe without `fma` agrees with any in that, as a search leaves out what it cannot tell.
+    pub fn contrast(&self, other: &Self) -> [(&'static str, bool); 15] {
+        macro_rules! differs {
+            ($($key:ident)*) => { $(self.$key != other.$key)||* };
+        }
+        macro_rules! differs_in_effect {
+            ($key:ident) => {
+                self.$key.unwrap_or_default() != other.$key.unwrap_or_default()
+            };
+        }
+        let additions = |recipe: &Self| {
+            (recipe.order.clone().unwrap_or_default().fusible(), recipe.regions.clone())
+        };
+        let epilogue = |recipe: &Self| recipe.epilogue.filter(|it| *it != Epilogue::Separate);
+        let knows_fma =
+            self.fma.and(other.fma).is_some() && self.tensor_core.or(other.tensor_core).is_none();
+        [
+            ("the formula", differs!(formula tile)),
+            ("the rounding of the inputs", differs!(round_inputs)),
+            ("tensor cores", differs!(tensor_core instruction)),
+            ("FMA", knows_fma && self.fusing() != other.fusing()),
+            ("the order of the sum", additions(self) != additions(other)),
+            ("the format of the arithmetic", differs!(accumulate)),
+            ("the format of intermediate values", differs!(partials combine_in intermediate)),
+            ("the format of the result", differs!(output)),
+            ("the direction of rounding", differs_in_effect!(rounding)),
+            ("the flushing of subnormals", differs_in_effect!(subnormals)),
+            ("the epilogue", epilogue(self) != epilogue(other) || differs!(prescale)),
+            ("the division", differs_in_effect!(divide)),
+            ("the skipping of unstored zeros", differs_in_effect!(unstored)),
+            ("the treatment of NaN", differs_in_effect!(nan)),
+            ("the breaking of ties", differs_in_effect!(ties)),
+        ]
+    }
+
     fn summation(&self) -> Vec<String> {
         let order = self.order.as_ref().unwrap_or(&Order::SEQUENTIAL);
         let mut phrases = match (self.tensor_core, order) {
@@ -27,10 +71,7 @@ impl Recipe {
                     .collect()
             }
             (_, Order::Running(Running::Fused(_) | Running::Wide(_))) => vec![order.describe()],
-            _ => {
-                let fused = self.fma == Some(true) && *order != Order::Running(Running::Unfused);
-                vec![order.describe(), if fused { "FMA" } else { "no FMA" }.into()]
-            }
+            _ => vec![order.fusible().describe(), self.fusing().into()],
         };
         if self.regions.as_ref().is_some_and(|regions| !regions.is_empty()) {
             phrases.push("another order in some tiles".into());

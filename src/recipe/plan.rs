@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::tensor::memory;
 use crate::{bail, error};
 
-use super::order::{Layout, Order, Running, Tail, Tree};
+use super::order::{Layout, Order, Running, Tail, Tree, lane_values};
 
 /// One instruction of a [`Plan`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -72,7 +72,8 @@ impl Plan {
         }
         let mut builder = Builder { plan: Self::default(), taken: 0, height: 0, misfit: None };
         let addend = |builder: &mut Builder| builder.push(Step::Addend);
-        let terms = Items { parts: None, first: 0, stride: 1, count: k, add: Step::Add };
+        let terms =
+            Items { parts: None, picks: None, first: 0, stride: 1, count: k, add: Step::Add };
         builder.sum(order, terms, from_addend.then_some(&addend), marks_parts);
         match builder.misfit {
             Some((terms, needed)) => {
@@ -89,10 +90,12 @@ type Start<'a> = Option<&'a dyn Fn(&mut Builder)>;
 /// Emits the steps that push the partial sum with a given index.
 type Part<'a> = &'a dyn Fn(&mut Builder, usize);
 
-/// Evenly spaced terms, or partial sums that are computed when they are needed.
+/// Terms, or partial sums that are computed when they are needed.
 #[derive(Clone, Copy)]
 struct Items<'a> {
     parts: Option<Part<'a>>,
+    /// Where they are not evenly spaced, the indices that `first` and `stride` choose among.
+    picks: Option<&'a [u32]>,
     first: usize,
     stride: usize,
     count: usize,
@@ -101,6 +104,11 @@ struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
+    fn index(self, at: usize) -> usize {
+        let place = self.first + at * self.stride;
+        self.picks.map_or(place, |picks| picks[place] as usize)
+    }
+
     fn select(self, first: usize, stride: usize, count: usize) -> Self {
         Self {
             first: self.first + first * self.stride,
@@ -112,7 +120,7 @@ impl<'a> Items<'a> {
 
     fn partial_sums(self, part: Part<'a>, count: usize, marked: bool) -> Self {
         let add = if marked { Step::Combine } else { self.add };
-        Self { parts: Some(part), first: 0, stride: 1, count, add }
+        Self { parts: Some(part), picks: None, first: 0, stride: 1, count, add }
     }
 }
 
@@ -184,7 +192,7 @@ impl Builder {
                     false,
                 );
             }
-            Layout::Lanes { count, body, inner, combine, tail } => {
+            Layout::Lanes { count, take, body, inner, combine, tail } => {
                 let leftover = |builder: &mut Self, start: Start| {
                     builder.run(Running::Plain, items, body..items.count, start);
                 };
@@ -193,7 +201,20 @@ impl Builder {
                 let (lane_start, outer_start) =
                     if marks_parts { (None, start) } else { (start, None) };
                 let lane = |builder: &mut Self, lane: usize| {
-                    let own = items.select(lane, count, (body - lane).div_ceil(count));
+                    let picks: Vec<u32>;
+                    let own = if take == 1 {
+                        items.select(lane, count, (body - lane).div_ceil(count))
+                    } else {
+                        let values = lane_values(lane, count, take, body);
+                        picks = values.map(|at| items.index(at) as u32).collect();
+                        Items {
+                            picks: Some(&picks),
+                            first: 0,
+                            stride: 1,
+                            count: picks.len(),
+                            ..items
+                        }
+                    };
                     builder.sum(inner, own, lane_start.filter(|_| lane == 0), false);
                     if lane == 0 && has(Tail::First) {
                         leftover(builder, Some(&|_| {}));
@@ -255,7 +276,7 @@ impl Builder {
         picks: impl Iterator<Item = usize>,
         start: Start,
     ) {
-        let mut indices = picks.map(|at| items.first + at * items.stride);
+        let mut indices = picks.map(|at| items.index(at));
         if let Some(start) = start {
             start(self);
         } else if let Some(part) = items.parts

@@ -199,7 +199,7 @@ impl Recipe {
             None => refuse(
                 key,
                 error!("`{key}` needs an order with parts, and `{order}` has none")
-                    .help("use split-k, blocks, warp, or lanes whose tail wraps"),
+                    .help("use split-k, blocks, warp, or plain lanes whose tail wraps"),
             ),
             Some(combination) if combination.compensates() => {
                 refuse(key, error!("`{key}` does not go with a compensated combination"))

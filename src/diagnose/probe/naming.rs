@@ -141,6 +141,7 @@ impl Namer {
                 let (inner, combine) = (inner.clone(), combine.clone());
                 candidates.push(Order::Lanes(Box::new(Lanes {
                     count,
+                    take: 1,
                     inner,
                     combine,
                     tail,

@@ -11,6 +11,7 @@ use crate::recipe::{Divide, Epilogue, InputRounding, Order, Prescale, Recipe, Sa
 use crate::tensor::Product;
 
 use super::catalogue::{self, Catalogue};
+use super::kernels;
 use super::screen::Screen;
 
 /// Where the results of a few orders lie, against the wanted ones.
@@ -26,16 +27,23 @@ pub struct Reach {
 pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
     let (mut low, mut high) = ([f64::INFINITY; Sample::LIMIT], [f64::NEG_INFINITY; Sample::LIMIT]);
     let (wanted, mut distances) = (screen.wanted.clone(), vec![f64::INFINITY; screen.wanted.len()]);
-    screen.attempt_orders(
-        bases,
-        catalogue::common(screen.k(), screen.evidence.is_long()),
-        &mut |values| {
-            for (at, distance) in distances.iter_mut().enumerate() {
-                *distance = distance.min((values[at] - wanted[at]).abs());
-                (low[at], high[at]) = (low[at].min(values[at]), high[at].max(values[at]));
-            }
-        },
-    );
+    let (product, is_long) = (screen.evidence.product, screen.evidence.is_long());
+    let ((m, k, n), mut orders) = (product.sizes(), catalogue::common(screen.k(), is_long));
+    let takes_pairs = |base: &Recipe| {
+        base.round_inputs.map(|to| to.format).or(product.a.format()) == Some(Format::Bf16)
+            && base.accumulate.is_none_or(|format| format == Format::F32)
+            && base.rounding.is_none()
+    };
+    // A bf16 result hides the order so well that a wrong one would end the search before these.
+    if product.b.is_some() && !is_long && bases.iter().any(takes_pairs) {
+        orders.extend(kernels::bf16_pairs(k, m.min(n) == 1));
+    }
+    screen.attempt_orders(bases, orders, &mut |values| {
+        for (at, distance) in distances.iter_mut().enumerate() {
+            *distance = distance.min((values[at] - wanted[at]).abs());
+            (low[at], high[at]) = (low[at].min(values[at]), high[at].max(values[at]));
+        }
+    });
     let (output, few) =
         (screen.evidence.result.format().unwrap_or(Format::F64), screen.wanted.len() < 8);
     let mut within = 0;
@@ -391,6 +399,11 @@ pub fn siblings(screen: &Screen, recipe: &Recipe) -> Vec<Recipe> {
         &Recipe { order, ..recipe.clone() },
         accumulate,
     ));
+    let is_plain = recipe.tensor_core.is_none() && recipe.partials.is_none();
+    if is_plain && recipe.fma.is_some() && !screen.evidence.is_long() {
+        let fused = |order| Recipe { order: Some(order), fma: Some(true), ..recipe.clone() };
+        siblings.extend(kernels::compiled_loops(screen.k()).into_iter().map(fused));
+    }
     siblings.retain(|sibling| sibling != recipe);
     siblings
 }

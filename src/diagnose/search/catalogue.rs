@@ -65,12 +65,19 @@ impl Catalogue {
     pub fn tiers(&self) -> Vec<Tier> {
         let first: &[Tier] = match (self.multiplies, self.is_vector) {
             (false, _) => &[Self::library_sums, Self::lanes, Self::usual_cuts, Self::groups],
-            (true, true) => &[Self::library_vectors, Self::lanes, Self::usual_cuts, Self::groups],
+            (true, true) => &[
+                Self::library_vectors,
+                Self::lanes,
+                Self::compiled_loops,
+                Self::usual_cuts,
+                Self::groups,
+            ],
             (true, false) => &[
                 Self::within_known,
                 Self::usual_cuts,
                 Self::edges,
                 Self::lanes,
+                Self::compiled_loops,
                 Self::groups,
                 Self::library_vectors,
             ],
@@ -215,6 +222,10 @@ impl Catalogue {
         kernels::lanes(&[self.k], 128)
     }
 
+    fn compiled_loops(&self) -> Vec<Order> {
+        kernels::compiled_loops(self.k)
+    }
+
     fn groups(&self) -> Vec<Order> {
         let mut orders = kernels::groups(self.k);
         if let Some(sizes) =
@@ -267,6 +278,7 @@ impl Catalogue {
     fn library_vectors(&self) -> Vec<Order> {
         let mut orders = self.threaded(kernels::library_dots(self.k), 4096, Sizes::Even);
         orders.extend(kernels::library_matrix_vectors(self.k));
+        orders.extend(kernels::blis_matrix_vectors(self.k));
         orders
     }
 

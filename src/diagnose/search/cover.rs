@@ -147,12 +147,25 @@ impl<'a> Cover<'a> {
     }
 
     fn better_sibling(&self, main: &Recipe, missed: &[usize]) -> Option<Self> {
-        let (mut screen, probes) = self.screen(missed);
+        let size = self.evidence.sample_size();
+        let is_few = missed.len() < size && self.recipe.regions.is_none();
+        let mut among = missed.to_vec();
+        if is_few {
+            // Many recipes match a few elements, but a better one also keeps the informative ones.
+            let kept = self.evidence.probes.iter().filter(|&&index| !self.missed[index]);
+            among.extend(kept.take(size - missed.len()));
+        }
+        let (mut screen, probes) = self.screen(&among);
         for sibling in siblings(&screen, main) {
             screen.attempt(&sibling);
         }
-        let (sibling, _) =
-            screen.best().filter(|best| best.1.count_ones() as usize * 3 > probes.len() * 2)?;
+        if is_few && main.tensor_core.is_none() && main.partials.is_none() {
+            survey(&mut screen, std::slice::from_ref(main));
+        }
+        let (sibling, matched) = screen.best()?;
+        if 3 * (probes.len() - matched.count_ones() as usize) >= missed.len().min(size) {
+            return None;
+        }
         Self::replay(
             self.evidence,
             Recipe { regions: self.recipe.regions.clone(), ..sibling.clone() },

@@ -59,6 +59,8 @@ pub struct Evidence<'a> {
     pub rounded: Tensor,
     /// The keys that every candidate has.
     pub base: Recipe,
+    /// The elements to screen on first.
+    pub probes: Vec<usize>,
 }
 
 impl<'a> Evidence<'a> {
@@ -98,7 +100,8 @@ impl<'a> Evidence<'a> {
             unstored: skips.then_some(Unstored::Skip),
             ..Recipe::default()
         };
-        Some(Self { product, declared, result, rounded, base })
+        let evidence = Self { product, declared, result, rounded, base, probes: Vec::new() };
+        Some(Self { probes: evidence.choose_probes(), ..evidence })
     }
 
     /// Whether the sums are so long that only the likeliest candidates are worth their cost.
@@ -143,9 +146,10 @@ impl<'a> Evidence<'a> {
         /// Emulating this many takes seconds.
         const MOST_EMULATED: usize = 1 << 27;
         let k = self.product.sizes().1;
-        if k > MOST_HELD && (settled.tensor_core.is_some() || settled.order.compensates())
-            || k > MOST_EMULATED && !Sample::is_native(settled)
-        {
+        let holds = || {
+            settled.tensor_core.is_some() || settled.order.compensates() || settled.order.gathers()
+        };
+        if k > MOST_HELD && holds() || k > MOST_EMULATED && !Sample::is_native(settled) {
             return false;
         }
         let is_vast = |factor: &Tensor| {
@@ -173,7 +177,7 @@ impl<'a> Evidence<'a> {
 
     /// The elements to screen on. Most are not correctly rounded, because many recipes give one
     /// that is. The size of the error plays no part, or faults would crowd out the rest.
-    pub fn probes(&self) -> Vec<usize> {
+    fn choose_probes(&self) -> Vec<usize> {
         let (count, size) = (self.result.len(), self.sample_size());
         if count <= size {
             return (0..count).collect();

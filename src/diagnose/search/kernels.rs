@@ -15,6 +15,10 @@ fn wrapping(count: usize, inner: Order, combine: Order) -> Order {
     Order::lanes(count, inner, combine, Tail::Wrap)
 }
 
+fn parsed<T: AsRef<str>>(text: T) -> Order {
+    text.as_ref().parse().expect("the text is valid")
+}
+
 /// `order` on its own, added to what it would otherwise continue.
 fn apart(order: Order) -> Order {
     cut(Sizes::Split { parts: 1, align: 1 }, order)
@@ -64,6 +68,7 @@ pub fn lanes(lengths: &[usize], most: usize) -> Vec<Order> {
         for combine in combinations(count) {
             let order = |&(tail, unroll)| Lanes {
                 count,
+                take: 1,
                 inner: SEQUENTIAL,
                 combine: combine.clone(),
                 tail,
@@ -94,6 +99,7 @@ pub fn vectors_of_lanes(k: usize) -> Vec<Order> {
                 let order = |tail, unroll| {
                     Order::Lanes(Box::new(Lanes {
                         count,
+                        take: 1,
                         inner: inner.clone(),
                         combine: combine.clone(),
                         tail,
@@ -120,6 +126,43 @@ pub fn vectors_of_lanes(k: usize) -> Vec<Order> {
                 .map(|body| Order::chain(Cut::First(peeled), SEQUENTIAL, body)),
         );
     }
+    orders
+}
+
+/// What GCC makes of a plain loop whose vectors leave terms over. It fuses those, even where it
+/// does not fuse the vectors' products.
+pub fn compiled_loops(k: usize) -> Vec<Order> {
+    let (mut in_order, mut reordered) = (Vec::new(), Vec::new());
+    for width in [2, 4, 8, 16].into_iter().filter(|&width| width < k && !k.is_multiple_of(width)) {
+        let is_half_left = k % width >= width / 2;
+        // Otherwise narrower vectors leave the same terms.
+        if is_half_left {
+            in_order.push(Order::chain(Cut::Multiple(width), UNFUSED, SEQUENTIAL));
+        }
+        // Under `-ffast-math` there are lanes, and one vector of half the width may follow them.
+        let folded = |count, inner| Order::lanes(count, inner, Order::Fold, Tail::After);
+        for body in [SEQUENTIAL, UNFUSED] {
+            reordered.push(folded(width, body.clone()));
+            if is_half_left && width > 2 {
+                reordered.push(folded(width / 2, Order::lanes(2, body, SEQUENTIAL, Tail::After)));
+            }
+        }
+    }
+    [in_order, reordered].concat()
+}
+
+/// oneDNN's loops around `vdpbf16ps`, which adds two products to each lane, the odd one first.
+pub fn bf16_pairs(k: usize, is_vector: bool) -> Vec<Order> {
+    let pairs = Order::Reversed(Some(2));
+    let size = if k > 1024 { 1024 } else { 512 };
+    let mut orders =
+        Vec::from_iter((size < k).then(|| cut(Sizes::Listed(vec![size]), pairs.clone())));
+    orders.extend((k > 2).then_some(pairs));
+    orders.extend((is_vector && k > 2).then(|| {
+        parsed(
+            "lanes(16, take=2, inner=reversed(2), combine=lanes(4, inner=fold, combine=pairwise))",
+        )
+    }));
     orders
 }
 
@@ -153,7 +196,7 @@ pub fn edges() -> Vec<Order> {
         backward("blocks(8, inner=fold)"),
         "blocks(8)".into(),
     ];
-    texts.map(|text: String| text.parse().expect("the text is valid")).into()
+    texts.map(parsed::<String>).into()
 }
 
 /// Scalar loops, unrolled: each few terms are summed, and then added to the total.
@@ -171,7 +214,7 @@ pub fn groups(k: usize) -> Vec<Order> {
         ));
     }
     for body in ["0+(1+2)+3", "0+(2+1)+3", "(0+1)+2+3", "0+1+(2+3)", "0+(1+2+3)"] {
-        orders.push(format!("unrolled(4, inner=tree({body}))").parse().expect("the text is valid"));
+        orders.push(parsed(format!("unrolled(4, inner=tree({body}))")));
     }
     // Groups of 8 give way to one of 4, perhaps one of 2, and single terms.
     let pairs =
@@ -247,19 +290,26 @@ pub fn library_dots(k: usize) -> Vec<Order> {
     orders.extend([4, 2].map(|count| Order::lanes(count, four.clone(), Order::Fold, Tail::First)));
     // With AVX-512, four accumulators are each halved and then added in turn.
     let halved = vectors(8, blocks(2), Tail::Wrap);
+    // In f32, a last 32 terms go into the halved accumulators.
+    let continued = match k % 64 {
+        32.. => parsed("lanes(4, take=2, inner=lanes(2), unroll=2)"),
+        _ => halved.clone(),
+    };
     orders.extend(with_tails(
         k,
         32,
-        &wrapping(8, halved.clone(), wrapping(4, SEQUENTIAL, Order::Pairwise)),
+        &wrapping(8, continued, wrapping(4, SEQUENTIAL, Order::Pairwise)),
         &scalar[..1],
     ));
     orders.extend(with_tails(k, 16, &wrapping(4, halved, Order::Fold), &scalar[1..]));
+    orders.extend(with_tails(k, 16, &pairwise(2, 8), &[UNFUSED]));
     orders.extend(with_tails(k, 32, &pairwise(4, 4), &scalar));
     orders.extend(with_tails(k, 16, &pairwise(2, 4), &scalar[1..]));
     orders.push(ndarray());
     for count in [4, 2] {
         let lanes = Lanes {
             count,
+            take: 1,
             inner: Order::Reversed(Some(4)),
             combine: Order::Pairwise,
             tail: Tail::Wrap,
@@ -299,5 +349,29 @@ pub fn library_matrix_vectors(k: usize) -> Vec<Order> {
             orders.extend(with_tails(k, 4, &body, &tails));
         }
     }
+    orders
+}
+
+/// BLIS's products of a matrix and a vector, with the other loops that its last few outputs have.
+pub fn blis_matrix_vectors(k: usize) -> Vec<Order> {
+    let mut orders = Vec::new();
+    for count in [8, 4] {
+        let four_vectors = wrapping(count, wrapping(4, SEQUENTIAL, SEQUENTIAL), SEQUENTIAL);
+        orders.extend(with_tails(
+            k,
+            count,
+            &wrapping(count, SEQUENTIAL, Order::Pairwise),
+            &[UNFUSED],
+        ));
+        orders.extend(with_tails(k, 4 * count, &four_vectors, &[UNFUSED]));
+    }
+    let texts = [
+        "chain(wide(5), sequential, multiple=5)",
+        // Its portable kernels, as GCC regroups them.
+        "unrolled(8, inner=tree((4+5)+((0+1)+(2+3))+(6+7)))",
+        "unrolled(8, inner=tree(0+(1+2)+(3+4+5)+(6+7)))",
+        "chain(lanes(4, combine=fold), chain(blocks(2), sequential, multiple=2), multiple=4)",
+    ];
+    orders.extend(texts.into_iter().filter(|_| k >= 5).map(parsed));
     orders
 }

@@ -56,7 +56,7 @@ pub fn search(
         let cover = Cover::replay(&evidence, evidence.base.clone()).filter(Cover::is_complete)?;
         return Some(cover.into_replay(0, false));
     }
-    let mut screen = Screen::new(&evidence, &evidence.probes());
+    let mut screen = Screen::new(&evidence, &evidence.probes);
     arithmetics::explore(&mut screen);
     let found = screen.promising()?.clone();
     let simplest = simplest::simplest(&mut screen, &found);

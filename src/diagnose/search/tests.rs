@@ -172,3 +172,123 @@ fn what_the_data_cannot_show_is_left_out() {
     let one_leaf = recovered(&sums(100), &format!("order = 'halves(128, align=8, inner={lanes})'"));
     assert_eq!(one_leaf.recipe, parsed(&format!("order = '{lanes}'")));
 }
+
+/// The result of a kernel that is given each element's pairs of factors.
+fn by_loop(product: &Product, kernel: impl Fn(&[(f32, f32)]) -> f32) -> Tensor {
+    let ((m, k, n), format) = (product.sizes(), product.a.format().unwrap());
+    let (a, b) = (product.a.to_f32(), product.b.as_ref().unwrap().to_f32());
+    let element = |at: usize| {
+        let terms: Vec<_> =
+            (0..k).map(|term| (a[at / n * k + term], b[term * n + at % n])).collect();
+        format.round(kernel(&terms).into())
+    };
+    Tensor::from_values(&[m, n], format, &(0..m * n).map(element).collect::<Vec<_>>())
+}
+
+#[track_caller]
+fn replayed_whole(product: &Product, kernel: impl Fn(&[(f32, f32)]) -> f32) -> Recipe {
+    let found = searched(product, &by_loop(product, kernel)).expect("a recipe is found");
+    assert_eq!((found.matched, &found.recipe.regions), (1.0, &None), "{:?}", product.sizes());
+    found.recipe
+}
+
+fn fused(sum: f32, &(x, y): &(f32, f32)) -> f32 {
+    x.mul_add(y, sum)
+}
+
+fn unfused(sum: f32, &(x, y): &(f32, f32)) -> f32 {
+    sum + x * y
+}
+
+/// The lanes of a vector after the terms have gone round them.
+fn vector(
+    mut lanes: Vec<f32>,
+    terms: &[(f32, f32)],
+    take: fn(f32, &(f32, f32)) -> f32,
+) -> Vec<f32> {
+    let count = lanes.len();
+    terms
+        .iter()
+        .enumerate()
+        .for_each(|(at, term)| lanes[at % count] = take(lanes[at % count], term));
+    lanes
+}
+
+fn halved(lanes: &[f32]) -> Vec<f32> {
+    lanes.iter().zip(&lanes[lanes.len() / 2..]).map(|(low, high)| low + high).collect()
+}
+
+fn in_pairs(lanes: &[f32]) -> f32 {
+    match lanes.split_at(lanes.len() / 2) {
+        ([], only) => only[0],
+        (low, high) => in_pairs(low) + in_pairs(high),
+    }
+}
+
+/// One lane of `vdpbf16ps`, after Intel's manual.
+fn dpbf16(sum: f32, pair: &[(f32, f32)]) -> f32 {
+    let flushed = |x: f32| if x.is_subnormal() { 0f32.copysign(x) } else { x };
+    pair.iter().rev().fold(sum, |sum, &(x, y)| flushed(flushed(x).mul_add(flushed(y), sum)))
+}
+
+#[test]
+fn bf16_pairs_are_found_though_few_elements_show_them() {
+    let blocked = |terms: &[(f32, f32)]| {
+        terms.chunks(512).map(|block| block.chunks(2).fold(0.0, dpbf16)).sum()
+    };
+    let found = replayed_whole(&matmul([150, 701, 150], Format::Bf16), blocked);
+    assert_eq!(found, parsed("order = 'blocks(512, inner=reversed(2))'"));
+    let [a, b] = [1, 2].map(|seed| draw(seed, &[24, 24], Format::Bf16, 1e-18));
+    let found = replayed_whole(&Product::new(a, b), blocked);
+    assert!(found.subnormals.is_some() && found.order == "reversed(2)".parse().ok());
+    // Flushing makes the order show in a short vector. oneDNN itself flushes only within the lanes.
+    let [a, b] =
+        [[60, 141], [141, 1]].map(|shape| draw(shape[1] as u64, &shape, Format::Bf16, 1e-18));
+    replayed_whole(&Product::new(a, b), |terms| {
+        let mut lanes = [0.0; 16];
+        terms
+            .chunks(2)
+            .enumerate()
+            .for_each(|(at, pair)| lanes[at % 16] = dpbf16(lanes[at % 16], pair));
+        let add = |x: f32, y: f32| dpbf16(x, &[(y, 1.0)]);
+        let [a, b, c, d] = [0, 1, 2, 3]
+            .map(|at| add(add(lanes[at], lanes[at + 8]), add(lanes[at + 4], lanes[at + 12])));
+        add(add(a, b), add(c, d))
+    });
+}
+
+#[test]
+fn the_avx512_dot_product_of_openblas_is_found_at_every_length() {
+    for k in [45, 64, 96, 175, 1003] {
+        replayed_whole(&matmul([40, k, 1], Format::F32), |terms| {
+            let wide = vector(vec![0.0; 64], &terms[..k / 64 * 64], fused);
+            let narrow = wide.chunks(16).flat_map(halved).collect();
+            let four = vector(narrow, &terms[k / 64 * 64..k / 32 * 32], fused);
+            let one: Vec<f32> = (0..8).map(|lane| four[lane..].iter().step_by(8).sum()).collect();
+            let tail = terms[k / 32 * 32..].iter().map(|(x, y)| f64::from(x * y));
+            (tail.sum::<f64>() + f64::from(in_pairs(&halved(&one)))) as f32
+        });
+    }
+}
+
+#[test]
+fn loops_that_fuse_only_some_terms_are_found() {
+    // The last is too large to be replayed whole for each guess.
+    for (sizes @ [_, k, _], width) in [([20, 29, 20], 8), ([9, 1001, 13], 4), ([130, 259, 130], 2)]
+    {
+        let product = matmul(sizes, Format::F32);
+        let found = replayed_whole(&product, |terms| {
+            let (body, tail) = terms.split_at(k - k % width);
+            tail.iter().fold(body.iter().fold(0.0, unfused), fused)
+        });
+        assert_eq!(found.describe(), "one running sum in index order, FMA for some terms");
+    }
+    replayed_whole(&matmul([20, 63, 20], Format::F32), |terms| {
+        let half = halved(&vector(vec![0.0; 8], &terms[..56], unfused));
+        terms[60..].iter().fold(halved(&halved(&vector(half, &terms[56..60], fused)))[0], fused)
+    });
+    // BLIS has it the other way round.
+    replayed_whole(&matmul([1, 47, 40], Format::F32), |terms| {
+        terms[40..].iter().fold(in_pairs(&vector(vec![0.0; 8], &terms[..40], fused)), unfused)
+    });
+}

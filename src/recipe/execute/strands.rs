@@ -7,7 +7,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree};
+use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree, lane_values};
 
 use super::adder::{Adder, Factors, Rows, Value};
 use super::lines::side_by_side;
@@ -79,12 +79,16 @@ impl<V: Value> Strands<'_, V> {
                 self.blocks(&cuts, inner, rows, parts, width);
                 self.sum(&combine, Rows::packed(parts, Factors::Partial, width), sums, started);
             }),
-            Layout::Lanes { count, body, inner, combine, tail } => {
+            Layout::Lanes { count, take, body, inner, combine, tail } => {
                 with_room(count * width, |lanes| {
                     let leftover = rows.select(body, 1, rows.count - body);
                     let has = |kind| tail == kind && leftover.count > 0;
                     lanes[..width].copy_from_slice(sums);
-                    self.lanes(inner, rows.select(0, 1, body), lanes, width, started);
+                    let whole = rows.select(0, 1, body);
+                    match take {
+                        1 => self.lanes(inner, whole, lanes, width, started),
+                        _ => self.gathered_lanes(inner, take, whole, lanes, width, started),
+                    }
                     if has(Tail::First) {
                         self.run(Running::Plain, leftover, &mut lanes[..width], true);
                     } else if has(Tail::Wrap) {
@@ -295,6 +299,42 @@ impl<V: Value> Strands<'_, V> {
         }
     }
 
+    /// The same for lanes that take several rows at a time, each from a copy of its rows.
+    fn gathered_lanes(
+        self,
+        inner: &Order,
+        take: usize,
+        rows: Rows<V>,
+        lanes: &mut [V],
+        width: usize,
+        started: bool,
+    ) {
+        let count = lanes.len() / width;
+        let (mut values, mut own) = (Vec::new(), Vec::new());
+        rows.with_read(width, &mut |rows| {
+            for (lane, sums) in lanes.chunks_mut(width).enumerate() {
+                values.clear();
+                own.clear();
+                for row in lane_values(lane, count, take, rows.count) {
+                    values.extend_from_slice(&rows.values[rows.offset(row)..][..width]);
+                    match rows.factors {
+                        Factors::Each(each) => {
+                            own.extend_from_slice(&each[rows.offset(row)..][..width])
+                        }
+                        Factors::Shared(shared, stride) => own.push(shared[row * stride]),
+                        _ => {}
+                    }
+                }
+                let factors = match rows.factors {
+                    Factors::Each(_) => Factors::Each(&own),
+                    Factors::Shared(..) => Factors::Shared(&own, 1),
+                    other => other,
+                };
+                self.sum(inner, Rows::packed(&values, factors, width), sums, started && lane == 0);
+            }
+        });
+    }
+
     /// Sums each block.
     fn blocks(self, cuts: &Cuts, inner: &Order, rows: Rows<V>, parts: &mut [V], width: usize) {
         let count = parts.len() / width;
@@ -381,7 +421,7 @@ impl Order {
     /// Whether one sum in this order fills a vector by itself.
     pub(super) fn has_lanes(&self) -> bool {
         self.any(&|order| match order {
-            Self::Lanes(lanes) => lanes.count >= 4,
+            Self::Lanes(lanes) => lanes.count >= 4 && lanes.take == 1,
             other => matches!(other, Self::Warp | Self::Fold),
         })
     }

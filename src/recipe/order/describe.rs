@@ -24,6 +24,9 @@ impl Order {
             Self::Cascade { .. } => "a cascade of running sums".into(),
             Self::Shuffle(seed) => format!("one running sum in shuffled order (seed {seed})"),
             Self::Atomic(seed) => format!("atomic additions in a simulated order (seed {seed})"),
+            Self::Lanes(lanes) if lanes.take > 1 => {
+                format!("{} lanes that take {} terms at a time", lanes.count, lanes.take)
+            }
             Self::Lanes(lanes) => match &lanes.inner {
                 Self::Lanes(inner) => format!(
                     "{} vectors of {} lanes{}",

@@ -16,9 +16,16 @@ pub enum Layout<'a> {
     Backward,
     /// A plain running sum of the values with these indices.
     Picked(Vec<u32>),
-    /// The first `body` values go round `count` lanes, none of them empty. The others are the
-    /// tail.
-    Lanes { count: usize, body: usize, inner: &'a Order, combine: &'a Order, tail: Tail },
+    /// The first `body` values go round `count` lanes, `take` at a time, and leave none empty. The
+    /// others are the tail.
+    Lanes {
+        count: usize,
+        take: usize,
+        body: usize,
+        inner: &'a Order,
+        combine: &'a Order,
+        tail: Tail,
+    },
     /// Blocks of consecutive values.
     Blocks { cuts: Cuts<'a>, inner: &'a Order, combine: Cow<'a, Order> },
     /// The first order takes this many values, and the second continues with the others.
@@ -97,6 +104,16 @@ impl<'a> Cuts<'a> {
     }
 }
 
+/// The values of one of `count` lanes that take `take` of the first `body` at a time.
+pub fn lane_values(
+    lane: usize,
+    count: usize,
+    take: usize,
+    body: usize,
+) -> impl Iterator<Item = usize> {
+    (lane * take..body).step_by(count * take).flat_map(move |first| first..body.min(first + take))
+}
+
 /// Fisher and Yates's shuffle, drawing only whole words so that it never changes.
 fn shuffled(count: usize, seed: u64) -> Vec<u32> {
     let mut key = [0; 32];
@@ -126,8 +143,9 @@ impl Order {
             inner,
             combine,
         };
-        let wrapping = |lanes: usize, inner, combine| Layout::Lanes {
-            count: lanes.min(count),
+        let wrapping = |lanes: usize, take, inner, combine| Layout::Lanes {
+            count: lanes.min(count.div_ceil(take)),
+            take,
             body: count,
             inner,
             combine,
@@ -147,8 +165,8 @@ impl Order {
                 blocks(PAIRWISE_STRETCH, self, Cow::Borrowed(self))
             }
             Self::Pairwise => blocks(2, SEQUENTIAL, Cow::Borrowed(self)),
-            Self::Fold => wrapping(count.next_power_of_two() / 2, SEQUENTIAL, self),
-            Self::Warp => wrapping(32, SEQUENTIAL, &Self::Fold),
+            Self::Fold => wrapping(count.next_power_of_two() / 2, 1, SEQUENTIAL, self),
+            Self::Warp => wrapping(32, 1, SEQUENTIAL, &Self::Fold),
             Self::Cascade { step, levels } => {
                 let step = step.unwrap_or(1 << (count.next_power_of_two().ilog2() / 4).max(4));
                 if levels == 1 || count <= step {
@@ -162,12 +180,13 @@ impl Order {
             }
             Self::Lanes(ref lanes) => {
                 let (inner, combine, tail) = (&lanes.inner, &lanes.combine, lanes.tail);
-                let body = count - count % (lanes.count * lanes.unroll);
+                let take = lanes.take;
+                let body = count - count % (lanes.count * lanes.unroll.next_multiple_of(take));
                 match tail {
-                    Tail::Wrap if lanes.unroll == 1 => wrapping(lanes.count, inner, combine),
-                    Tail::Wrap if body == 0 => wrapping(lanes.count, SEQUENTIAL, combine),
+                    Tail::Wrap if lanes.unroll == 1 => wrapping(lanes.count, take, inner, combine),
+                    Tail::Wrap if body == 0 => wrapping(lanes.count, 1, SEQUENTIAL, combine),
                     _ if body == 0 => Layout::Running(Running::Plain),
-                    _ => Layout::Lanes { count: lanes.count, body, inner, combine, tail },
+                    _ => Layout::Lanes { count: lanes.count, take, body, inner, combine, tail },
                 }
             }
             Self::Blocks(ref blocks) => Layout::Blocks {

@@ -6,7 +6,7 @@ mod parse;
 mod text;
 
 pub use layout::Cuts;
-pub(super) use layout::Layout;
+pub(super) use layout::{Layout, lane_values};
 
 /// How one running sum takes in its terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,18 +40,20 @@ pub enum Tail {
     Apart,
 }
 
-/// Interleaved sums: term `i` goes to lane `i % count`.
+/// Interleaved sums: term `i` goes to lane `i / take % count`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Lanes {
     /// The number of lanes.
     pub count: usize,
+    /// The number of neighbouring terms that a lane takes at a time.
+    pub take: usize,
     /// The order within a lane.
     pub inner: Order,
     /// The order of the lanes' sums.
     pub combine: Order,
     /// What happens to the terms left over.
     pub tail: Tail,
-    /// The tail is what exceeds a multiple of `count * unroll`.
+    /// The tail is what exceeds a multiple of `count` times this, rounded up to whole takes.
     pub unroll: usize,
 }
 
@@ -173,7 +175,7 @@ impl Order {
 
     /// Lanes, with no unrolling.
     pub fn lanes(count: usize, inner: Self, combine: Self, tail: Tail) -> Self {
-        Self::Lanes(Box::new(Lanes { count, inner, combine, tail, unroll: 1 }))
+        Self::Lanes(Box::new(Lanes { count, take: 1, inner, combine, tail, unroll: 1 }))
     }
 
     /// Blocks.
@@ -208,11 +210,41 @@ impl Order {
         self.any(&|order| matches!(order, Self::Running(Running::Fused(_) | Running::Wide(_))))
     }
 
+    /// Whether some lanes in it take several terms at a time, which are then not evenly spaced.
+    pub fn gathers(&self) -> bool {
+        self.any(&|order| matches!(order, Self::Lanes(lanes) if lanes.take > 1))
+    }
+
+    /// Whether some running sum in it never has FMA.
+    pub fn declines_fma(&self) -> bool {
+        self.any(&|order| *order == Self::Running(Running::Unfused))
+    }
+
+    /// The same additions, with every product free to be fused.
+    pub fn fusible(&self) -> Self {
+        match self {
+            Self::Running(Running::Unfused) => Self::SEQUENTIAL,
+            Self::Lanes(lanes) => {
+                Self::Lanes(Box::new(Lanes { inner: lanes.inner.fusible(), ..(**lanes).clone() }))
+            }
+            Self::Blocks(blocks) => {
+                Self::blocks(blocks.sizes.clone(), blocks.inner.fusible(), blocks.combine.clone())
+            }
+            Self::Chain(cut, both) => match both.each_ref().map(Self::fusible) {
+                [Self::Running(Running::Plain), Self::Running(Running::Plain)] => Self::SEQUENTIAL,
+                [first, rest] => Self::chain(*cut, first, rest),
+            },
+            other => other.clone(),
+        }
+    }
+
     /// The order that combines the outermost parts, if every term is in one.
     pub fn outer_combination(&self) -> Option<&Self> {
         match self {
             Self::Blocks(blocks) => Some(&blocks.combine),
-            Self::Lanes(lanes) if lanes.tail == Tail::Wrap && lanes.unroll == 1 => {
+            Self::Lanes(lanes)
+                if lanes.tail == Tail::Wrap && lanes.unroll == 1 && lanes.take == 1 =>
+            {
                 Some(&lanes.combine)
             }
             Self::Warp => Some(&Self::Fold),

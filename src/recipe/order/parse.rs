@@ -29,7 +29,7 @@ const FORMS: [(&str, &[&str], &str); 19] = [
     ("wide", &[], "wide(32)"),
     (
         "lanes",
-        &["inner", "combine", "tail", "unroll"],
+        &["inner", "combine", "tail", "unroll", "take"],
         "lanes(8)` or `lanes(8, combine=fold, tail=after)",
     ),
     (
@@ -224,6 +224,7 @@ impl<'a> Parser<'a> {
         match key {
             "inner" => lanes.inner = self.order(depth + 1)?,
             "combine" => lanes.combine = self.combination(depth)?,
+            "take" => lanes.take = self.size(MAX_GROUP)?,
             "unroll" => lanes.unroll = self.size(MAX_SIZE)?,
             _ => {
                 let word = self.word("a kind of tail")?;

@@ -44,6 +44,7 @@ impl Display for Order {
             Self::Atomic(seed) => write!(f, "atomic({seed}")?,
             Self::Lanes(lanes) => {
                 write!(f, "lanes({}", lanes.count)?;
+                option(f, "take", lanes.take, 1)?;
                 option(f, "inner", &lanes.inner, &Self::SEQUENTIAL)?;
                 option(f, "combine", &lanes.combine, &Self::SEQUENTIAL)?;
                 option(f, "tail", lanes.tail.name(), Tail::Wrap.name())?;

@@ -31,7 +31,7 @@ fn bits(tensor: &Tensor) -> Vec<u64> {
     (0..tensor.len()).map(|index| tensor.bits(index)).collect()
 }
 
-const ORDERS: [&str; 33] = [
+const ORDERS: [&str; 36] = [
     "sequential",
     "unfused",
     "reversed",
@@ -65,4 +65,7 @@ const ORDERS: [&str; 33] = [
     "chain(blocks(4, inner=tree(1+0+(3+2))), chain(unfused, lanes(2), first=1), multiple=4)",
     "unrolled(4, inner=tree(0+(1+2)+3))",
     "lanes(3, inner=reversed(2), unroll=2)",
+    "lanes(4, take=2, inner=reversed(2), combine=fold)",
+    "lanes(2, inner=lanes(4, take=2, inner=lanes(2), unroll=2))",
+    "lanes(7, combine=lanes(2, take=3, inner=lanes(2, take=2), tail=after))",
 ];
