@@ -1,9 +1,13 @@
 //! The answers in words, which every renderer leads with.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+
+use indexmap::IndexMap;
 
 use crate::diagnose::{Basis, Verdict};
 use crate::measure::words::{grouped, listed};
+use crate::number::Format;
+use crate::recipe::Recipe;
 
 use super::text::{count, list, margin, number, seconds};
 use super::watch::CallTable;
@@ -87,7 +91,8 @@ impl Case {
             sentences.push(format!("{} could not be run.", list(&failed)));
         }
         if self.checked {
-            sentences.extend([self.verdicts(), self.nearest()].into_iter().flatten());
+            sentences
+                .extend([self.verdicts(), self.nearest(), self.contrast()].into_iter().flatten());
         } else {
             let why =
                 if self.ran().next().is_some() { "the result is empty" } else { "no variant ran" };
@@ -163,9 +168,46 @@ impl Case {
         );
         Some(format!("{} {verb} {rank} the exact result{}.", list(&best), margin(ratio)))
     }
+
+    /// What differs between the recipes of unequal results.
+    fn contrast(&self) -> Option<String> {
+        let replayed: IndexMap<&str, _> =
+            self.ran().filter_map(|v| Some((v.name.as_str(), v.whole_recipe()?))).collect();
+        let (mut aspects, mut named) = (BTreeMap::new(), HashSet::<&str>::new());
+        for pair in &self.pairs {
+            let names = [pair.left.as_str(), pair.right.as_str()];
+            let [Some(left), Some(right)] = names.map(|name| replayed.get(name)) else { continue };
+            let is_unequal = pair.diff.differing > 0
+                || pair.indices_diff.as_ref().is_some_and(|diff| diff.differing > 0);
+            for (at, (aspect, differs)) in left.0.contrast(&right.0).into_iter().enumerate() {
+                if is_unequal && differs {
+                    aspects.insert(at, format!("in {aspect}"));
+                    named.extend(names);
+                }
+            }
+        }
+        let names: Vec<&str> =
+            replayed.keys().copied().filter(|name| named.contains(name)).collect();
+        let verb = if names.iter().any(|name| replayed[name].1) { "may differ" } else { "differ" };
+        let aspects: Vec<String> = aspects.into_values().collect();
+        (!names.is_empty()).then(|| format!("{} {verb} {}.", list(&names), listed(&aspects)))
+    }
 }
 
 impl Variant {
+    /// The recipe that gives all of its result, with the defaults that are known filled in, and
+    /// whether that is only a witness.
+    fn whole_recipe(&self) -> Option<(Recipe, bool)> {
+        let cause = self.diagnosis.cause.as_ref().filter(|cause| cause.matched == 1.0)?;
+        let mut recipe = cause.recipe.clone()?;
+        if ["cpu", "cuda"].contains(&self.backend.as_str()) {
+            recipe.fma.get_or_insert(false);
+        }
+        recipe.accumulate = recipe.accumulate.or(self.dtype.map(Format::accumulator));
+        recipe.output = recipe.output.or(self.dtype);
+        Some((recipe, cause.witness))
+    }
+
     /// Its verdict, or else its status, in a word.
     pub(super) fn outcome(&self) -> String {
         match (self.status, self.diagnosis.verdict) {

@@ -108,6 +108,30 @@ fn a_blocked_product_is_replayed_and_its_recipe_works_in_a_scenario() {
 }
 
 #[test]
+fn the_summary_says_what_differs_between_replayed_results() {
+    let matmul = Matmul::new();
+    let blocked = |pairs: &[(f32, f32)]| pairs.chunks(48).map(fused).sum();
+    matmul.save("fused.npy", &matmul.by(fused));
+    matmul.save("again.npy", &matmul.by(fused));
+    matmul.save("blocked.npy", &matmul.by(blocked));
+    matmul.save("plain.npy", &matmul.by(|pairs| pairs.iter().map(|(x, y)| x * y).sum()));
+    matmul.save("unknown.npy", &matmul.by(strided));
+    for (left, right, expected) in [
+        ("plain", "fused", Some("in FMA.")),
+        ("fused", "blocked", Some("in the order of the sum.")),
+        ("plain", "blocked", Some("in FMA and in the order of the sum.")),
+        ("fused", "again", None),
+        ("fused", "unknown", None),
+    ] {
+        let command =
+            format!("judge matmul a.npy b.npy -r {left}.npy -r {right}.npy --format json");
+        let report = matmul.sandbox.run(&command).json();
+        let summary = report["cases"][0]["summary"].as_str().unwrap();
+        assert_eq!(summary.split_once(" differ ").map(|parts| parts.1), expected, "{summary}");
+    }
+}
+
+#[test]
 fn an_unknown_order_is_rounding_by_statistics_and_says_what_it_could_see() {
     let matmul = Matmul::new();
     let variant = matmul.assert_judged(&matmul.by(strided), "", "rounding", "no recipe");
