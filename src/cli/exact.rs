@@ -55,7 +55,7 @@ impl Args {
         }
         if let Some(bound) = references[0].bound() {
             warn(&format!(
-                "note: the result is certified to {} ULP before its final rounding (where an \
+                "note: the result is accurate to {} ULP before its final rounding (where an \
                  element cancels, ULPs of its row's largest); it is not proven correctly rounded",
                 number(bound)
             ));

@@ -101,6 +101,8 @@ pub fn lower(
     if let Value::Complex(parts) = result {
         builder.source.is_complex = true;
         result = builder.call("stack", &[Value::List(parts.to_vec()), (-1i64).into()])?;
+        // A move has no value of its own for a diagnosis to round or to scale.
+        result = builder.call("_keep", &[result])?;
     }
     let last = &program.statements[program.statements.len() - 1].value;
     let root = builder.node(&result, true).map_err(|error| scope.placed(last, error))?;

@@ -81,10 +81,8 @@ fn fixtures_read_as_their_own_libraries_read_them() {
 #[test]
 fn what_cannot_be_read_is_refused_by_name() {
     for (spec, words) in [
-        ("refused.npz:complex", "refused.npz:complex: it holds complex numbers"),
         ("refused.npz:objects", "Python objects"),
         ("refused.npz:structured", "2 tensors: f0, f1"),
-        ("refused.pt:complex", "complex numbers"),
         ("refused.pt:meta", "no values"),
         ("refused.pt:bits", "`bits4x2` is not supported"),
         ("refused.pt:called", "nothing in a pickle is ever run"),

@@ -14,7 +14,7 @@ macro_rules! embed {
 
 /// Each file's path under `scenarios/` and its text, in the order that they run.
 const FILES: &[(&str, &str)] = embed![
-    // The founding cases.
+    // The classic reports of divergence.
     "sparse-vs-dense",
     "sparse-vs-dense-f64",
     "transposed-layout",

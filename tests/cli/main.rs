@@ -4,6 +4,7 @@ mod support;
 
 mod run;
 
+mod complex;
 mod docs;
 mod exact;
 mod sparse;
@@ -19,6 +20,7 @@ mod schemes;
 mod compare;
 mod logs;
 mod simulation;
+mod solvers;
 mod sound;
 mod spread;
 mod unread;

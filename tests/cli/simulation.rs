@@ -73,8 +73,6 @@ fn masked_elements_are_in_no_figure_and_a_mask_that_differs_fails() {
 fn what_cannot_be_read_is_refused_by_name() {
     let sandbox = fixtures();
     for (spec, words) in [
-        ("refused.h5:complex", "complex numbers"),
-        ("complex.mat", "complex numbers"),
         ("refused.h5:long", "floats of 16 bytes"),
         ("refused.h5:lzf", "`lzf`"),
         ("refused.h5:roomy", "room for a later axis"),

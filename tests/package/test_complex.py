@@ -27,7 +27,7 @@ FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh
 EXPRESSIONS = [
     *(f"{name}(a)" for name in FUNCTIONS.split()),
     *("a * b", "a / b", "a - b.real * 2j", "conj(a) * b + a", "a ** b", "a ** 3", "1 / a"),
-    *("a @ b.T", "a.real @ b.T", "sum(a * conj(b), 1)", "mean(a, 0)", "cumsum(a, 1)", "var(a)"),
+    *("a @ b.T", "a.real * b", "sum(a * conj(b), 1)", "mean(a, 0)", "cumsum(a, 1)", "var(a)"),
     *("einsum('ik,jk->ji', a, b)", "where(a.real > 0, a, b)", "exp(1j * a.real) * b"),
 ]
 

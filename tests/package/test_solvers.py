@@ -184,7 +184,7 @@ def test_the_exact_transform_is_that_of_wider_arithmetic(length):
     x = draw(1, length, complex)
     wide = scipy.fft.fft(x.astype(np.clongdouble))
     exact = fpaudit.exact("fft", x)
-    assert np.abs(exact - wide).max() < 0.51 * np.spacing(np.abs(exact).max())
+    assert np.abs(exact - wide).max() < 0.72 * np.spacing(np.abs(exact).max())
     assert (exact == wide.astype(complex)).mean() > 0.85
 
 

@@ -5,7 +5,7 @@ use crate::diagnose::fit::Fit;
 use crate::diagnose::hypothesis::input_roundings;
 use crate::diagnose::inquiry::FEW;
 use crate::diagnose::{Basis, Diagnosis, Verdict, advice, verdict};
-use crate::expression::{Edit, Meaning, Primitive, Storage, finite};
+use crate::expression::{Edit, Meaning, Model, Primitive, Storage, finite};
 use crate::number::{Format, Rounding};
 use crate::recipe::InputRounding;
 
@@ -148,6 +148,7 @@ fn rivals(
         candidates.extend(mistake.map(|words| significant(Verdict::Wrong, subtle(words))));
     } else {
         if candidates.is_empty() && mistake.is_none() {
+            candidates.extend(narrow_throughout(examination, supposition));
             candidates.extend(narrow_sums(examination, sample, supposition, fit));
         }
         candidates.push(verdict::wrong(subject, fit, mistake));
@@ -399,7 +400,7 @@ fn narrower_formats(
 /// Whether every element fits a rival's rounded inputs, with its format for what is stored if it has
 /// to be. The roundings of steps are not replayed, as the least error before one can flip it.
 fn holds_everywhere(examination: &Examination, sample: &Sample, rival: &Departure) -> bool {
-    let Supposition { graph, model, edits } = &rival.supposition;
+    let Supposition { graph, edits, .. } = &rival.supposition;
     let Some(&(_, Edit::Round(rounder))) = edits.last() else { return false };
     let is_input = |edit: &(usize, Edit)| operands(graph).any(|site| site == edit.0);
     let mut own = Supposition {
@@ -411,12 +412,30 @@ fn holds_everywhere(examination: &Examination, sample: &Sample, rival: &Departur
     if holds(&own) {
         return true;
     }
-    own.model = crate::expression::Model::tightest(rounder.format());
-    own.model.accumulator = own.model.accumulator.narrower(model.accumulator);
-    let narrow =
-        Examination { output: rounder.format().narrower(examination.output), ..*examination };
+    fits_in(examination, own, rounder.format())
+}
+
+/// Whether every element fits a computation that declares this narrower format.
+fn fits_in(examination: &Examination, mut own: Supposition, format: Format) -> bool {
+    let accumulator = format.accumulator().narrower(own.model.accumulator);
+    own.model = Model { accumulator, ..Model::tightest(format) };
+    let narrow = Examination { output: format.narrower(examination.output), ..*examination };
     // Eight bits would allow anything.
-    rounder.format().bytes() > 1 && narrow.fit(&narrow.loosest(own), None).holds()
+    format.bytes() > 1 && narrow.fit(&narrow.loosest(own), None).holds()
+}
+
+/// Arithmetic in f32 under f64, if f32 holds every value of the result and explains it.
+fn narrow_throughout(examination: &Examination, standard: &Supposition) -> Option<Candidate> {
+    let (result, format) = (examination.result, Format::F32);
+    let is_held = examination.output == Format::F64
+        && result.len() >= FEW
+        && result.first_not_held_by(format).is_none();
+    (is_held && fits_in(examination, standard.clone(), format)).then(|| {
+        let cause = format!("computed or stored in {format}, which holds every value");
+        let next_step = advice::for_narrow(examination.subject, format, false);
+        Diagnosis::new(Verdict::ReducedPrecision, Basis::Statistical, cause, next_step)
+            .by(Support::Fits)
+    })
 }
 
 /// Sums in 16 bits, if errors are everywhere and of about the size that those give.

@@ -9,7 +9,7 @@ use crate::number::Format;
 use crate::op::NormTest;
 use crate::tensor::Tensor;
 
-use super::norms::{frobenius, moduli, relative};
+use super::norms::{euclidean, frobenius, moduli, relative};
 use super::{Assessment, THRESHOLD, systems};
 
 const BACKWARD: &str = "the backward error";
@@ -51,16 +51,30 @@ fn backward(a: &Tensor, left: &Tensor, right: &Tensor) -> Result<f64> {
     Ok(relative(frobenius(&residual(a, left, right)?), frobenius(a)))
 }
 
-/// The same with a diagonal matrix between the two.
-fn backward_with(a: &Tensor, left: &Tensor, diagonal: &[f64], right: &Tensor) -> Result<f64> {
-    let left = left.to_format(Format::F64);
-    let high = edited(&left, |[_, column], z| z.map(|x| x * diagonal[column]));
-    let low = edited(&left, |[_, column], z| {
-        z.map(|x| x.mul_add(diagonal[column], -(x * diagonal[column])))
-    });
-    let mut rest = residual(a, &high, right)?;
+/// Each column times its own factor, exactly, as the sum of two matrices.
+fn scaled(x: &Tensor, factors: &[f64]) -> [Tensor; 2] {
+    let x = x.to_format(Format::F64);
+    let rest = |x: f64, factor: f64| x.mul_add(factor, -(x * factor));
+    [
+        edited(&x, |[_, column], z| z.map(|x| x * factors[column])),
+        edited(&x, |[_, column], z| z.map(|x| rest(x, factors[column]))),
+    ]
+}
+
+/// `norm(a @ vectors - vectors * values) / norm(a)`.
+fn eigen_residual(a: &Tensor, values: &[f64], vectors: &Tensor) -> Result<f64> {
+    let [high, low] = scaled(vectors, values);
+    let rest = residual(&high, a, vectors)?;
+    let rest: Vec<f64> = rest.to_f64().iter().zip(&*low.to_f64()).map(|(a, b)| a + b).collect();
+    Ok(relative(euclidean(&rest), frobenius(a)))
+}
+
+/// `norm(a - u * s @ vh) / norm(a)`.
+fn singular_residual(a: &Tensor, u: &Tensor, s: &[f64], vh: &Tensor) -> Result<f64> {
+    let [high, low] = scaled(u, s);
+    let mut rest = residual(a, &high, vh)?;
     if frobenius(&low) > 0.0 {
-        rest = residual(&rest, &low, right)?;
+        rest = residual(&rest, &low, vh)?;
     }
     Ok(relative(frobenius(&rest), frobenius(a)))
 }
@@ -130,8 +144,8 @@ pub fn assess(test: NormTest, a: &Tensor, factors: &[Tensor], unit: f64) -> Resu
             }
         }
         (NormTest::Eigh, [values, vectors]) => {
-            let (values, scale) = (values.to_f64(), 20.0 * growth);
-            let of = |a: &Tensor| backward_with(&mirrored(a), vectors, &values, &adjoint(vectors));
+            let (values, scale) = (values.to_f64(), 3.0 * growth);
+            let of = |a: &Tensor| eigen_residual(&mirrored(a), &values, vectors);
             let mut found = Assessment::new(BACKWARD, of(a)?, scale);
             if !found.fits(unit) && !are_equal(a, &adjoint(a)) {
                 let words = [
@@ -146,11 +160,12 @@ pub fn assess(test: NormTest, a: &Tensor, factors: &[Tensor], unit: f64) -> Resu
                 };
             }
             let bases = [(vectors, "the departure of the vectors from orthogonality")];
-            in_order(with_bases(found, &bases, scale, unit)?, &values, 1.0)
+            // SciPy's default, MRRR, keeps vectors orthogonal only to a thousand roundoffs or so.
+            in_order(with_bases(found, &bases, 60.0 * growth, unit)?, &values, 1.0)
         }
         (NormTest::Svd, [u, s, vh]) => {
             let (values, scale) = (s.to_f64(), 6.0 * growth);
-            let error = backward_with(
+            let error = singular_residual(
                 a,
                 &corner(u, [m, values.len()]),
                 &values,

@@ -74,7 +74,7 @@ impl NormSubject<'_> {
 /// The words for a solution that is as near the exact one as a stable solver's, but not stable.
 pub fn instability(subject: &NormSubject) -> Result<Option<[&'static str; 2]>> {
     /// How far the errors of two sound solvers lie apart.
-    const SCATTER: f64 = 10.0;
+    const SCATTER: f64 = 100.0;
     if subject.test != NormTest::Solve(None) || !subject.test.is_quick_to_solve(subject.inputs) {
         return Ok(None);
     }

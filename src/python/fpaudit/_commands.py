@@ -28,7 +28,7 @@ def exact(reference: Reference, /, *inputs: Any, **options: Any) -> Any:
         for tensor, bound in _native.exact(output.text, output.parameters, output.inputs, formats):
             if bound is not None:
                 message = (
-                    f"the result is certified to {bound:.2g} ULP, and not proven correctly rounded"
+                    f"the result is accurate to {bound:.2g} ULP, and not proven correctly rounded"
                 )
                 warnings.warn(message, stacklevel=2)
             arrays.append(to_torch(tensor, devices[0]) if devices else to_numpy(tensor))
