@@ -55,7 +55,7 @@ pub enum Meaning {
     Formula(&'static str),
     /// A formula that errs as the usual one does, so that only a replay can show it.
     Schedule(&'static str),
-    /// The same function written so that less cancels, for a reference in f64.
+    /// The same function written so that less cancels, for a reference that is proven.
     Conditioned,
     /// Another answer where libraries disagree.
     Convention,

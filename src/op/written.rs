@@ -152,7 +152,8 @@ impl Written {
         format: Format,
         rigour: Rigour,
     ) -> Result<Vec<Reference>> {
-        let choice = if format == Format::F64 { Choice::Conditioned } else { Choice::AsWritten };
+        let is_strict = format == Format::F64 || matches!(rigour, Rigour::Proven);
+        let choice = if is_strict { Choice::Conditioned } else { Choice::AsWritten };
         Ok(vec![reference(self.lowered(inputs, choice)?, format, rigour)?])
     }
 }

@@ -50,8 +50,9 @@ pub const ALL: &[Definition] = &[
         Alternative::mistake(
             // The first query then sees no key, which gives zeros or else NaN.
             "_require(causal); bias = _bias(mask, queries, keys, True, offset - 1, window)
+            first = '' if n == 0 else ', so the first gives NaN'
             bias if n == 0 else where(_max(bias, -1) == -inf, nan, bias)",
-            "the causal mask is off by one: no query sees its own key",
+            "the causal mask is off by one: no query sees its own key{first}",
             OFF_BY_ONE,
         )
         .over(&[0, 1]),
