@@ -72,8 +72,7 @@ impl Call {
         }
         let (op, round_inputs) =
             op.taking(inputs.tensors()).treated(declaration.round_inputs.as_ref())?;
-        op.outputs(&inputs)?;
-        Ok(Self { op, inputs, declaration, round_inputs })
+        Ok(Self { op: op.accepting(&inputs)?, inputs, declaration, round_inputs })
     }
 
     /// Audits one result: the operation's outputs in their order, or only some of them.

@@ -319,7 +319,8 @@ pub fn greatest<T: Wide>(values: &[T]) -> f64 {
 
 /// The greatest magnitude among the values, NaN if one is.
 pub fn largest(values: &[f64]) -> f64 {
-    vectorized!(fold(values, 0.0, f64::abs, greater))
+    // Magnitudes are in the order of their bits, with NaN above infinity.
+    f64::from_bits(vectorized!(values.iter().fold(0, |most, x| x.abs().to_bits().max(most))))
 }
 
 /// A power of two near `size` whose reciprocal is a normal number too.

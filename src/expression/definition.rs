@@ -57,6 +57,8 @@ pub enum Meaning {
     Schedule(&'static str),
     /// The same function written so that less cancels, for a reference that is proven.
     Conditioned,
+    /// The same values and errors with less work, for any reference.
+    Pruned,
     /// Another answer where libraries disagree.
     Convention,
     /// NaN for the elements that have no meaningful value at all.

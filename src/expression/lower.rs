@@ -28,8 +28,8 @@ pub type Library = &'static HashMap<&'static str, &'static Definition>;
 pub enum Choice<'a> {
     /// Each definition's own.
     AsWritten,
-    /// The best conditioned of each definition.
-    Conditioned,
+    /// Those that suit a reference: the pruned ones, and if true the conditioned ones too.
+    Reference(bool),
     /// The formula with this name wherever there is one, with its tile size.
     Formula(&'a str, Option<usize>),
     /// One alternative of a definition, in one step or in all, with its value of `n`.
@@ -343,9 +343,9 @@ impl Builder<'_> {
             Choice::Formula(name, _) => {
                 definition.alternatives.iter().find(|it| it.formula() == Some(name))
             }
-            Choice::Conditioned => {
-                definition.alternatives.iter().find(|it| it.meaning == Meaning::Conditioned)
-            }
+            Choice::Reference(is_strict) => definition.alternatives.iter().find(|it| {
+                it.meaning == Meaning::Pruned || is_strict && it.meaning == Meaning::Conditioned
+            }),
             Choice::Alternative(of, alternative, at, n)
                 if is_listed(&(step, of)) && at.is_none_or(|at| at == step) =>
             {

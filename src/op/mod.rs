@@ -45,6 +45,7 @@ const TUNED: &[&[Tuned]] =
     &[matmul::KINDS, reduce::KINDS, elementwise::KINDS, select::KINDS, linalg::KINDS];
 
 type Built = (Arc<dyn Operation>, serde_json::Value);
+type Accepted = (Vec<Vec<usize>>, Vec<Output>);
 
 /// An operation that is a type.
 struct Tuned {
@@ -162,7 +163,7 @@ impl Kind {
                 None => (Arc::new(Written::new(program.clone())), serde_json::json!({})),
             },
         };
-        Ok(Op { kind: self.clone(), parameters, schemes: [None, None], operation })
+        Ok(Op { kind: self.clone(), parameters, schemes: [None, None], operation, accepted: None })
     }
 
     /// The names of the inputs, optional ones in brackets: `a b [c]`.
@@ -184,9 +185,28 @@ pub struct Op {
     /// The schemes that [`Self::quantising`] gave its factors.
     pub schemes: Schemes,
     operation: Arc<dyn Operation>,
+    /// The shapes of the inputs that it has [accepted](Self::accepting), with their outputs.
+    accepted: Option<Arc<Accepted>>,
 }
 
 impl Op {
+    /// The operation for these inputs alone, if it can take them. An expression is then not lowered
+    /// again each time that its outputs are asked for.
+    pub fn accepting(self, inputs: &Inputs) -> Result<Self> {
+        let shapes = inputs.tensors().map(|x| x.shape().to_vec()).collect();
+        Ok(Self { accepted: Some(Arc::new((shapes, self.operation.outputs(inputs)?))), ..self })
+    }
+
+    /// See [`Operation::outputs`].
+    pub fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
+        match self.accepted.as_deref() {
+            Some((shapes, outputs)) if inputs.tensors().map(crate::Tensor::shape).eq(shapes) => {
+                Ok(outputs.clone())
+            }
+            _ => self.operation.outputs(inputs),
+        }
+    }
+
     /// The operation as it takes these inputs. The tuned kernels are for real numbers, so for
     /// complex ones it is the definition of the same name.
     pub fn taking<'a>(self, inputs: impl IntoIterator<Item = &'a crate::Tensor>) -> Self {

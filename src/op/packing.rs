@@ -102,7 +102,12 @@ impl Op {
         }
         Ok(self.packing(inputs, results)?.map(|Packing { operation, inputs, sparse_result }| {
             let (support, background) = sparse_result.unzip();
-            Packed { op: Self { operation, ..self.clone() }, inputs, support, background }
+            Packed {
+                op: Self { operation, accepted: None, ..self.clone() },
+                inputs,
+                support,
+                background,
+            }
         }))
     }
 

@@ -25,7 +25,7 @@ impl Op {
             program.statements.iter_mut().map(|it| wrap(&mut it.value, text, schemes)).sum();
         written.program = Arc::new(program);
         let (operation, schemes) = (Arc::new(written), schemes.clone());
-        (count > 0).then(|| Self { operation, schemes, ..self.clone() })
+        (count > 0).then(|| Self { operation, schemes, accepted: None, ..self.clone() })
     }
 
     /// The operation as `round_inputs` declares it, and the rounding that is left to a recipe.

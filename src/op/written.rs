@@ -153,8 +153,7 @@ impl Written {
         rigour: Rigour,
     ) -> Result<Vec<Reference>> {
         let is_strict = format == Format::F64 || matches!(rigour, Rigour::Proven);
-        let choice = if is_strict { Choice::Conditioned } else { Choice::AsWritten };
-        Ok(vec![reference(self.lowered(inputs, choice)?, format, rigour)?])
+        Ok(vec![reference(self.lowered(inputs, Choice::Reference(is_strict))?, format, rigour)?])
     }
 }
 

@@ -60,6 +60,8 @@ impl<'a> Sample<'a> {
         const MOST: usize = 400;
         // Reading a long column misses the cache at each term.
         let most = if source.terms_each() > 1024 { MOST / 2 } else { MOST };
+        // For a product with a vector, more would cost as much as the rest of its verdict.
+        let most = most.min((source.result.len() / 8).max(MOST / 4));
         let most = (TERMS / source.terms_each()).clamp(2 * FEW, most);
         let indices = scattered(source.result.len())
             .take(8 * MOST)

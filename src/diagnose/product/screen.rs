@@ -49,7 +49,7 @@ impl Grades {
         };
         if let Some(b) = &product.b
             && product.a.sparse().or(b.sparse()).is_none()
-            && m.min(n) >= 128
+            && m * n >= 128
             && k >= 512
         {
             let (last, some) = (b.shape().len() - 1, 0..k / THINNING);
@@ -66,7 +66,9 @@ impl Grades {
     /// their grades are about what all the terms would give.
     fn suffice(&self, source: &Source, model: &Model) -> Result<bool> {
         let (grades, failed) = (&self.of_elements, self.counts.iter().sum::<usize>());
-        if failed <= grades.len() / 512 {
+        // With few rows or columns, all the terms cost little more than a walk for each element.
+        let (m, _, n) = source.product.sizes();
+        if failed <= grades.len() / (32 * m.min(n)).min(512) {
             return Ok(true);
         }
         for index in scattered_among(grades.len(), failed, |index| grades[index] > 0).take(16) {
@@ -119,7 +121,23 @@ impl Grades {
                         counts.iter_mut().zip(&part).for_each(|(count, more)| *count += more);
                     }
                 }
-                let model = *model;
+                let (model, is_inside) = (*model, model.quick_test(unit));
+                let failures = vectorized!((0..len).fold(
+                    0u64,
+                    #[inline(always)]
+                    |failures, at| {
+                        let error = (values[at] - truths[at]) - remainders[at];
+                        let sum = (truths[at] - beta * addends[at]) * inverse;
+                        let terms = [counts[at].max(0.0), sum, squares[at]];
+                        failures
+                            + u64::from(
+                                !is_inside([values[at], error], terms) & (values[at] != truths[at]),
+                            )
+                    }
+                ));
+                if failures == 0 {
+                    continue;
+                }
                 vectorized!(for at in 0..len {
                     let (value, truth, addend) = (values[at], truths[at], beta * addends[at]);
                     let (sum, norm) = ((truth - addend) * inverse, squares[at].sqrt());

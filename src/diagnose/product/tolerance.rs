@@ -167,6 +167,26 @@ impl Model {
         (noise * noise + spread.bias * spread.bias).sqrt().min(spread.worst)
     }
 
+    /// A quick test that an error is within the tolerance of terms in no particular order. It takes
+    /// the value and its error, then the count of the terms, their sum and the sum of their squares
+    /// in units of `unit`. It may fail where the tolerance itself would not.
+    #[inline(always)]
+    pub fn quick_test(&self, unit: f64) -> impl Fn([f64; 2], [f64; 3]) -> bool + Copy + use<> {
+        let (roundoff, half_ulp) = (power_of_two(-self.bits), self.output.epsilon() / 2.0);
+        let (variance, inverse) = ((self.sigmas * roundoff).powi(2) / 3.0, unit.recip());
+        let least = (self.exact_up_to * inverse).powi(2);
+        #[inline(always)]
+        move |[value, error], [count, sum, squares]| {
+            let excess = (error.abs() - binade(value) * half_ulp) * inverse;
+            let magnitudes = if sum * sum > squares { sum * sum } else { squares };
+            let noise = variance * (count * (sum * sum / 3.0 + squares / 2.0) + squares);
+            let worst = (count * roundoff) * (count * roundoff) * magnitudes;
+            let is_inside =
+                (excess * excess < noise) & (excess * excess < worst) & (magnitudes >= least);
+            (error.abs() < f64::INFINITY) & (noise < f64::INFINITY) & ((excess < 0.0) | is_inside)
+        }
+    }
+
     /// The allowance of [`Self::finishing`] for an element.
     pub fn last_steps(&self, element: &Element) -> f64 {
         self.finishing(element.value, element.truth, element.addend) + element.printing

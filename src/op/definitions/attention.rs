@@ -2,7 +2,7 @@
 
 use crate::error;
 use crate::error::Result;
-use crate::expression::Meaning::{Convention, Undefined};
+use crate::expression::Meaning::{Convention, Pruned, Undefined};
 use crate::expression::{Alternative, Arguments, Body, Builder, Definition, TILES, Value};
 use crate::tensor::{broadcast_shapes, shape_text};
 
@@ -18,10 +18,23 @@ pub const ALL: &[Definition] = &[
         _require((align == 'start') | (align == 'end'), 'a causal mask is aligned at the start or the end', 'align')
         _require(True if window == None else window > 0, 'a window holds at least one key', 'window')
         scale = 1 / sqrt(maximum(q.shape[-1], 1)) if scale == None else scale
-        bias = _bias(mask, q.shape[-2], k.shape[-2], causal, 0 if align == 'start' else k.shape[-2] - q.shape[-2], window)
+        offset = 0 if align == 'start' else k.shape[-2] - q.shape[-2]
+        bias = _bias(mask, q.shape[-2], k.shape[-2], causal, offset, window)
         keys = _grouped(k, heads); values = _grouped(v, heads)
-        _product(_product(q, keys.mT), values) if k.shape[-2] == 0 else _attend(q, keys, values, bias, scale, softcap)",
+        _product(_product(q, keys.mT), values) if k.shape[-2] == 0 else _causal(
+        q, keys, values, bias, scale, softcap, offset, 3 if causal & (offset >= 0) else 0)",
     ),
+    // Under a causal mask the first half of the queries sees fewer keys, and so on for some halvings.
+    Definition::new("_causal(q, k, v, bias, scale, softcap, offset, halvings)", "_attend(q, k, v, bias, scale, softcap)")
+    .or(&[Alternative::new(
+        Pruned,
+        "half = q.shape[-2] // 2; seen = half + offset
+        _attend(q, k, v, bias, scale, softcap) if (halvings == 0) | (half < 64) else concat([
+        _causal(q[..., :half, :], k[..., :seen, :], v[..., :seen, :], bias[..., :half, :seen], scale, softcap, offset, halvings - 1),
+        _causal(q[..., half:, :], k, v, bias[..., half:, :], scale, softcap, seen, halvings - 1)], -2)",
+        "",
+        "",
+    )]),
     Definition::native("_check_attention(q, k, v, mask, scale)", check),
     // The heads of k or v, each shared by a group of those of q.
     Definition::new(
