@@ -20,7 +20,7 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     let lost = main.error.nan_mismatches + main.error.inf_mismatches;
     if lost > 0 && overflows_needlessly(subject) {
         return Ok(Some(format!(
-            "{lost} of its elements are NaN or infinite where the exact value is not."
+            "It is NaN or infinite in {lost} of its elements, where the exact value is not."
         )));
     }
     // A true value of zero has no digits to lose, and tree sums often hit it by symmetry.

@@ -6,7 +6,7 @@
 use crate::error::Result;
 
 use super::builder::Builder;
-use super::definition::{Arguments, Definition};
+use super::definition::{Alternative, Arguments, Definition, Meaning};
 use super::function::Function;
 use super::graph::Primitive;
 use super::value::Value;
@@ -47,6 +47,11 @@ pub const RULES: &[Definition] = &[
     ),
     Definition::new("_is_negative(x)", "(x < 0) | (1 / _arbitrary(x) < 0)"),
     Definition::new("_squared_modulus(x)", "real(x) * real(x) + imag(x) * imag(x)"),
+    // In this unit the squared modulus neither overflows nor underflows.
+    Definition::new(
+        "_unit(x)",
+        "size = _arbitrary(maximum(abs(real(x)), abs(imag(x)))); where((size > 0) & (size < inf), size, 1)",
+    ),
     // Libraries promise a small error beside the modulus, not beside each part.
     Definition::new(
         "_together(a, b)",
@@ -57,11 +62,16 @@ pub const RULES: &[Definition] = &[
         "complex(a * real(b), a * imag(b)) if ~_is_complex(a) else b * a if ~_is_complex(b) else _together(
         real(a) * real(b) - imag(a) * imag(b), real(a) * imag(b) + imag(a) * real(b))",
     ),
-    Definition::new(
+        Definition::new(
         "_complex_div(a, b)",
-        "complex(real(a) / b, imag(a) / b) if ~_is_complex(b) else a * conj(b) / _squared_modulus(b)",
+        "complex(real(a) / b, imag(a) / b) if ~_is_complex(b) else _quotient(a, b)",
     ),
-    Definition::new("_complex_fma(a, b, c)", "a * b + c"),
+    Definition::new(
+        "_quotient(a, b)",
+        "unit = _unit(b); near = b / unit; a * conj(near) / _squared_modulus(near) / unit",
+    )
+    .or(&[textbook("a * conj(b) / _squared_modulus(b)")]),
+Definition::new("_complex_fma(a, b, c)", "a * b + c"),
     Definition::new(
         "_complex_product(a, b, masks=False)",
         "complex(_product(a, real(b)), _product(a, imag(b))) if ~_is_complex(a) else (
@@ -73,7 +83,8 @@ pub const RULES: &[Definition] = &[
         "_complex_equal(a, b)",
         "(real(a) == real(b)) & (imag(a) == imag(b))",
     ),
-    Definition::new("_complex_abs(x)", "sqrt(_squared_modulus(x))"),
+    Definition::new("_complex_abs(x)", "unit = _unit(x); unit * sqrt(_squared_modulus(x / unit))")
+        .or(&[textbook("sqrt(_squared_modulus(x))")]),
     Definition::new("_complex_sign(x)", "x / where(x == 0, 1, abs(x))"),
     Definition::new(
         "_complex_sqrt(x)",
@@ -91,11 +102,13 @@ pub const RULES: &[Definition] = &[
         "half = sin(imag(x) / 2)
         _together(_expm1(real(x)) * cos(imag(x)) - 2 * half * half, exp(real(x)) * sin(imag(x)))",
     ),
-    Definition::new("_complex_log(x)", "_together(log(_squared_modulus(x)) / 2, angle(x))"),
+    Definition::new("_complex_log(x)", "_together(log(abs(x)), angle(x))"),
     Definition::new("_complex_log2(x)", "log(x) / log(2)"),
     Definition::new(
         "_complex_log1p(x)",
-        "_together(_log1p(2 * real(x) + _squared_modulus(x)) / 2, atan2(imag(x), 1 + real(x)))",
+        "is_far = _unit(x) > 2; near = where(is_far, 0, x)
+        size = where(is_far, log(abs(1 + x)), _log1p(2 * real(near) + _squared_modulus(near)) / 2)
+        _together(size, atan2(imag(x), 1 + real(x)))",
     ),
     Definition::new(
         "_complex_sin(x)",
@@ -129,6 +142,15 @@ pub const RULES: &[Definition] = &[
         "x / sqrt(_sum(_squared_modulus(x), axis, _count(x, axis)) + eps)",
     ),
 ];
+
+const fn textbook(body: &'static str) -> Alternative {
+    Alternative::new(
+        Meaning::Formula("textbook"),
+        body,
+        "a squared modulus, which overflows or underflows early",
+        "scale by the larger part first, as hypot does.",
+    )
+}
 
 fn join(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     let mut parts = [given["a"].clone(), given["b"].clone()];

@@ -291,7 +291,9 @@ impl Stretch<'_> {
             None => vec![0.0; y.len()],
         });
         let mut reach = vec![0.0; y.len()];
-        let is_near = |at: usize| (a[at] - b[at]).abs() <= radii[0][at] + radii[1][at];
+        // A square beyond f64's range must not open both sides of a comparison.
+        let known = |radius: f64| if is_model { super::finite(radius) } else { radius };
+        let is_near = |at: usize| (a[at] - b[at]).abs() <= known(radii[0][at] + radii[1][at]);
         let is_open = |at: usize| radii[0][at] + radii[1][at] != 0.0;
         match function {
             Function::Less | Function::Equal => (reach.iter_mut().enumerate())

@@ -162,3 +162,13 @@ def test_exact_writes_files_that_the_libraries_read(tmp_path):
         assert command(tmp_path, "exact", "conj", "z.safetensors", "-o", out).returncode == 0
     assert np.array_equal(np.load(tmp_path / "y.npy"), z.conj())
     assert command(tmp_path, "compare", "y.npy", "y.safetensors").returncode == 0
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25, 1e-200, 1e200])
+@pytest.mark.parametrize("text", ["abs(z)", "1 / z", "sqrt(z)", "log(z)"])
+def test_a_modulus_whose_square_is_out_of_range_is_judged_like_any_other(text, size):
+    dtype = np.complex64 if 1e-30 < size < 1e30 else np.complex128
+    z = (draw(1, 200, np.complex128) * size).astype(dtype)
+    result = eval(text, {**vars(np), "z": z})
+    fpaudit.check(result, text, z=z)
+    assert fpaudit.judge(result * dtype(1.001).real, text, z=z).verdict == "wrong"

@@ -163,3 +163,17 @@ def test_reports_merge_and_render_in_every_format(tmp_path):
     assert "&amp;" in merged._repr_html_() and "<good>" not in merged._repr_html_()
     with pytest.raises(ValueError, match="did you mean `markdown`"):
         merged.render("markdwon")
+
+
+def test_a_scalar_keyword_may_be_an_input():
+    a, b = np.arange(6, dtype=np.int8).reshape(2, 3), np.arange(12, dtype=np.int8).reshape(3, 4)
+    half = np.float32(0.5)
+    result = (a @ b).astype(np.float32) / 4
+    fpaudit.check(result, "scaled_matmul", a=a, b=b, a_scale=half, b_scale=half)
+    assert not fpaudit.judge(2 * result, "scaled_matmul", a=a, b=b, a_scale=half, b_scale=half).passed
+
+
+def test_a_term_that_the_last_rounding_absorbs_is_no_pattern():
+    x = (torch.randn(110592, generator=torch.Generator().manual_seed(0)).abs() * 3e-5).bfloat16()
+    fpaudit.check(x + torch.tensor(1e-8).bfloat16(), "x + 1e-8", x=x)
+    assert not fpaudit.judge((x.double() * 0.999 + 1e-8).bfloat16(), "x + 1e-8", x=x).passed

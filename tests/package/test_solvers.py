@@ -212,3 +212,34 @@ def test_the_mistakes_of_transforms_are_named():
     for result, name, given, verdict, words in cases:
         judged = fpaudit.judge(result, name, given)
         assert (judged.verdict, words in judged.cause) == (verdict, True), str(judged)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("order", [5, 40, 200])
+def test_bad_scaling_neither_hides_a_fault_nor_raises_an_alarm(order, dtype):
+    scales = np.geomspace(1, np.finfo(dtype).eps ** 0.7, order)
+    plain, b = conditioned(order, 10, dtype, is_hermitian=True), draw(3, order, dtype)
+    both = (scales[:, None] * plain * scales).astype(dtype)
+    both = (both + both.conj().T) / 2
+    for a in both, (plain * scales).astype(dtype), (scales[:, None] * plain).astype(dtype):
+        for name, inputs in {"solve": (a, b), "inv": (a,), "lu": (a,), "qr": (a,)}.items():
+            for result in results(name, *inputs):
+                fpaudit.check(result, name, *inputs)
+        for factor in -1, 2:
+            assert not fpaudit.judge(factor * np.linalg.solve(a, b), "solve", a, b).passed
+            assert not fpaudit.judge(factor * np.linalg.inv(a), "inv", a).passed
+    for lower in results("cholesky", both):
+        fpaudit.check(lower, "cholesky", both)
+        lower[-1, -1] *= 2
+        assert fpaudit.judge(lower, "cholesky", both).verdict == "wrong"
+
+
+def test_a_mirrored_inverse_and_the_factors_of_a_constant_matrix_pass():
+    x = np.linspace(0, 1, 100)
+    kernel = np.exp(-((x[:, None] - x) ** 2) / 0.1) + 1e-8 * np.eye(100)
+    fpaudit.check(scipy.linalg.inv(kernel), "inv", kernel)
+    off = scipy.linalg.inv(kernel) + np.eye(100) * 1e5
+    assert fpaudit.judge(off, "inv", kernel).verdict == "wrong"
+    constant = np.full((400, 400), 0.1)
+    for result in results("qr", constant):
+        fpaudit.check(result, "qr", constant)

@@ -76,6 +76,7 @@ fn rivals(
         examination.loosest(supposition.clone()).model.stored.into_iter().filter(is_constant),
     );
     let least = sample.loss(&trial.residuals) - EVIDENT;
+    let excess = sample.excess(&trial.residuals);
     // Storing would have to hit a fixed prediction, element after element, in several rows.
     let beyond = sample.beyond(&trial.residuals);
     let mut constants = cautious.clone();
@@ -102,7 +103,8 @@ fn rivals(
             && !is_stored()
     };
     let beating = |mut rivals: Vec<Departure>| {
-        rivals.retain(|rival| rival.loss < least);
+        // The last rounding may itself lean one way, as when it absorbs a small term.
+        rivals.retain(|rival| rival.loss < least && sample.excess(&rival.residuals) < excess);
         rank(&mut rivals);
         rivals
             .into_iter()

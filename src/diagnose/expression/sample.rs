@@ -150,6 +150,12 @@ impl Sample {
             .count()
     }
 
+    /// The sum of what the last rounding leaves of each residual, in its unit.
+    pub fn excess(&self, residuals: &[f64]) -> f64 {
+        let left = |at: usize| (residuals[at].abs() - self.spans[at]).max(0.0) / self.unit(at);
+        (0..residuals.len()).map(|at| left(at).min(1e30)).sum()
+    }
+
     /// Minus twice the log-likelihood of residuals whose tails are Cauchy's. So no few outliers
     /// outweigh the rest, and it does not depend on how large the errors are.
     pub fn loss(&self, residuals: &[f64]) -> f64 {

@@ -9,7 +9,7 @@ use crate::number::Format;
 use crate::op::NormTest;
 use crate::tensor::Tensor;
 
-use super::norms::{euclidean, frobenius, moduli, relative};
+use super::norms::{column_lengths, euclidean, frobenius, moduli, relative};
 use super::{Assessment, THRESHOLD, systems};
 
 const BACKWARD: &str = "the backward error";
@@ -46,9 +46,28 @@ fn mirrored(x: &Tensor) -> Tensor {
     })
 }
 
-/// `norm(a - left @ right) / norm(a)`.
-fn backward(a: &Tensor, left: &Tensor, right: &Tensor) -> Result<f64> {
-    Ok(relative(frobenius(&residual(a, left, right)?), frobenius(a)))
+/// `norm(a - left @ right) / norm(a)`, with each column in its own unit, and with `rows` each row too.
+/// Elimination and reflections err alike however the columns are scaled, so none may hide another.
+fn backward(a: &Tensor, [left, right]: [&Tensor; 2], units: &[f64], rows: bool) -> Result<f64> {
+    let balanced = |x: &Tensor| {
+        let in_unit = |(at, size): (usize, f64)| {
+            let row = if rows { units[at / units.len()] } else { 1.0 };
+            size / units[at % units.len()] / row
+        };
+        euclidean(&moduli(x).into_iter().enumerate().map(in_unit).collect::<Vec<_>>())
+    };
+    Ok(relative(balanced(&residual(a, left, right)?), balanced(a)))
+}
+
+/// Sizes of columns, raised to where underflow no longer shows in their errors.
+fn floored(a: &Tensor, sizes: impl IntoIterator<Item = f64>) -> impl Iterator<Item = f64> {
+    let format = a.format().unwrap_or(Format::F64);
+    sizes.into_iter().map(move |size| size.max(format.min_normal() / format.epsilon().sqrt()))
+}
+
+/// The backward error of two factors, by columns.
+fn by_columns(a: &Tensor, left: &Tensor, right: &Tensor) -> Result<f64> {
+    backward(a, [left, right], &floored(a, column_lengths(a)).collect::<Vec<_>>(), false)
 }
 
 /// Each column times its own factor, exactly, as the sum of two matrices.
@@ -109,11 +128,22 @@ fn with_bases(
     })
 }
 
+/// Whether its elements take only a handful of values.
+fn has_few_values(a: &Tensor) -> bool {
+    let mut seen = std::collections::HashSet::new();
+    moduli(a).iter().all(|size| {
+        seen.insert(size.to_bits());
+        seen.len() <= crate::diagnose::inquiry::FEW
+    })
+}
+
 /// Assesses the factors of one matrix, with vectors given as single rows.
 pub fn assess(test: NormTest, a: &Tensor, factors: &[Tensor], unit: f64) -> Result<Assessment> {
     let [m, n] = sides(a);
     // Sound errors grow with about this. The factors before it are measured: see docs/solvers.md.
-    let growth = (m.max(n) as f64).sqrt().sqrt();
+    let growth = (m.max(n) as f64).sqrt();
+    // Equal elements round alike, so their errors add up instead of cancelling.
+    let growth = if has_few_values(a) { growth } else { growth.sqrt() };
     let in_order = |found: Assessment, values: &[f64], sign: f64| match values
         .is_sorted_by(|a, b| sign * a <= sign * b)
     {
@@ -131,7 +161,7 @@ pub fn assess(test: NormTest, a: &Tensor, factors: &[Tensor], unit: f64) -> Resu
             let (k, scale) = (m.min(n), 2.0 * growth);
             let found = Assessment::new(
                 BACKWARD,
-                backward(a, &corner(q, [m, k]), &corner(r, [k, n]))?,
+                by_columns(a, &corner(q, [m, k]), &corner(r, [k, n]))?,
                 scale,
             );
             let found =
@@ -192,10 +222,12 @@ pub fn assess(test: NormTest, a: &Tensor, factors: &[Tensor], unit: f64) -> Resu
 }
 
 fn cholesky(a: &Tensor, given: &Tensor, unit: f64) -> Result<Assessment> {
+    let diagonal = moduli(a).into_iter().step_by(sides(a)[0] + 1);
+    let units: Vec<f64> = floored(a, diagonal).map(f64::sqrt).collect();
     let of = |l: &Tensor| {
         Result::Ok(Assessment::new(
             BACKWARD,
-            backward(&mirrored(a), l, &adjoint(l))?,
+            backward(&mirrored(a), [l, &adjoint(l)], &units, true)?,
             systems::scale(a),
         ))
     };
@@ -254,9 +286,9 @@ fn lu(a: &Tensor, [p, l, u]: [&Tensor; 3], unit: f64) -> Result<Assessment> {
         let lines: Vec<&[f64]> = rows.iter().map(|row| &values[row * width..][..width]).collect();
         Tensor::from_values(x.shape(), x.dtype(), &lines.concat()).with_complex(x.is_complex())
     };
-    let mut found = Assessment::new(BACKWARD, backward(a, &picked(l), u)?, scale);
+    let mut found = Assessment::new(BACKWARD, by_columns(a, &picked(l), u)?, scale);
     if !found.fits(unit) {
-        let other = Assessment::new(BACKWARD, backward(&picked(a), l, u)?, scale);
+        let other = Assessment::new(BACKWARD, by_columns(&picked(a), l, u)?, scale);
         let words = [
             "it has p @ x = l @ u, not x = p @ l @ u",
             "transpose p before comparing with SciPy or PyTorch.",

@@ -185,11 +185,19 @@ impl NormSubject<'_> {
             found.place,
             figure(ratio)
         );
+        let is_far = measured.is_some_and(|it| it.error.relative_rms.0 > unit.sqrt());
+        let is_doubted = is_far && exact.is_none() && found.fits(unit);
+        let hidden = if is_doubted { systems::hidden_by_scaling(self)? } else { None };
         let diagnosis = match &found.form {
             Some((Verdict::Wrong, [cause, next_step])) => {
                 Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, next_step)
             }
             _ if !found.fits(unit) => self.beyond_rounding(&found, size, exact.as_ref())?,
+            _ if hidden.is_some() => {
+                let cause = hidden.unwrap_or_default();
+                let next_step = "check the solver; if it is sound, equilibrate the matrix first.";
+                statistical(Verdict::Wrong, [&cause, next_step])
+            }
             Some((verdict, [cause, next_step])) => {
                 statistical(*verdict, [&format!("{cause}; {size}"), next_step])
             }
@@ -259,8 +267,9 @@ impl NormSubject<'_> {
         } {
             return Ok(named(verdict, [&cause, &next_step]));
         }
-        if let Some(words) = found.instability.or(systems::instability(self)?) {
-            return Ok(named(Verdict::Unstable, words));
+        let unstable = found.instability.map(|words| (Verdict::Unstable, words));
+        if let Some((verdict, words)) = unstable.or(systems::accurate(self)?) {
+            return Ok(named(verdict, words));
         }
         let next_step = match self.test {
             NormTest::Solve(None) => {

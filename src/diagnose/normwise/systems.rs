@@ -1,15 +1,19 @@
 //! The backward error of a solution or an inverse, and what the condition number makes of it.
 
+use crate::diagnose::Verdict;
 use crate::error::Result;
 use crate::exact::linear::Factored;
-use crate::exact::residual::{identity, residual, sides};
+use crate::exact::residual::{conjugate, identity, residual, sides};
 use crate::exact::wide::largest;
 use crate::number::Format;
 use crate::op::{NormTest, matrix_at};
 use crate::tensor::Tensor;
 
-use super::norms::{column_lengths, column_sums, one_norm, relative};
+use super::norms::{column_lengths, column_sums, moduli, one_norm, relative};
 use super::{Assessment, NormSubject, THRESHOLD, figure};
+
+/// How far the errors of two sound solvers lie apart.
+const SCATTER: f64 = 100.0;
 
 /// LAPACK's test has no scale, as it is run on small matrices. Past order 200, sound ratios grow with
 /// about the square root of the order, or of the fill-in of a sparse matrix.
@@ -71,31 +75,92 @@ impl NormSubject<'_> {
     }
 }
 
-/// The words for a solution that is as near the exact one as a stable solver's, but not stable.
-pub fn instability(subject: &NormSubject) -> Result<Option<[&'static str; 2]>> {
-    /// How far the errors of two sound solvers lie apart.
-    const SCATTER: f64 = 100.0;
-    if subject.test != NormTest::Solve(None) || !subject.test.is_quick_to_solve(subject.inputs) {
+/// The largest error of a solution, and that of elimination with this unit roundoff, each relative to
+/// the largest element.
+fn forward_errors([a, b, x]: &[Tensor; 3], unit: f64) -> Result<Option<[f64; 2]>> {
+    Ok(Factored::new(a, x.is_complex())?.solve(b, Format::F64)?.map(|exact| {
+        let truths: Vec<f64> = exact.values.iter().map(|it| it.high).collect();
+        let gaps: Vec<f64> = x.to_f64().iter().zip(&truths).map(|(x, truth)| x - truth).collect();
+        let sound = exact.unrefined_error * unit / Format::F64.unit_roundoff();
+        [relative(largest(&gaps), largest(&truths)), sound]
+    }))
+}
+
+/// The verdict on a result whose residual is large, if it is as near the exact one as elimination's.
+pub fn accurate(subject: &NormSubject) -> Result<Option<(Verdict, [&'static str; 2])>> {
+    /// The largest inverse whose reference takes seconds.
+    const MOST_ORDER: usize = 1024;
+    let (test, unit) = (subject.test, subject.unit());
+    if !matches!(test, NormTest::Solve(None) | NormTest::Inverse) {
         return Ok(None);
     }
-    for [a, b, x] in subject.systems()? {
-        if solution(&a, &b, &x, None)?.fits(subject.unit()) {
-            continue;
-        }
-        let Some(exact) = Factored::new(&a, x.is_complex())?.solve(&b, Format::F64)? else {
-            return Ok(None);
+    for system in subject.systems()? {
+        let [a, b, x] = &system;
+        let (found, is_tried) = match test {
+            NormTest::Inverse => (
+                inverse(a, x, unit)?,
+                sides(a)[0] <= MOST_ORDER && x.to_f64() == conjugate(&x.transposed()).to_f64(),
+            ),
+            _ => (solution(a, b, x, None)?, test.is_quick_to_solve(subject.inputs)),
         };
-        let values = x.to_f64();
-        let gaps: Vec<f64> = values.iter().zip(&exact.values).map(|(x, it)| x - it.high).collect();
-        let sound = exact.unrefined_error * subject.unit() / Format::F64.unit_roundoff();
-        if largest(&gaps) > SCATTER * sound * largest(&values) {
+        // Where elimination keeps no digit, anything would be as near.
+        let is_near = |[own, sound]: [f64; 2]| own <= SCATTER * sound && own < 0.1;
+        if !(found.fits(unit) || is_tried && forward_errors(&system, unit)?.is_some_and(is_near)) {
             return Ok(None);
         }
     }
-    Ok(Some([
-        "it is as near the solution as a stable solver's, but its residual is large, as when an inverse is multiplied out",
-        "factor and substitute, as `solve` does, or add a step of iterative refinement.",
-    ]))
+    Ok(Some(match test {
+        NormTest::Inverse => (
+            Verdict::Rounding,
+            [
+                "it is as near the inverse as elimination's, and mirroring one triangle enlarges its residual",
+                "nothing to fix.",
+            ],
+        ),
+        _ => (
+            Verdict::Unstable,
+            [
+                "it is as near the solution as a stable solver's, but its residual is large, as when an inverse is multiplied out",
+                "factor and substitute, as `solve` does, or add a step of iterative refinement.",
+            ],
+        ),
+    }))
+}
+
+/// Oettli and Prager's backward error, the largest `abs(b - a @ x) / (abs(a) @ abs(x) + abs(b))`,
+/// which no scaling of rows or columns changes.
+fn componentwise([a, b, x]: &[Tensor; 3]) -> Result<f64> {
+    let sizes = |x: &Tensor, sign: f64| {
+        let values: Vec<f64> = moduli(x).iter().map(|size| sign * size).collect();
+        Tensor::from_stored(x.value_shape(), Format::F64, values)
+    };
+    let terms = residual(&sizes(b, 1.0), &sizes(a, 1.0), &sizes(x, -1.0))?;
+    let errors = moduli(&residual(b, a, x)?).into_iter().zip(terms.to_f64().into_owned());
+    Ok(largest(&errors.map(|(rest, terms)| relative(rest, terms)).collect::<Vec<_>>()))
+}
+
+/// The cause, if bad scaling hides from the norms that a solution has lost half its digits where
+/// elimination keeps them.
+pub fn hidden_by_scaling(subject: &NormSubject) -> Result<Option<String>> {
+    let unit = subject.unit();
+    let tolerance = if let NormTest::Solve(tolerance) = subject.test { tolerance } else { None };
+    for system in subject.systems()? {
+        let [a, b, x] = &system;
+        let is_declared = tolerance.is_some() && solution(a, b, x, tolerance)?.error == 0.0;
+        if !is_declared
+            && componentwise(&system)? > unit.sqrt()
+            && let Some([own, sound]) = forward_errors(&system, unit)?
+            && own > unit.sqrt().max(SCATTER * sound)
+        {
+            return Ok(Some(format!(
+                "its relative error is {}, where elimination's is about {}; only the scaling of the \
+                 matrix makes its residual look small",
+                figure(own),
+                figure(sound.max(unit))
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// Whether the condition number accounts for the largest difference between two results.

@@ -55,6 +55,11 @@ def outputs_of(
     return [Output(it.expression, {}, it.inputs, it.name, it.output) for it in traced]
 
 
+@functools.lru_cache
+def _input_names(text: str) -> list[str]:
+    return _native.input_names(text)
+
+
 def _written(text: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Output:
     is_named = (
         len(inputs) == 1 and isinstance(inputs[0], Mapping) and not hasattr(inputs[0], "shape")
@@ -64,7 +69,8 @@ def _written(text: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Outp
     for key, value in keywords.items():
         if key in given:
             raise TypeError(f"the input {key} is given twice")
-        if text.isidentifier() and not getattr(value, "shape", ()):
+        is_scalar = text.isidentifier() and not getattr(value, "shape", ())
+        if is_scalar and key not in _input_names(text):
             parameters[key] = value.item() if hasattr(value, "item") else value
         else:
             given[key] = value
@@ -76,7 +82,7 @@ def _written(text: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Outp
 
 def _with_literals(text: str, parameters: dict[str, Any], given: dict[Any, Any]) -> Output:
     """Writes Python's numbers into the expression. As arrays they would declare the format f64."""
-    names = _native.input_names(text)
+    names = _input_names(text)
     if any(isinstance(key, int) and (key >= len(names) or names[key] in given) for key in given):
         raise ValueError(f"there are too many inputs\n  help: the inputs are {' '.join(names)}")
     named = {names[key] if isinstance(key, int) else key: value for key, value in given.items()}
