@@ -1,4 +1,4 @@
-//! HDF5, NetCDF, MATLAB, Fortran and structured files, as tests/fixtures/simulation/generate.py made them.
+//! HDF5, NetCDF, MATLAB, Fortran and structured files, as tests/fixtures/simulation/write_simulation.py made them.
 
 use std::fs;
 

@@ -75,7 +75,7 @@ def test_named_operations_take_complex_inputs_and_their_mistakes_fail():
     view = torch.from_numpy(a).conj()
     fpaudit.check(view @ torch.from_numpy(b), "matmul", view, b)
     assert fpaudit.judge(a.conj() @ b, "matmul", a, b).verdict == "wrong"
-    assert "last 1 of 50 terms" in fpaudit.judge(a[:, :-1] @ b[:-1], "matmul", a, b).cause
+    assert "last 1 of 50 terms" in str(fpaudit.judge(a[:, :-1] @ b[:-1], "matmul", a, b).cause)
     wide = [x.astype(np.complex128) for x in (a @ b, a, b)]
     assert fpaudit.judge(wide[0], "matmul", *wide[1:]).verdict == "reduced-precision"
     for name in ("max", "relu", "softmax", "sort"):
@@ -122,7 +122,7 @@ HERMITIAN = Z + Z.conj().T
 WRITERS = {
     "z.npy": lambda path, z: np.save(path, np.asfortranarray(z).astype(">c16")),
     "z.npz": lambda path, z: np.savez_compressed(path, z=z),
-    "fields.npy": lambda path, z: np.save(path, np.rec.fromarrays([z], names="z")),
+    "fields.npy": lambda path, z: np.save(path, z.view([("z", z.dtype)])),
     "z.pkl": lambda path, z: path.write_bytes(pickle.dumps(np.ma.array(z))),
     "z.pt": lambda path, z: torch.save(torch.from_numpy(z.T.conj().copy()).mH, path),
     "view.pt": lambda path, z: torch.save(torch.from_numpy(np.r_[z, z])[4:], path),

@@ -16,8 +16,8 @@ ATTENTION = "model.layers.1.self_attn"
 
 
 def llama(dtype=torch.float32, attention="sdpa", **changes):
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "attention_bias": True}
+    sizes: dict = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3}
+    heads: dict = {"num_attention_heads": 4, "num_key_value_heads": 2, "attention_bias": True}
     config = transformers.LlamaConfig(vocab_size=100, **sizes, **heads, **changes)
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)

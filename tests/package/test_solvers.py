@@ -55,7 +55,7 @@ def test_a_thousand_times_the_backward_error_fails(name, dtype):
     *_, result = results(name, a, *rest)
     ratio = lambda x: fpaudit.judge(x, name, a, *rest).report["cases"][0]["variants"][0][
         "normwise_ratio"
-    ]  # noqa: E731
+    ]
     noise = draw(4, a.shape, dtype)
     noise = (noise + noise.conj().T) * np.abs(a).mean() * np.finfo(dtype).eps
     for size in np.geomspace(100, 1e6, 20):
@@ -101,7 +101,7 @@ def test_batches_shapes_and_conventions_pass():
     x = torch.linalg.solve(torch.from_numpy(a), torch.from_numpy(b))
     fpaudit.check(x, "solve", a, b)
     x[3, 0] += 1e-9
-    assert "in matrix [3]" in fpaudit.judge(x, "solve", a, b).cause
+    assert "in matrix [3]" in str(fpaudit.judge(x, "solve", a, b).cause)
     h = conditioned(8, 10, complex, True)
     values, vectors = np.linalg.eigh(h)
     assert fpaudit.judge((values, vectors * np.exp(1j * np.arange(8))), "eigh", h).passed
@@ -145,7 +145,7 @@ def test_the_usual_mistakes_are_named():
     ]
     for result, name, inputs, verdict, words in cases:
         judged = fpaudit.judge(result, name, *inputs)
-        assert (judged.verdict, words in judged.cause) == (verdict, True), str(judged)
+        assert (judged.verdict, words in str(judged.cause)) == (verdict, True), str(judged)
     with pytest.raises(ValueError, match="values, vectors"):
         fpaudit.judge(values, "eigh", h)
 
@@ -211,7 +211,7 @@ def test_the_mistakes_of_transforms_are_named():
     ]
     for result, name, given, verdict, words in cases:
         judged = fpaudit.judge(result, name, given)
-        assert (judged.verdict, words in judged.cause) == (verdict, True), str(judged)
+        assert (judged.verdict, words in str(judged.cause)) == (verdict, True), str(judged)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

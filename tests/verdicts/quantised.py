@@ -15,6 +15,7 @@ import torch
 from cases import PASSING, REDUCED, WRONG
 from labels import PLAIN
 from safetensors.torch import save_file
+from torch import Tensor
 from torchao import quantization as ao
 from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
@@ -22,7 +23,6 @@ from torchao.prototype.mx_formats.utils import from_blocked, to_blocked
 
 E4M3, E2M1, BF16 = torch.float8_e4m3fn, torch.float4_e2m1fn_x2, torch.bfloat16
 FORMATS = {"f32": torch.float32, "bf16": BF16, "f16": torch.float16}
-Tensor = torch.Tensor
 
 
 @dataclass
@@ -162,8 +162,8 @@ def int4_weights(rng, dtype):
     low, scales = groups.amin(2), (groups.amax(2) - groups.amin(2)) / 15
     codes = ((groups - low[..., None]) / scales[..., None]).round().reshape(w.shape).int()
     b = Factor(codes, scales.to(dtype), block, torch.full((1, 1), 8).expand(low.shape))
-    b.offsets = (low + 8 * scales).to(dtype)
-    both = torch.stack([b.scales.T, b.offsets.T], 2).contiguous()
+    b.offsets = offsets = (low + 8 * scales).to(dtype)
+    both = torch.stack([b.scales.T, offsets.T], 2).contiguous()
     packed = torch._convert_weight_to_int4pack_for_cpu(codes, 1)
     y = torch._weight_int4pack_mm_for_cpu(a, packed, block, both)
     inputs = {"a": a, "b": (codes[:, ::2] + 16 * codes[:, 1::2]).to(torch.uint8)}
@@ -194,7 +194,7 @@ def nvfp4(rng, dtype):
     x = [to_nvfp4(x) for x in originals]
     a, b = (Factor(e2m1(it.qdata), it.scale, 16, whole=it.per_tensor_scale.item()) for it in x)
     y = (x[0].dequantize(torch.float32) @ x[1].dequantize(torch.float32).T).to(dtype)
-    inputs = {}
+    inputs: dict = {}
     for name, original in zip("ab", originals):
         it = to_nvfp4(original, is_swizzled_scales=True)
         inputs |= {name: it.qdata, f"{name}_scale": it.scale, f"{name}_original": original}

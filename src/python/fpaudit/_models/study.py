@@ -286,7 +286,7 @@ def _aligned(recorded: Record, outline: Record) -> dict[tuple[Slot, int], Tensor
     """The port's tensor for each call of each slot of the original, where it has one."""
     own, theirs = _by_slot(recorded), _by_slot(outline)
     own_first, their_first = _firsts(own), _firsts(theirs)
-    given = {}
+    given: dict[tuple[Slot, int], Tensor] = {}
     for slot, wanted in theirs.items():
         # One may pass by position what the other names, or return bare what the other wraps.
         is_first = slot not in own and their_first.get(slot[:2]) == slot
