@@ -1,9 +1,9 @@
 //! The functions that other Rust programs call.
 
-use crate::audit::{Call, Declaration, InputKey, Request, Run, Settings};
+use crate::audit::{Call, Declaration, InputKey, Request, RunPlan, Settings};
 use crate::error::{Context, Result};
 use crate::files::{self, ReadOptions};
-use crate::op::Kind;
+use crate::op::OperationKind;
 use crate::report::{Report, Variant};
 use crate::scenario::Scenario;
 use crate::tensor::Tensor;
@@ -16,7 +16,7 @@ use crate::tensor::Tensor;
 /// # Ok::<(), fpaudit::Error>(())
 /// ```
 pub fn run(scenario: &str) -> Result<Report> {
-    Ok(Run::new(Scenario::find(scenario)?, Request::default())?.execute(Vec::new(), &|_| ()))
+    Ok(RunPlan::new(Scenario::find(scenario)?, Request::default())?.execute(Vec::new(), &|_| ()))
 }
 
 /// Reads a tensor, `FILE` or `FILE:NAME`, from any kind of file that describes itself.
@@ -64,7 +64,8 @@ pub fn exact(op: &str, parameters: &str, inputs: &[Tensor]) -> Result<Vec<Tensor
 }
 
 fn call(name: &str, parameters: &str, tensors: &[Tensor]) -> Result<Call> {
-    let op = Kind::named(name)?.with(parameters.parse::<toml::Table>().about("the parameters")?)?;
+    let op = OperationKind::named(name)?
+        .with(parameters.parse::<toml::Table>().about("the parameters")?)?;
     let inputs = (0..).map(InputKey::Position).zip(tensors.iter().cloned());
     Call::new(op, inputs.collect(), Declaration::default())
 }

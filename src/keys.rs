@@ -94,13 +94,13 @@ pub fn suggest_among(error: Error, known: &[serde_json::Map<String, serde_json::
 
 /// A value that may be written alone or as a list.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, schemars::JsonSchema)]
-#[schemars(with = "Written<T>", bound = "T: schemars::JsonSchema")]
+#[schemars(with = "OneOrList<T>", bound = "T: schemars::JsonSchema")]
 pub struct OneOrMany<T>(pub Vec<T>);
 
 #[derive(schemars::JsonSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "only describes the schema")]
-enum Written<T> {
+enum OneOrList<T> {
     One(T),
     Many(Vec<T>),
 }

@@ -10,7 +10,7 @@ use crate::keys::OneOrMany;
 use crate::number::Format;
 use crate::op::{InputTreatment, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
-use crate::scenario::{Case, Variant};
+use crate::scenario::{CaseSpec, VariantSpec};
 use crate::tensor::Tensor;
 use crate::{bail, error, report};
 
@@ -93,11 +93,16 @@ impl Call {
 
         let Declaration { dtype, expect, .. } = self.declaration.clone();
         let standard = self.standard();
-        let name = if Variant::is_reserved("result", &self.op) { "the result" } else { "result" };
+        let name =
+            if VariantSpec::is_reserved("result", &self.op) { "the result" } else { "result" };
         let mut case =
-            Case::over(self.op.kind.label(), self.op.clone(), dtype, self.inputs.clone());
+            CaseSpec::over(self.op.kind.label(), self.op.clone(), dtype, self.inputs.clone());
         let expect = expect.map(|verdicts| verdicts.0);
-        case.variants.push(Variant::of_result(name.into(), Given { outputs, standard }, expect));
+        case.variants.push(VariantSpec::of_result(
+            name.into(),
+            Given { outputs, standard },
+            expect,
+        ));
         case.check()?;
         let (audited, _) = super::audit(&case, settings)?;
         match &audited.variants[0].reason {

@@ -10,11 +10,11 @@ use crate::measure;
 use crate::number::Format;
 use crate::op::{NormTest, Output};
 use crate::report::{self, Status};
-use crate::scenario::{Case, Variant};
+use crate::scenario::{CaseSpec, VariantSpec};
 use crate::tensor::{Dtype, Tensor, memory};
 
 use super::Settings;
-use super::execute::{Prepared, digest};
+use super::execute::{PreparedVariant, digest};
 use super::printing::{elements, through_text};
 use super::save::Folder;
 use super::trace::{self, Route};
@@ -24,8 +24,8 @@ use super::truth::{Truth, Version};
 const SMALL: usize = 16;
 
 /// A variant's result, kept for the pairs.
-struct Outcome<'a> {
-    prepared: Prepared<'a>,
+struct VariantResult<'a> {
+    prepared: PreparedVariant<'a>,
     version: Version,
     /// The format of its floating-point output.
     format: Format,
@@ -38,7 +38,7 @@ struct Outcome<'a> {
 /// Audits one case, and gives what its backends say about their environment.
 ///
 /// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
-pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environment)> {
+pub fn audit(case: &CaseSpec, settings: &Settings) -> Result<(report::Case, Environment)> {
     let drawn = case.draw();
     drawn.check_integers()?;
     let outputs = case.op.outputs(&drawn)?;
@@ -53,7 +53,7 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     };
     let (variants, outcomes): (Vec<_>, Vec<_>) =
         case.variants.iter().map(|variant| auditor.variant(variant)).unzip();
-    let outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
+    let outcomes: Vec<VariantResult> = outcomes.into_iter().flatten().collect();
     let (mut pairs, mut notes) = (Vec::new(), Vec::new());
     for (index, left) in outcomes.iter().enumerate() {
         for right in &outcomes[index + 1..] {
@@ -113,13 +113,17 @@ pub fn audit(case: &Case, settings: &Settings) -> Result<(report::Case, Environm
     Ok((report, auditor.environment))
 }
 
-fn by_norms<'a>(test: NormTest, prepared: &'a Prepared, outputs: &'a [Tensor]) -> NormSubject<'a> {
-    let Prepared { inputs, declared, standard, .. } = prepared;
+fn by_norms<'a>(
+    test: NormTest,
+    prepared: &'a PreparedVariant,
+    outputs: &'a [Tensor],
+) -> NormSubject<'a> {
+    let PreparedVariant { inputs, declared, standard, .. } = prepared;
     NormSubject { test, inputs, declared: *declared, standard, outputs }
 }
 
 /// Whether conditioning accounts for the difference between two results, in a sentence.
-fn conditioning(test: NormTest, sides: [&Outcome; 2]) -> Result<Option<String>> {
+fn conditioning(test: NormTest, sides: [&VariantResult; 2]) -> Result<Option<String>> {
     let outputs = sides.map(|side| Vec::from_iter(side.outputs.values().cloned()));
     let [left, right] = [0, 1].map(|at| by_norms(test, &sides[at].prepared, &outputs[at]));
     let names = sides.map(|side| &side.prepared.variant.name);
@@ -128,7 +132,7 @@ fn conditioning(test: NormTest, sides: [&Outcome; 2]) -> Result<Option<String>> 
 }
 
 struct Auditor<'a> {
-    case: &'a Case,
+    case: &'a CaseSpec,
     settings: &'a Settings,
     outputs: Vec<Output>,
     truth: Truth<'a>,
@@ -164,7 +168,10 @@ impl<'a> Auditor<'a> {
         Ok(self.truth.reference(version, format)?.into_iter().nth(position))
     }
 
-    fn variant(&mut self, variant: &'a Variant) -> (report::Variant, Option<Outcome<'a>>) {
+    fn variant(
+        &mut self,
+        variant: &'a VariantSpec,
+    ) -> (report::Variant, Option<VariantResult<'a>>) {
         let mut report = report::Variant {
             name: variant.name.clone(),
             backend: variant.backend_name.into(),
@@ -203,15 +210,16 @@ impl<'a> Auditor<'a> {
 
     fn measure(
         &mut self,
-        variant: &'a Variant,
+        variant: &'a VariantSpec,
         report: &mut report::Variant,
-    ) -> Result<Outcome<'a>> {
+    ) -> Result<VariantResult<'a>> {
         let mut version = Version::default();
-        let prepared = Prepared::new(self.case, variant, self.truth.drawn, |dtype, output| {
-            let inputs;
-            (version, inputs) = self.truth.inputs(dtype, output);
-            inputs
-        });
+        let prepared =
+            PreparedVariant::new(self.case, variant, self.truth.drawn, |dtype, output| {
+                let inputs;
+                (version, inputs) = self.truth.inputs(dtype, output);
+                inputs
+            });
         let executed = prepared.execute()?;
         self.environment.extend(executed.environment);
         let (print, outputs) =
@@ -260,7 +268,7 @@ impl<'a> Auditor<'a> {
         (report.timing, report.repeat, report.digest) =
             (executed.timing, executed.repeats, Some(digest(&results)));
         report.diagnosis = diagnosis;
-        Ok(Outcome {
+        Ok(VariantResult {
             prepared,
             version,
             format,
@@ -271,7 +279,7 @@ impl<'a> Auditor<'a> {
 
     fn diagnose(
         &mut self,
-        prepared: &Prepared,
+        prepared: &PreparedVariant,
         version: &Version,
         outputs: &IndexMap<&'static str, Tensor>,
     ) -> Result<(Vec<Measured>, Diagnosis)> {
@@ -303,7 +311,7 @@ impl<'a> Auditor<'a> {
             let diagnosis = by_norms(test, prepared, &outputs).diagnose(measured.first())?;
             return Ok((measured, diagnosis));
         }
-        let Prepared { inputs, declared, standard, .. } = prepared;
+        let PreparedVariant { inputs, declared, standard, .. } = prepared;
         let subject = Subject {
             op: &self.case.op,
             inputs,
@@ -329,7 +337,7 @@ impl<'a> Auditor<'a> {
     /// The worst diagnosis of a variant's different runs.
     fn diagnose_repeats(
         &mut self,
-        prepared: &Prepared,
+        prepared: &PreparedVariant,
         version: &Version,
         first: Diagnosis,
         others: &[Vec<Tensor>],
@@ -374,7 +382,11 @@ impl<'a> Auditor<'a> {
 
     /// Compares two results. Where their inputs were rounded differently, "nearer" is to the exact
     /// result of the original inputs.
-    fn pair(&mut self, left: &Outcome, right: &Outcome) -> Result<Option<report::Pair>> {
+    fn pair(
+        &mut self,
+        left: &VariantResult,
+        right: &VariantResult,
+    ) -> Result<Option<report::Pair>> {
         let mut shared = left
             .outputs
             .iter()
@@ -411,7 +423,7 @@ impl<'a> Auditor<'a> {
 
     fn route<'b>(
         &mut self,
-        outcome: &'b Outcome,
+        outcome: &'b VariantResult,
         variant: &'b report::Variant,
     ) -> Result<Route<'b>> {
         let (name, result) = outcome.outputs.first().expect("a result has an output");
@@ -427,7 +439,7 @@ impl<'a> Auditor<'a> {
     }
 
     /// A variant whose inputs were rounded otherwise than the case's also gets its own inputs and exact result.
-    fn save(&mut self, folder: &Folder, outcomes: &[Outcome]) -> Result<()> {
+    fn save(&mut self, folder: &Folder, outcomes: &[VariantResult]) -> Result<()> {
         let (version, references) = self.own_reference()?;
         let (_, inputs) = self.truth.inputs(self.case.dtype, self.own_format());
         inputs.0.iter().try_for_each(|(input, tensor)| folder.write(&[input.name], tensor))?;

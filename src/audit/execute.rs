@@ -1,6 +1,6 @@
 //! Runs one variant: once, or again and again for timing and for run-to-run spread.
 
-use crate::backend::{Environment, Job, Run};
+use crate::backend::{BackendRun, Environment, Job};
 use crate::diagnose::Origin;
 use crate::error::Result;
 use crate::measure;
@@ -8,15 +8,15 @@ use crate::number::{Format, Real};
 use crate::op::{Inputs, Work};
 use crate::recipe::Recipe;
 use crate::report::{Repeats, Timing};
-use crate::scenario::{Case, Variant};
+use crate::scenario::{CaseSpec, VariantSpec};
 use crate::tensor::Tensor;
 
 /// A variant with its inputs rounded and laid out.
-pub struct Prepared<'a> {
+pub struct PreparedVariant<'a> {
     /// The case that it belongs to.
-    pub case: &'a Case,
+    pub case: &'a CaseSpec,
     /// The variant.
-    pub variant: &'a Variant,
+    pub variant: &'a VariantSpec,
     /// What it computes on.
     pub inputs: Inputs,
     /// The format that it computes in.
@@ -42,17 +42,17 @@ struct Clock {
 }
 
 impl Clock {
-    fn of(run: &Run) -> Self {
+    fn of(run: &BackendRun) -> Self {
         let (upload, download) = run.transfers.unzip();
         Self { compute: run.seconds, upload, download }
     }
 }
 
-impl<'a> Prepared<'a> {
+impl<'a> PreparedVariant<'a> {
     /// `round(dtype, output)` gives the case's inputs in those formats.
     pub fn new(
-        case: &'a Case,
-        variant: &'a Variant,
+        case: &'a CaseSpec,
+        variant: &'a VariantSpec,
         drawn: &Inputs,
         round: impl FnOnce(Option<Format>, Format) -> Inputs,
     ) -> Self {
@@ -89,7 +89,7 @@ impl<'a> Prepared<'a> {
     }
 
     /// Runs it once, and checks the shapes of what came back.
-    pub fn run(&self) -> Result<Run> {
+    pub fn run(&self) -> Result<BackendRun> {
         let (op, layouts) = (&self.case.op, &self.variant.options.layout);
         let run = self.variant.backend.run(Job {
             op,

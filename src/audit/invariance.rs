@@ -9,16 +9,16 @@ use crate::number::Real;
 use crate::op::{Inputs, Role};
 use crate::report::text::{count, number};
 use crate::report::{self, Invariance, Setting, Status};
-use crate::scenario::Case;
+use crate::scenario::CaseSpec;
 use crate::tensor::Tensor;
 
-use super::{Prepared, Settings};
+use super::{PreparedVariant, Settings};
 
 const THREADS: [u16; 5] = [1, 2, 3, 4, 8];
 
 /// Audits a case, then reruns each variant with one thing changed at a time. Any change in its
 /// bits is a finding.
-pub fn check(case: &Case) -> Result<(report::Case, Environment)> {
+pub fn check(case: &CaseSpec) -> Result<(report::Case, Environment)> {
     let (mut report, environment) = super::audit(case, &Settings::default())?;
     let (drawn, mut answers) = (case.draw(), Vec::new());
     for (variant, reported) in case.variants.iter().zip(&mut report.variants) {
@@ -29,8 +29,9 @@ pub fn check(case: &Case) -> Result<(report::Case, Environment)> {
             answers.push(format!("{name} was computed elsewhere, so it cannot be rerun."));
             continue;
         }
-        let prepared =
-            Prepared::new(case, variant, &drawn, |dtype, output| drawn.in_formats(dtype, output));
+        let prepared = PreparedVariant::new(case, variant, &drawn, |dtype, output| {
+            drawn.in_formats(dtype, output)
+        });
         let checker = Checker { baseline: prepared.run()?.outputs, prepared };
         reported.invariance = checker.all().map_err(|error| error.about(name))?;
         let mut changing = Vec::new();
@@ -75,7 +76,7 @@ fn sentence(name: &str, Invariance { factor, settings, skipped }: &Invariance) -
 }
 
 struct Checker<'a> {
-    prepared: Prepared<'a>,
+    prepared: PreparedVariant<'a>,
     baseline: Vec<Tensor>,
 }
 
@@ -168,7 +169,7 @@ impl Checker<'_> {
 
     /// The exact answer tells which inputs hold the batch: cut to one row, they give its first row.
     fn batches(&self) -> Result<Vec<Result<Setting>>> {
-        let Prepared { case, variant, inputs, .. } = &self.prepared;
+        let PreparedVariant { case, variant, inputs, .. } = &self.prepared;
         let Some(&rows @ 2..) = self.baseline[0].shape().first() else { return Ok(Vec::new()) };
         let exact = |inputs: &Inputs| {
             let references =
@@ -198,7 +199,7 @@ impl Checker<'_> {
     }
 
     fn threads(&self) -> Result<Vec<Result<Setting>>> {
-        let Prepared { variant, inputs, .. } = &self.prepared;
+        let PreparedVariant { variant, inputs, .. } = &self.prepared;
         let mut settings = Vec::new();
         for threads in THREADS.into_iter().filter_map(NonZeroU16::new) {
             let run = |backend| {
@@ -221,7 +222,7 @@ impl Checker<'_> {
 
     /// Each dense operand in turn, stored the other way round.
     fn layouts(&self) -> Vec<Result<Setting>> {
-        let Prepared { case, variant, inputs, declared, .. } = &self.prepared;
+        let PreparedVariant { case, variant, inputs, declared, .. } = &self.prepared;
         let asked = |name: &str| variant.options.layout.of(name);
         let mut settings = Vec::new();
         for (input, tensor) in inputs.0.iter().filter(|(input, _)| input.role == Role::Operand) {

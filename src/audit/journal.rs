@@ -15,11 +15,11 @@ use crate::measure::words::{counted, grouped};
 use crate::report::{Report, Status, merge_environment};
 use crate::{bail, error};
 
-use super::{Finished, Run, environment};
+use super::{Finished, RunPlan, environment};
 
 /// The first line.
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct JournalHeader {
     /// The version of the report format that the cases are in.
     fpaudit_journal: u32,
     identity: String,
@@ -42,7 +42,7 @@ impl Journal {
     /// Where a run keeps its journal unless told otherwise: in the user's state folder, under a
     /// name that depends on all that it was asked. To `resume` where there are only journals of the
     /// same command with other files or flags, it is one of those.
-    pub fn default_path(run: &Run, resume: bool) -> Result<PathBuf> {
+    pub fn default_path(run: &RunPlan, resume: bool) -> Result<PathBuf> {
         const KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
         let state =
             std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
@@ -108,9 +108,9 @@ impl Journal {
     }
 
     /// Makes it the journal of `run`. To `resume`, gives the cases that it has; otherwise empties it.
-    pub fn start(self, run: &Run, resume: bool) -> Result<(Self, Vec<Finished>)> {
+    pub fn start(self, run: &RunPlan, resume: bool) -> Result<(Self, Vec<Finished>)> {
         let (path, place) = (&self.path, self.path.display());
-        let header = Header {
+        let header = JournalHeader {
             fpaudit_journal: Report::VERSION,
             identity: run.identity().into(),
             cases: run.count(),
@@ -156,7 +156,7 @@ impl Journal {
 
     /// The report of the cases in a journal, or `None` if these bytes are not one.
     pub fn report(bytes: &[u8]) -> Option<Result<Report>> {
-        let report = |(header, entries): (Header, BTreeMap<usize, Finished>)| {
+        let report = |(header, entries): (JournalHeader, BTreeMap<usize, Finished>)| {
             let lacking = header.cases - entries.len();
             let mut report = Finished::report(header.environment, entries.into_values());
             report.unfinished = (lacking > 0).then_some(lacking);
@@ -180,9 +180,9 @@ fn line(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// A line that a kill or a crash has torn only means that its case is not done.
-fn parse(bytes: &[u8]) -> Result<(Header, BTreeMap<usize, Finished>)> {
+fn parse(bytes: &[u8]) -> Result<(JournalHeader, BTreeMap<usize, Finished>)> {
     let mut lines = bytes.split(|&byte| byte == b'\n');
-    let header: Header = serde_json::from_slice(lines.next().unwrap_or_default())
+    let header: JournalHeader = serde_json::from_slice(lines.next().unwrap_or_default())
         .map_err(|_| Error::new("the journal's first line is damaged"))?;
     if header.fpaudit_journal > Report::VERSION {
         bail!("a newer fpaudit wrote this journal");

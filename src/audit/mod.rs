@@ -27,9 +27,9 @@ use crate::{files, report, scenario};
 
 pub use call::{Call, Declaration, InputKey};
 pub use environment::environment;
-pub use execute::Prepared;
+pub use execute::PreparedVariant;
 pub use journal::Journal;
-pub use run::{Finished, Request, Run};
+pub use run::{Finished, Request, RunPlan};
 
 /// Choices that apply to every case of a run.
 #[derive(Debug, Clone)]
@@ -55,7 +55,10 @@ impl Default for Settings {
 /// Audits one case and holds it to its limits. Also gives what its backends say of their environment.
 ///
 /// A variant that cannot run is reported as failed. An error means that nothing could be audited or saved.
-pub fn audit(case: &scenario::Case, settings: &Settings) -> Result<(report::Case, Environment)> {
+pub fn audit(
+    case: &scenario::CaseSpec,
+    settings: &Settings,
+) -> Result<(report::Case, Environment)> {
     let (mut audited, environment) = case::audit(case, settings)?;
     files::check_unchanged()?;
     audited.hold_to_limits(case);

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::number::Format;
 use crate::op::{self, Inputs, Op};
 use crate::report::{self, Status};
-use crate::scenario::{Case, Variant};
+use crate::scenario::{CaseSpec, VariantSpec};
 use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Product, Tensor, memory};
 
@@ -25,7 +25,7 @@ pub struct Problem {
 impl Problem {
     /// `shape` is `M,K,N`. A sum or a dot product may leave out `N`, or `M` too, which are then 1.
     pub fn new(op: &str, shape: &[usize], dtype: Format) -> Result<Self> {
-        let kind = op::Kind::named(op)?;
+        let kind = op::OperationKind::named(op)?;
         let usage = match op {
             "matmul" => "M,K,N",
             "sum" => "K, or M,K for each row's sum, or M,K,N for the middle axis",
@@ -83,7 +83,7 @@ impl Problem {
     }
 
     /// The case in which `variant` computes it on random data.
-    pub fn case(&self, name: &str, variant: Variant) -> Result<Case> {
+    pub fn case(&self, name: &str, variant: VariantSpec) -> Result<CaseSpec> {
         let (m, k, n) = self.sizes();
         let draw = |name, shape: [usize; 2]| -> Tensor {
             let normal = Distribution::Normal { mean: 0.0, std: 1.0 };
@@ -92,16 +92,16 @@ impl Problem {
         let b = self.multiplies().then(|| draw("b", [k, n]));
         let inputs = self.inputs(&Product { b, ..Product::row_sums(draw("a", [m, k])) });
         let name = format!("{name}-{}-{}x{k}x{}-{}", self.op.kind.name, self.m, self.n, self.dtype);
-        let case = Case {
+        let case = CaseSpec {
             variants: vec![variant],
-            ..Case::over(&name, self.op.clone(), Some(self.dtype), inputs)
+            ..CaseSpec::over(&name, self.op.clone(), Some(self.dtype), inputs)
         };
         case.check().map(|()| case)
     }
 }
 
 /// Audits `variant` on random data, and gives it the cause that probing finds.
-pub fn reveal(problem: &Problem, variant: Variant) -> Result<(report::Case, Environment)> {
+pub fn reveal(problem: &Problem, variant: VariantSpec) -> Result<(report::Case, Environment)> {
     let case = problem.case("reveal", variant)?;
     let (mut report, environment) = super::audit(&case, &Settings::default())?;
     let (variant, reported) = (&case.variants[0], &mut report.variants[0]);

@@ -12,8 +12,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::files::Guard;
 use crate::measure::words::grouped;
-use crate::report::{self, Part, Point, Report, Shard, Status, merge_environment};
-use crate::scenario::{Assignment, Case, Scenario, Sweep};
+use crate::report::{self, Point, Report, Shard, ShardPart, Status, merge_environment};
+use crate::scenario::{Assignment, CaseSpec, Scenario, Sweep};
 use crate::tensor::memory;
 
 use super::filter::Filter;
@@ -28,7 +28,7 @@ pub struct Request {
     /// Patterns that pick cases by name.
     pub filters: Vec<String>,
     /// The part of the picked cases to run.
-    pub shard: Option<Part>,
+    pub shard: Option<ShardPart>,
     /// How many timed runs follow a warm-up, in place of the scenarios' `time`.
     pub time: Option<u16>,
     /// Whether every case counts floating-point exceptions.
@@ -40,7 +40,7 @@ pub struct Request {
 }
 
 /// The cases that a command is to audit.
-pub struct Run {
+pub struct RunPlan {
     request: Request,
     sweeps: Vec<Sweep>,
     filter: Filter,
@@ -69,7 +69,7 @@ const FEW: usize = 32;
 /// memory of their own, which no budget here could cover.
 const IN_PROCESS: [&str; 4] = ["cpu", "ndarray", "sprs", "file"];
 
-impl Run {
+impl RunPlan {
     /// Lists the cases. Fails if a scenario has no valid case at all, as a misspelt key leaves it.
     pub fn new(scenarios: Vec<Scenario>, request: Request) -> Result<Self> {
         /// About the bytes that a case of three variants takes in a report.
@@ -89,7 +89,7 @@ impl Run {
         let filter = Filter::new(&request.filters, all.clone().map(name));
         let picked: Vec<_> =
             all.filter(|&at| filter.picks_all() || filter.picks(&name(at))).collect();
-        let part = request.shard.unwrap_or(Part { index: 1, count: 1 });
+        let part = request.shard.unwrap_or(ShardPart { index: 1, count: 1 });
         let own: Vec<_> = part.positions(picked.len()).map(|position| picked[position]).collect();
         memory::require(REPORTED * own.len() as f64, "the report")
             .map_err(|error| error.help("split the run with --shard"))?;
@@ -126,7 +126,7 @@ impl Run {
         if others.any(|index| self.case((sweep, index)).is_ok()) { Ok(()) } else { Err(first) }
     }
 
-    fn case(&self, (sweep, index): (usize, usize)) -> Result<Case> {
+    fn case(&self, (sweep, index): (usize, usize)) -> Result<CaseSpec> {
         let mut case = self.sweeps[sweep].case(index)?;
         if !self.request.allow_exec {
             case.refuse_execution()?;
@@ -193,7 +193,7 @@ impl Run {
                 slot.get_or_init(|| finished);
             }
         }
-        let attempt = |position: usize, fits: &dyn Fn(&Case) -> bool| {
+        let attempt = |position: usize, fits: &dyn Fn(&CaseSpec) -> bool| {
             if slots[position].get().is_none()
                 && let Some(finished) = self.finish(position, fits)
             {
@@ -206,7 +206,7 @@ impl Run {
             // A few large cases gain more from sharing the threads than from a thread each.
             let share = memory::limit() / 4.0 / workers as f64;
             let room = if slots.len() < 8 * workers { share.min(16e6) } else { share };
-            let fits = |case: &Case| {
+            let fits = |case: &CaseSpec| {
                 case.time == 0
                     && case
                         .variants
@@ -249,7 +249,7 @@ impl Run {
     }
 
     /// Audits one case, unless it is valid and `fits` turns it down.
-    fn finish(&self, position: usize, fits: &dyn Fn(&Case) -> bool) -> Option<Finished> {
+    fn finish(&self, position: usize, fits: &dyn Fn(&CaseSpec) -> bool) -> Option<Finished> {
         let (sweep, index) = (&self.sweeps[self.own[position].0], self.own[position].1);
         let asked = &self.request.settings;
         let maps = sweep.count() <= FEW || asked.maps && self.picked.len() <= FEW;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Result};
 use crate::files::{self, Guard};
 use crate::op::Output;
-use crate::scenario::Case;
+use crate::scenario::CaseSpec;
 use crate::tensor::Tensor;
 
 /// The folder of one case.
@@ -34,7 +34,7 @@ impl Folder {
 
     /// Fails if `guard` refuses a file that the case may write. Making a case reads its inputs, so
     /// `case` is called only where the folder holds something to spare.
-    pub fn check<C: Borrow<Case>>(
+    pub fn check<C: Borrow<CaseSpec>>(
         &self,
         guard: &mut Guard,
         case: impl FnOnce() -> Option<C>,

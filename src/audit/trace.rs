@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::exact::{self, Reference};
-use crate::expression::{Choice, Step};
+use crate::expression::{Choice, StepTrace};
 use crate::number::Format;
 use crate::number::print::{self, shortest};
 use crate::op::{Form, Output};
@@ -10,11 +10,11 @@ use crate::recipe::{self, Recipe, Trace};
 use crate::report::text::number;
 use crate::tensor::{Product, Tensor, row_major_strides, shape_text};
 
-use super::Prepared;
+use super::PreparedVariant;
 
 /// One variant's way to the element.
 pub struct Route<'a> {
-    pub prepared: &'a Prepared<'a>,
+    pub prepared: &'a PreparedVariant<'a>,
     pub result: &'a Tensor,
     pub reference: Reference,
     /// The recipe that it is known to follow.
@@ -101,7 +101,7 @@ pub fn follow(coordinates: &[usize], index: usize, routes: &[Route]) -> Result<V
     Ok(lines)
 }
 
-fn describe_step(Step { name, values, gain }: &Step) -> String {
+fn describe_step(StepTrace { name, values, gain }: &StepTrace) -> String {
     let [least, greatest] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick));
     let held = match values[..] {
         [value] => format!("is {}", shortest(value, Format::F64)),

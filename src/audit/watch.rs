@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use crate::backend::Environment;
 use crate::error::{Context, Result};
 use crate::files;
-use crate::report::watch::{CallSite, ModuleTally, NonFinite, Tally, Unjudged, Watch};
-use crate::report::{Case, Part, Report};
+use crate::report::watch::{CallSite, ModuleTally, NonFinite, OperatorTally, Unjudged, Watch};
+use crate::report::{Case, Report, ShardPart};
 use crate::tensor::Tensor;
 
 use super::save::Folder;
@@ -35,8 +35,8 @@ pub struct Claim {
 /// Judges calls, and keeps count of them.
 pub struct Ledger {
     save: Option<PathBuf>,
-    rank: Option<Part>,
-    tallies: IndexMap<(Option<String>, String), Tally>,
+    rank: Option<ShardPart>,
+    tallies: IndexMap<(Option<String>, String), OperatorTally>,
     unjudged: IndexMap<String, Vec<Unjudged>>,
     non_finite: Option<NonFinite>,
     cases: Vec<Case>,
@@ -46,10 +46,10 @@ pub struct Ledger {
 }
 
 /// This process's place in a run under `torchrun`, if there are others.
-pub fn rank() -> Option<Part> {
+pub fn rank() -> Option<ShardPart> {
     let number = |name| std::env::var(name).ok()?.parse::<usize>().ok();
     let (rank, count) = (number("RANK")?, number("WORLD_SIZE")?);
-    (count > 1 && rank < count).then(|| Part { index: rank + 1, count })
+    (count > 1 && rank < count).then(|| ShardPart { index: rank + 1, count })
 }
 
 impl Ledger {
@@ -79,7 +79,10 @@ impl Ledger {
                     verdict = verdict.max(case.variants[0].diagnosis.verdict);
                 }
                 Ok((case, claim)) => {
-                    self.count(&site, Tally { judged: 1, failed: 1, ..Tally::default() });
+                    self.count(
+                        &site,
+                        OperatorTally { judged: 1, failed: 1, ..OperatorTally::default() },
+                    );
                     return self.keep(site, case, &claim, several);
                 }
                 Err(error) => obstacle = Some(error.message),
@@ -87,7 +90,10 @@ impl Ledger {
         }
         match obstacle {
             None if verdict.is_some() => {
-                self.count(&site, Tally { judged: 1, passed_with: verdict, ..Tally::default() });
+                self.count(
+                    &site,
+                    OperatorTally { judged: 1, passed_with: verdict, ..OperatorTally::default() },
+                );
             }
             _ => self.skip(site, obstacle.unwrap_or("it has no result to judge".into())),
         }
@@ -95,7 +101,7 @@ impl Ledger {
 
     /// Counts a call that has no verdict.
     pub fn skip(&mut self, site: CallSite, reason: String) {
-        self.count(&site, Tally::default());
+        self.count(&site, OperatorTally::default());
         self.list(Unjudged { site, reason, calls: 1 });
     }
 
@@ -117,10 +123,11 @@ impl Ledger {
 
     /// All that has been seen so far.
     pub fn report(&self, environment: Environment) -> Report {
-        let of_module = |((module, operator), tally): (&(Option<String>, String), &Tally)| {
-            let tally = Tally { operator: operator.clone(), ..tally.clone() };
-            ModuleTally { module: module.clone(), tally }
-        };
+        let of_module =
+            |((module, operator), tally): (&(Option<String>, String), &OperatorTally)| {
+                let tally = OperatorTally { operator: operator.clone(), ..tally.clone() };
+                ModuleTally { module: module.clone(), tally }
+            };
         let mut report = Report::new(environment, self.cases.clone());
         report.watch = Some(Watch {
             modules: self.tallies.iter().map(of_module).collect(),
@@ -133,10 +140,10 @@ impl Ledger {
         report
     }
 
-    fn count(&mut self, site: &CallSite, outcome: Tally) {
+    fn count(&mut self, site: &CallSite, outcome: OperatorTally) {
         self.calls += 1;
         let tally = self.tallies.entry((site.module.clone(), site.operator.clone())).or_default();
-        tally.add(&Tally { calls: 1, ..outcome });
+        tally.add(&OperatorTally { calls: 1, ..outcome });
     }
 
     /// Keeps the case of a failure, judged again with the search for its cause.

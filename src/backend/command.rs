@@ -17,14 +17,15 @@ use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error, keys};
 
 use super::child::{Child, Timeout, locate};
-use super::{Backend, Job, Kind, Layout, Layouts, Run, timed};
+use super::{Backend, BackendKind, BackendRun, Job, Layout, Layouts, timed};
 
-pub const KIND: Kind = Kind {
+pub const KIND: BackendKind = BackendKind {
     name: "command",
-    options: keys::describe::<Command>,
+    options: keys::describe::<CommandBackend>,
     probe: || Ok("any program, under --allow-exec".into()),
     configure: |options, folder| {
-        let command = Command { folder: Path::new(".").join(folder), ..keys::parse(options)? };
+        let command =
+            CommandBackend { folder: Path::new(".").join(folder), ..keys::parse(options)? };
         match command.command.is_empty() {
             true => Err(error!("`command` names no program").at("command")),
             false => Ok(Box::new(command)),
@@ -34,7 +35,7 @@ pub const KIND: Kind = Kind {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Command {
+struct CommandBackend {
     /// The program and its arguments, run without a shell. Needs --allow-exec.
     command: Vec<String>,
     /// The seconds that one run may take; 600 by default.
@@ -61,7 +62,7 @@ fn stem(output: &Output) -> &'static str {
     if output.name == "values" { "result" } else { output.name }
 }
 
-impl Command {
+impl CommandBackend {
     fn program(&self) -> PathBuf {
         locate(&self.folder, &self.command[0])
     }
@@ -125,7 +126,7 @@ fn read_output(folder: &Path, output: &Output, dtype: Dtype) -> Result<Tensor> {
     Ok(tensor.reshaped(&[]))
 }
 
-impl Backend for Command {
+impl Backend for CommandBackend {
     fn check(&self, op: &Op, _declared: Format, layouts: &Layouts) -> Result<()> {
         layouts
             .require("command", op, |layout| matches!(layout, Layout::RowMajor | Layout::ViaSparse))
@@ -141,7 +142,7 @@ impl Backend for Command {
             .help("a bare name is looked up on PATH; write ./name for one beside the scenario"))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let format = self.output.unwrap_or(job.op.output_format(job.declared));
         let typed = |output: Output| {
             let dtype = if output.is_indices() { Dtype::INDEX } else { format.into() };
@@ -166,7 +167,7 @@ impl Backend for Command {
         let read =
             outputs.iter().map(|(output, dtype)| read_output(scratch.path(), output, *dtype));
         let outputs = read.collect::<Result<_>>().map_err(|error| child.failure(&error.message))?;
-        Ok(Run::new(outputs, seconds, "a whole program, with its start-up"))
+        Ok(BackendRun::new(outputs, seconds, "a whole program, with its start-up"))
     }
 
     fn takes_complex(&self) -> bool {

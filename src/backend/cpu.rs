@@ -8,10 +8,10 @@ use crate::number::Format;
 use crate::op::Op;
 use crate::recipe::Recipe;
 
-use super::{Backend, Job, Kind, Layouts, Run, require_recipe_keys, timed};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts, require_recipe_keys, timed};
 
-pub const KIND: Kind =
-    Kind::new::<Cpu>("cpu", || Ok("recipes, and emulation of GPU arithmetic".into()));
+pub const KIND: BackendKind =
+    BackendKind::new::<Cpu>("cpu", || Ok("recipes, and emulation of GPU arithmetic".into()));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -30,10 +30,10 @@ impl Backend for Cpu {
         require_recipe_keys(op, &self.0)
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let (outputs, seconds) = timed(|| job.op.execute(job.inputs, &self.0, job.declared));
         let place = if self.0.tensor_core.is_some() { "CPU, emulating a GPU" } else { "CPU" };
-        Ok(Run::new(outputs?, seconds, place))
+        Ok(BackendRun::new(outputs?, seconds, place))
     }
 
     fn takes_complex(&self) -> bool {

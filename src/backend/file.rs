@@ -13,9 +13,9 @@ use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Tensor, long_axes};
 
-use super::{Backend, Job, Kind, Layouts, Run};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts};
 
-pub(super) const KIND: Kind = Kind {
+pub(super) const KIND: BackendKind = BackendKind {
     name: "file",
     options: keys::describe::<File>,
     probe: || Ok("results computed elsewhere".into()),
@@ -134,7 +134,7 @@ impl Backend for File {
         Ok(())
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let expected = job.op.outputs(job.inputs)?;
         let outputs = self.read(&expected).and_then(|tensors| {
             if job.op.norm_test().is_some() && tensors.len() < expected.len() {
@@ -179,7 +179,7 @@ impl Backend for Given {
         Ok(())
     }
 
-    fn run(&self, _job: Job<'_>) -> Result<Run> {
+    fn run(&self, _job: Job<'_>) -> Result<BackendRun> {
         Ok(elsewhere(self.outputs.clone()))
     }
 
@@ -192,6 +192,6 @@ impl Backend for Given {
     }
 }
 
-fn elsewhere(outputs: Vec<Tensor>) -> Run {
-    Run { seconds: None, ..Run::new(outputs, 0.0, "elsewhere") }
+fn elsewhere(outputs: Vec<Tensor>) -> BackendRun {
+    BackendRun { seconds: None, ..BackendRun::new(outputs, 0.0, "elsewhere") }
 }

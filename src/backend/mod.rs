@@ -28,7 +28,7 @@ use crate::recipe::Recipe;
 use crate::tensor::{Tensor, memory};
 
 /// Every family of backends.
-const FAMILIES: &[&[Kind]] = &[
+const FAMILIES: &[&[BackendKind]] = &[
     &[cpu::KIND, ndarray::KIND, sprs::KIND],
     cuda::KINDS,
     python::KINDS,
@@ -39,7 +39,7 @@ const FAMILIES: &[&[Kind]] = &[
 pub type Environment = IndexMap<String, String>;
 
 /// A backend as users name it, before its options are chosen.
-pub struct Kind {
+pub struct BackendKind {
     /// The value of a variant's `backend` key.
     pub name: &'static str,
     /// Its options, which are variant keys.
@@ -50,7 +50,7 @@ pub struct Kind {
     pub configure: fn(toml::Table, &Path) -> Result<Box<dyn Backend>>,
 }
 
-impl Kind {
+impl BackendKind {
     /// A backend whose options are the fields of `T`.
     pub const fn new<T>(name: &'static str, probe: fn() -> Result<String>) -> Self
     where
@@ -97,14 +97,19 @@ impl Job<'_> {
     }
 
     /// The run that gave the one result, which may be in the shape of the operation's form.
-    fn finished(&self, result: &Tensor, seconds: f64, place: impl Into<String>) -> Result<Run> {
+    fn finished(
+        &self,
+        result: &Tensor,
+        seconds: f64,
+        place: impl Into<String>,
+    ) -> Result<BackendRun> {
         let result = result.reshaped(&self.op.outputs(self.inputs)?[0].shape);
-        Ok(Run::new(vec![result], seconds, place))
+        Ok(BackendRun::new(vec![result], seconds, place))
     }
 }
 
 /// What one computation gave.
-pub struct Run {
+pub struct BackendRun {
     /// A tensor for each of the operation's outputs.
     pub outputs: Vec<Tensor>,
     /// How long the computation alone took, if it was done now.
@@ -117,7 +122,7 @@ pub struct Run {
     pub environment: Environment,
 }
 
-impl Run {
+impl BackendRun {
     /// A computation done in this process.
     pub fn new(outputs: Vec<Tensor>, seconds: f64, place: impl Into<String>) -> Self {
         Self {
@@ -141,7 +146,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Does the computation once.
-    fn run(&self, job: Job<'_>) -> Result<Run>;
+    fn run(&self, job: Job<'_>) -> Result<BackendRun>;
 
     /// The arithmetic that its options ask for, which is the standard that its result is held to.
     /// Of this recipe, `accumulate`, `output`, `partials`, `round_inputs`, `rounding` and

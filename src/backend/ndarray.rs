@@ -11,12 +11,15 @@ use crate::number::arithmetic::Elementwise;
 use crate::op::{Form, Op};
 use crate::tensor::{Product, Tensor};
 
-use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation, timed};
+use super::{
+    Backend, BackendKind, BackendRun, Job, Layouts, require_format, require_operation, timed,
+};
 
-pub const KIND: Kind = Kind::new::<Ndarray>("ndarray", || Ok("the ndarray crate, built in".into()));
+pub const KIND: BackendKind =
+    BackendKind::new::<Ndarray>("ndarray", || Ok("the ndarray crate, built in".into()));
 
 /// The processor's own floating-point types.
-pub trait Native: NdFloat + bytemuck::Pod + Default + sprs::MulAcc {
+pub trait NativeFloat: NdFloat + bytemuck::Pod + Default + sprs::MulAcc {
     const FORMAT: Format;
 
     fn values(tensor: &Tensor) -> Vec<Self>;
@@ -26,7 +29,7 @@ pub trait Native: NdFloat + bytemuck::Pod + Default + sprs::MulAcc {
     }
 }
 
-impl Native for f32 {
+impl NativeFloat for f32 {
     const FORMAT: Format = Format::F32;
 
     fn values(tensor: &Tensor) -> Vec<Self> {
@@ -34,7 +37,7 @@ impl Native for f32 {
     }
 }
 
-impl Native for f64 {
+impl NativeFloat for f64 {
     const FORMAT: Format = Format::F64;
 
     fn values(tensor: &Tensor) -> Vec<Self> {
@@ -43,7 +46,7 @@ impl Native for f64 {
 }
 
 /// A dense copy, column-major if the tensor is.
-fn array<T: Native>(tensor: &Tensor) -> ArrayD<T> {
+fn array<T: NativeFloat>(tensor: &Tensor) -> ArrayD<T> {
     if tensor.is_column_major() {
         let mut array = array(&tensor.transposed());
         array.swap_axes(array.ndim() - 1, array.ndim() - 2);
@@ -53,12 +56,12 @@ fn array<T: Native>(tensor: &Tensor) -> ArrayD<T> {
 }
 
 /// A dense copy of a tensor with two axes.
-pub fn matrix<T: Native>(tensor: &Tensor) -> Array2<T> {
+pub fn matrix<T: NativeFloat>(tensor: &Tensor) -> Array2<T> {
     array(tensor).into_dimensionality::<Ix2>().expect("a matrix has two axes")
 }
 
 /// Runs `multiply`, which gives a result and its seconds, on each product of a batch.
-pub fn each_batch<T: Native>(
+pub fn each_batch<T: NativeFloat>(
     product: &Product,
     multiply: impl Fn(&Product) -> Result<(Array2<T>, f64)>,
 ) -> Result<(Tensor, f64)> {
@@ -84,7 +87,7 @@ impl Backend for Ndarray {
         layouts.require("ndarray", op, |layout| !layout.is_sparse())
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         job.require_dense()?;
         let (result, seconds) =
             if job.declared == Format::F64 { compute::<f64>(job)? } else { compute::<f32>(job)? };
@@ -92,7 +95,7 @@ impl Backend for Ndarray {
     }
 }
 
-fn compute<T: Native>(job: Job<'_>) -> Result<(Tensor, f64)> {
+fn compute<T: NativeFloat>(job: Job<'_>) -> Result<(Tensor, f64)> {
     let is_vector = |name| job.inputs.get(name).is_some_and(|tensor| tensor.shape().len() == 1);
     match job.op.form(job.inputs) {
         Form::Product(product) => {
@@ -104,7 +107,7 @@ fn compute<T: Native>(job: Job<'_>) -> Result<(Tensor, f64)> {
 }
 
 /// Calls the routine that ndarray's `dot` would pick for these operands.
-fn multiply<T: Native>(
+fn multiply<T: NativeFloat>(
     product: &Product,
     a_is_vector: bool,
     b_is_vector: bool,
@@ -126,7 +129,7 @@ fn multiply<T: Native>(
     })
 }
 
-fn elementwise<T: Native>(kind: Elementwise, operands: &[Tensor]) -> (Tensor, f64) {
+fn elementwise<T: NativeFloat>(kind: Elementwise, operands: &[Tensor]) -> (Tensor, f64) {
     let x: Vec<ArrayD<T>> = operands.iter().map(array).collect();
     let (result, seconds) = timed(|| match kind {
         Elementwise::Add => &x[0] + &x[1],

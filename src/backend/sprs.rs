@@ -12,10 +12,14 @@ use crate::number::arithmetic::Elementwise;
 use crate::op::{Form, Op, is_worthwhile};
 use crate::tensor::{Product, Tensor};
 
-use super::ndarray::{Native, each_batch, matrix};
-use super::{Backend, Job, Kind, Layout, Layouts, Run, require_format, require_operation, timed};
+use super::ndarray::{NativeFloat, each_batch, matrix};
+use super::{
+    Backend, BackendKind, BackendRun, Job, Layout, Layouts, require_format, require_operation,
+    timed,
+};
 
-pub const KIND: Kind = Kind::new::<Sprs>("sprs", || Ok("the sprs crate, built in".into()));
+pub const KIND: BackendKind =
+    BackendKind::new::<Sprs>("sprs", || Ok("the sprs crate, built in".into()));
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +43,7 @@ impl Backend for Sprs {
         Ok(())
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let layouts = sparse_layouts(job);
         let (result, seconds) = match job.declared {
             Format::F64 => compute::<f64>(job, layouts)?,
@@ -60,12 +64,12 @@ fn sparse_layouts(job: Job<'_>) -> [Option<Layout>; 2] {
     }
 }
 
-fn sparse<T: Native>(tensor: &Tensor, layout: Option<Layout>) -> CsMat<T> {
+fn sparse<T: NativeFloat>(tensor: &Tensor, layout: Option<Layout>) -> CsMat<T> {
     let rows = tensor.to_sparse().sparse().expect("just made sparse").map(|&value| T::of(value));
     if layout == Some(Layout::Csc) { rows.into_csc() } else { rows }
 }
 
-fn compute<T: Native>(job: Job<'_>, layouts: [Option<Layout>; 2]) -> Result<(Tensor, f64)> {
+fn compute<T: NativeFloat>(job: Job<'_>, layouts: [Option<Layout>; 2]) -> Result<(Tensor, f64)> {
     match job.op.form(job.inputs) {
         Form::Product(product) if stays_sparse(&product, layouts) => {
             Ok(sparse_product::<T>(&product, layouts))
@@ -85,7 +89,10 @@ fn stays_sparse(product: &Product, layouts: [Option<Layout>; 2]) -> bool {
         && (len > Tensor::VAST || is_worthwhile(0.0, len) && product.alpha.is_sign_positive())
 }
 
-fn sparse_product<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) -> (Tensor, f64) {
+fn sparse_product<T: NativeFloat>(
+    product: &Product,
+    layouts: [Option<Layout>; 2],
+) -> (Tensor, f64) {
     let b = product.b.as_ref().expect("the operation was checked");
     let (a, b) = (sparse::<T>(&product.a, layouts[0]), sparse::<T>(b, layouts[1]));
     let (sums, seconds) = timed(|| &a * &b);
@@ -97,12 +104,12 @@ fn sparse_product<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) ->
     (tensor(&product.shape(), &result), seconds)
 }
 
-fn tensor<T: Native>(shape: &[usize], entries: &CsMat<T>) -> Tensor {
+fn tensor<T: NativeFloat>(shape: &[usize], entries: &CsMat<T>) -> Tensor {
     let widened = entries.map(|value| value.to_f64().expect("floats convert to one another"));
     Tensor::from_sparse(shape, T::FORMAT, widened)
 }
 
-fn multiply<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) -> (Array2<T>, f64) {
+fn multiply<T: NativeFloat>(product: &Product, layouts: [Option<Layout>; 2]) -> (Array2<T>, f64) {
     let (a, b) = (&product.a, product.b.as_ref().expect("the operation was checked"));
     let (mut result, seconds) = match layouts {
         [Some(_), Some(_)] => {
@@ -128,7 +135,7 @@ fn multiply<T: Native>(product: &Product, layouts: [Option<Layout>; 2]) -> (Arra
 }
 
 /// sprs applies the operation wherever either operand has a stored entry.
-fn elementwise<T: Native>(
+fn elementwise<T: NativeFloat>(
     kind: Elementwise,
     operands: &[Tensor],
     layout: Option<Layout>,

@@ -1,12 +1,12 @@
 //! `fpaudit compare`.
 
-use crate::audit::compare::{Criteria, Plan, StepAxis};
+use crate::audit::compare::{ComparisonPlan, Criteria, StepAxis};
 use crate::error::Result;
 use crate::files::ReadOptions;
 use crate::measure::Tolerance;
 use crate::number::{Format, Real};
 
-use super::output::{Outcome, Output, progress};
+use super::output::{ExitOutcome, OutputArgs, progress};
 
 /// Show how two tensors, archives or folders differ, where their inputs are unknown
 ///
@@ -69,7 +69,7 @@ fn pattern(text: &str) -> std::result::Result<glob::Pattern, glob::PatternError>
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
         let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);
         let sides = [self.left.as_str(), self.right.as_str()];
@@ -93,7 +93,7 @@ impl Args {
         };
         output.report(guard, || {
             let reference = self.reference.as_deref();
-            let plan = Plan::new(sides, reference, criteria)?;
+            let plan = ComparisonPlan::new(sides, reference, criteria)?;
             let bar = progress(plan.names());
             plan.run(|| bar.inc(1))
         })

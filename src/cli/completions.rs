@@ -5,7 +5,7 @@ use clap_complete::Shell;
 use crate::error::Result;
 
 use super::Cli;
-use super::output::{Outcome, print};
+use super::output::{ExitOutcome, print};
 
 /// Print a script that lets a shell complete commands and flags
 #[derive(clap::Args)]
@@ -16,11 +16,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self) -> Result<Outcome> {
+    pub fn execute(self) -> Result<ExitOutcome> {
         // The generator panics if a write fails, as one to a closed pipe does.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::grammar(), "fpaudit", &mut script);
         print(&String::from_utf8_lossy(&script))?;
-        Ok(Outcome::Passed)
+        Ok(ExitOutcome::Passed)
     }
 }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::audit::device_check::{Check, Finding, Recording, Status};
+use crate::audit::device_check::{CheckFinding, CheckStatus, DeviceCheck, Recording};
 use crate::audit::environment;
-use crate::backend::{Environment, Kind};
+use crate::backend::{BackendKind, Environment};
 use crate::error;
 use crate::error::Result;
 use crate::files::Guard;
 use crate::report::wrap::{columns, hanging};
 
-use super::output::{Outcome, Output, claim, progress};
+use super::output::{ExitOutcome, OutputArgs, claim, progress};
 
 /// List the backends that are usable here, and why the others are not
 #[derive(clap::Args)]
@@ -34,18 +34,18 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Listing {
+struct DeviceListing {
     environment: Environment,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    backends: Vec<Entry>,
+    backends: Vec<DeviceEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     passed: Option<bool>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    checks: Vec<Finding>,
+    checks: Vec<CheckFinding>,
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct DeviceEntry {
     name: &'static str,
     usable: bool,
     /// What it runs on, or why it cannot.
@@ -53,8 +53,8 @@ struct Entry {
     help: Option<String>,
 }
 
-impl Entry {
-    fn of(kind: &Kind) -> Self {
+impl DeviceEntry {
+    fn of(kind: &BackendKind) -> Self {
         match (kind.probe)() {
             Ok(detail) => Self { name: kind.name, usable: true, detail, help: None },
             Err(error) => {
@@ -65,7 +65,7 @@ impl Entry {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         if let Some(path) = &self.replay {
             return replay(path, output);
         }
@@ -74,27 +74,29 @@ impl Args {
         // A file that cannot be written does not cost the findings.
         let saved = self.save.map_or(Ok(()), |path| recording.save(&path));
         let (checks, outcome) = (recording.findings().to_vec(), outcome(recording.findings()));
-        let backends = Kind::all().collect::<Vec<_>>().into_par_iter().map(Entry::of).collect();
-        let passed = self.check.then_some(outcome == Outcome::Passed);
-        let listing = Listing { environment: environment(), backends, passed, checks };
+        let backends =
+            BackendKind::all().collect::<Vec<_>>().into_par_iter().map(DeviceEntry::of).collect();
+        let passed = self.check.then_some(outcome == ExitOutcome::Passed);
+        let listing = DeviceListing { environment: environment(), backends, passed, checks };
         output.data(&listing, || hanging(&listing.table(output.verbose)))?;
         saved.map(|()| outcome)
     }
 }
 
 /// What is unsupported is refused to users too, so skips fail only if they leave a backend untried.
-fn outcome(checks: &[Finding]) -> Outcome {
-    let is_untried = |findings: &[Finding]| findings.iter().all(|x| x.status == Status::Skipped);
-    if checks.iter().any(|finding| finding.status == Status::Failed) {
-        Outcome::Found
+fn outcome(checks: &[CheckFinding]) -> ExitOutcome {
+    let is_untried =
+        |findings: &[CheckFinding]| findings.iter().all(|x| x.status == CheckStatus::Skipped);
+    if checks.iter().any(|finding| finding.status == CheckStatus::Failed) {
+        ExitOutcome::Found
     } else if by_backend(checks).any(is_untried) {
-        Outcome::Incomplete
+        ExitOutcome::Incomplete
     } else {
-        Outcome::Passed
+        ExitOutcome::Passed
     }
 }
 
-fn by_backend(checks: &[Finding]) -> impl Iterator<Item = &[Finding]> {
+fn by_backend(checks: &[CheckFinding]) -> impl Iterator<Item = &[CheckFinding]> {
     checks.chunk_by(|one, next| one.backend == next.backend)
 }
 
@@ -110,7 +112,7 @@ fn check_new_recording(path: &Path) -> Result<()> {
 }
 
 fn run_checks() -> Result<Recording> {
-    let (checks, mut recording) = (Check::all()?, Recording::default());
+    let (checks, mut recording) = (DeviceCheck::all()?, Recording::default());
     let bar = progress(checks.len());
     for check in bar.wrap_iter(checks.into_iter()) {
         bar.set_message(check.name.clone());
@@ -119,14 +121,14 @@ fn run_checks() -> Result<Recording> {
     Ok(recording)
 }
 
-fn replay(path: &Path, output: &Output) -> Result<Outcome> {
+fn replay(path: &Path, output: &OutputArgs) -> Result<ExitOutcome> {
     let recording = Recording::load(path).map_err(|error| error.about("--replay"))?;
     let (checks, hardware) = (recording.replay()?, recording.require_hardware());
     let outcome = outcome(&checks);
-    let listing = Listing {
+    let listing = DeviceListing {
         environment: recording.environment().clone(),
         backends: Vec::new(),
-        passed: Some(outcome == Outcome::Passed && hardware.is_ok()),
+        passed: Some(outcome == ExitOutcome::Passed && hardware.is_ok()),
         checks,
     };
     let table = || format!("Recorded on {}\n{}", recording.gpu(), listing.table(output.verbose));
@@ -134,9 +136,9 @@ fn replay(path: &Path, output: &Output) -> Result<Outcome> {
     hardware.map(|()| outcome).map_err(|error| error.about(path.display()))
 }
 
-impl Listing {
+impl DeviceListing {
     fn table(&self, verbose: bool) -> String {
-        let row = |entry: &Entry| {
+        let row = |entry: &DeviceEntry| {
             let state = if entry.usable { "usable" } else { "missing" };
             vec![entry.name.into(), state.into(), entry.detail.clone()]
         };
@@ -159,25 +161,25 @@ impl Listing {
 }
 
 /// One backend's checks: a count, then failures, skips and whatever the hardware was seen to do.
-fn summarise(findings: &[Finding], verbose: bool) -> String {
+fn summarise(findings: &[CheckFinding], verbose: bool) -> String {
     let count = |status| findings.iter().filter(|finding| finding.status == status).count();
-    let (backend, passed) = (&findings[0].backend, count(Status::Passed));
+    let (backend, passed) = (&findings[0].backend, count(CheckStatus::Passed));
     let mut text = format!("\n{backend}: {passed} of {} checks passed", findings.len());
-    text += &match count(Status::Skipped) {
+    text += &match count(CheckStatus::Skipped) {
         0 => "\n".into(),
         skipped => format!(", {skipped} skipped\n"),
     };
     // A missing library or a sticky error gives a long run of checks one reason.
-    let share_reason = |one: &Finding, next: &Finding| {
+    let share_reason = |one: &CheckFinding, next: &CheckFinding| {
         let is_alike = (one.status, &one.detail) == (next.status, &next.detail);
-        is_alike && one.status != Status::Passed && !verbose
+        is_alike && one.status != CheckStatus::Passed && !verbose
     };
     for alike in findings.chunk_by(share_reason).filter(|x| verbose || x[0].detail.is_some()) {
-        let Finding { name, status, detail, .. } = &alike[0];
+        let CheckFinding { name, status, detail, .. } = &alike[0];
         let state = match status {
-            Status::Passed => "ok",
-            Status::Failed => "FAILED",
-            Status::Skipped => "skipped",
+            CheckStatus::Passed => "ok",
+            CheckStatus::Failed => "FAILED",
+            CheckStatus::Skipped => "skipped",
         };
         let more =
             if alike.len() > 1 { format!(" (and {} more)", alike.len() - 1) } else { "".into() };

@@ -7,8 +7,8 @@ use crate::files;
 use crate::number::Format;
 use crate::report::text::number;
 
-use super::operation::Operation;
-use super::output::{Outcome, claim, progress, warn};
+use super::operation::OperationArgs;
+use super::output::{ExitOutcome, claim, progress, warn};
 
 /// Write the correctly rounded result of an operation, for use as a golden file
 #[derive(clap::Args)]
@@ -18,11 +18,11 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT")]
     out: PathBuf,
     #[command(flatten)]
-    operation: Operation,
+    operation: OperationArgs,
 }
 
 impl Args {
-    pub fn execute(self) -> Result<Outcome> {
+    pub fn execute(self) -> Result<ExitOutcome> {
         let mut guard = self.operation.guard();
         claim(&mut guard, "-o", &self.out)?;
         let (op, inputs) = self.operation.load()?;
@@ -60,6 +60,6 @@ impl Args {
                 number(bound)
             ));
         }
-        Ok(Outcome::Passed)
+        Ok(ExitOutcome::Passed)
     }
 }

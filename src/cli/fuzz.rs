@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::audit;
-use crate::audit::fuzz::{Campaign, FuzzOptions, Trial};
+use crate::audit::fuzz::{Campaign, FuzzOptions, FuzzTrial};
 use crate::error::{Error, Result};
 use crate::files::Guard;
 use crate::report::Report;
@@ -11,7 +11,7 @@ use crate::report::text::printable;
 use crate::scenario::{Assignment, Sweep};
 
 use super::mistakes;
-use super::output::{Outcome, Output, progress};
+use super::output::{ExitOutcome, OutputArgs, progress};
 
 /// Try a scenario's variants on the shapes and values that break kernels, and shrink what fails
 ///
@@ -52,7 +52,7 @@ fn lengths(text: &str) -> std::result::Result<(String, Vec<usize>), &'static str
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let mut guard = Guard::default();
         let campaigns = self.campaigns(&mut guard)?;
         let gates = output.gates(&mut guard)?;
@@ -107,7 +107,7 @@ impl Args {
         Ok(all)
     }
 
-    fn rerun(&self, address: &str, name: &str, trial: &Trial) -> String {
+    fn rerun(&self, address: &str, name: &str, trial: &FuzzTrial) -> String {
         let path = if address.starts_with('-') { format!("./{address}") } else { address.into() };
         let mut words = vec!["fpaudit".into(), "fuzz".into(), path];
         words.extend(["--variant".into(), name.into(), "--trial".into(), trial.to_string()]);

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 
 use crate::error::Result;
 use crate::files::ReadOptions;
-use crate::inspect::{Findings, is_value};
+use crate::inspect::{Inspection, is_value};
 use crate::number::Format;
 use crate::report::table;
 
-use super::output::{Outcome, Output, warn};
+use super::output::{ExitOutcome, OutputArgs, warn};
 
 /// Show the bits, class, neighbours and printed forms of numbers, or take a census of files
 #[derive(clap::Args)]
@@ -46,12 +46,12 @@ pub fn with_negatives_shielded(
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
-        let (findings, mut unread) = Findings::of(&self.subjects, self.dtype, &self.read)?;
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
+        let (findings, mut unread) = Inspection::of(&self.subjects, self.dtype, &self.read)?;
         if !findings.values.is_empty() || !findings.tensors.is_empty() {
             output.data(&findings, || table::inspection(&findings, output.verbose))?;
         }
-        let Some(last) = unread.pop() else { return Ok(Outcome::Passed) };
+        let Some(last) = unread.pop() else { return Ok(ExitOutcome::Passed) };
         unread.iter().for_each(|error| warn(&format!("error: {error}")));
         Err(last)
     }

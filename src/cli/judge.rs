@@ -11,12 +11,12 @@ use crate::error::{Error, Result};
 use crate::number::Format;
 use crate::op::InputTreatment;
 use crate::report::Report;
-use crate::scenario::{Case, Variant};
+use crate::scenario::{CaseSpec, VariantSpec};
 use crate::{error, files};
 
 use super::mistakes;
-use super::operation::Operation;
-use super::output::{Outcome, Output, progress};
+use super::operation::OperationArgs;
+use super::output::{ExitOutcome, OutputArgs, progress};
 
 /// Audit results computed elsewhere against the exact answer for their inputs
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, short, value_name = "R", required = true)]
     result: Vec<String>,
     #[command(flatten)]
-    operation: Operation,
+    operation: OperationArgs,
     /// The format that sums were meant to accumulate in, if not f32 (f64 for f64)
     #[arg(long, value_name = "T")]
     accumulate: Option<Format>,
@@ -52,7 +52,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output, matches: &ArgMatches) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs, matches: &ArgMatches) -> Result<ExitOutcome> {
         self.refuse_bare_result(matches)?;
         let mut guard = self.operation.guard();
         self.result.iter().for_each(|result| guard.protect_tensors(result));
@@ -81,7 +81,7 @@ impl Args {
         let (op, inputs) = self.operation.load()?;
         let (op, round_inputs) = op.treated(self.round_inputs.as_ref())?;
         let by_axis = self.operation.shapes_by_axis(&op, &inputs);
-        let mut case = Case::over(op.kind.label(), op.clone(), self.operation.dtype, inputs);
+        let mut case = CaseSpec::over(op.kind.label(), op.clone(), self.operation.dtype, inputs);
         for (name, file) in self.names(&case).into_iter().zip(&self.result) {
             let (output, reading) = (self.operation.output, self.operation.reading.clone());
             let file = File {
@@ -93,7 +93,7 @@ impl Args {
                 partials: None,
                 reading,
             };
-            case.variants.push(Variant::of_result(name, file, self.expect.clone()));
+            case.variants.push(VariantSpec::of_result(name, file, self.expect.clone()));
         }
         case.check()?;
         let _spinner = progress(1).with_message("judging");
@@ -116,7 +116,7 @@ impl Args {
     }
 
     /// Each result's tensor name or file stem; or, where those clash, its whole address.
-    fn names(&self, case: &Case) -> Vec<String> {
+    fn names(&self, case: &CaseSpec) -> Vec<String> {
         let short = |address: &String| match files::split(address) {
             (_, Some(name)) => name.into(),
             (file, None) => {
@@ -126,10 +126,10 @@ impl Args {
         let shorts: Vec<String> = self.result.iter().map(short).collect();
         let mut names = Vec::new();
         for (short, address) in shorts.iter().zip(&self.result) {
-            let is_taken = Variant::is_reserved(short, &case.op)
+            let is_taken = VariantSpec::is_reserved(short, &case.op)
                 || shorts.iter().filter(|other| *other == short).count() > 1;
             let name = if is_taken { address } else { short };
-            let is_free = !names.contains(name) && !Variant::is_reserved(name, &case.op);
+            let is_free = !names.contains(name) && !VariantSpec::is_reserved(name, &case.op);
             names.push(if is_free {
                 name.clone()
             } else {

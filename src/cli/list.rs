@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::report::wrap::columns;
 use crate::scenario::builtin;
 
-use super::output::{Outcome, Output};
+use super::output::{ExitOutcome, OutputArgs};
 
 /// List the built-in scenarios
 #[derive(clap::Args)]
@@ -14,14 +14,14 @@ use super::output::{Outcome, Output};
 pub struct Args {}
 
 #[derive(Serialize)]
-struct Entry {
+struct BuiltinEntry {
     name: String,
     title: String,
     description: String,
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let entry = |scenario: crate::scenario::Scenario| {
             let text = |key| {
                 scenario
@@ -32,15 +32,19 @@ impl Args {
                     .trim()
                     .to_string()
             };
-            Entry { title: text("title"), description: text("description"), name: scenario.name }
+            BuiltinEntry {
+                title: text("title"),
+                description: text("description"),
+                name: scenario.name,
+            }
         };
-        let entries: Vec<Entry> = builtin::all()?.into_iter().map(entry).collect();
+        let entries: Vec<BuiltinEntry> = builtin::all()?.into_iter().map(entry).collect();
         output.data(&entries, || {
             columns(
                 entries.iter().map(|entry| vec![entry.name.clone(), entry.title.clone()]).collect(),
                 0,
             )
         })?;
-        Ok(Outcome::Passed)
+        Ok(ExitOutcome::Passed)
     }
 }

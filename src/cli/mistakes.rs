@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ErrorKind};
 
 use crate::error::Error;
 use crate::files;
-use crate::op::Kind;
+use crate::op::OperationKind;
 use crate::scenario::Scenario;
 
 const TOLERANCES: &[&str] = &["--atol", "--rtol", "--tol", "--tolerance", "--max-ulp"];
@@ -43,13 +43,15 @@ pub fn explain(misuse: &clap::Error, arguments: &[OsString]) -> String {
 }
 
 /// The operation with this name, or else how to write what was probably meant.
-pub fn operation(name: &str) -> Result<std::sync::Arc<Kind>, Error> {
+pub fn operation(name: &str) -> Result<std::sync::Arc<OperationKind>, Error> {
     // A file's name could be read as an expression too.
-    if Path::new(files::split(name).0).is_file() && Kind::all().all(|kind| kind.name != name) {
+    if Path::new(files::split(name).0).is_file()
+        && OperationKind::all().all(|kind| kind.name != name)
+    {
         let error = crate::error!("unknown operation `{name}`");
         return Err(error.help("the operation comes before its inputs, as in `matmul a.npy b.npy`"));
     }
-    Kind::named(name).map_err(|error| match name {
+    OperationKind::named(name).map_err(|error| match name {
         "mm" | "bmm" | "gemm" | "gemv" | "spmm" | "addmm" | "baddbmm" => {
             error.help("that is `matmul a b [c]`, which gives alpha * a @ b + beta * c")
         }

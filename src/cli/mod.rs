@@ -30,7 +30,7 @@ pub use watch::HOST_PYTHON;
 
 use crate::error::{Context, Result};
 
-use output::{Outcome, Output};
+use output::{ExitOutcome, OutputArgs};
 
 /// A floating-point divergence auditor: is it rounding or a bug, which side is nearer the exact
 /// answer, and what caused it?
@@ -40,7 +40,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
     /// How many threads to compute on; changes no bit of what fpaudit computes itself
     #[arg(long, global = true, value_name = "N", help_heading = "Global options")]
     threads: Option<NonZeroU16>,
@@ -79,13 +79,13 @@ impl Cli {
     /// The flags and commands, in whose help each command has only the flags that it can honour.
     fn grammar() -> clap::Command {
         let plain = |command: clap::Command| match PLAIN.contains(&command.get_name()) {
-            true => Output::without_report_flags(command),
+            true => OutputArgs::without_report_flags(command),
             false => command,
         };
         Self::command().mut_subcommands(plain)
     }
 
-    fn execute(self, matches: &clap::ArgMatches) -> Result<Outcome> {
+    fn execute(self, matches: &clap::ArgMatches) -> Result<ExitOutcome> {
         if let Some(threads) = self.threads {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
             pool.use_current_thread().build_global().about("--threads")?;
@@ -128,13 +128,13 @@ pub fn execute(arguments: Vec<OsString>) -> u8 {
         Ok((cli, matches)) => cli.execute(&matches),
         Err(misuse) if misuse.use_stderr() => {
             output::warn(&mistakes::explain(&misuse, &arguments));
-            Ok(Outcome::Incomplete)
+            Ok(ExitOutcome::Incomplete)
         }
-        Err(help) => output::to_standard_output(|_| help.print()).map(|()| Outcome::Passed),
+        Err(help) => output::to_standard_output(|_| help.print()).map(|()| ExitOutcome::Passed),
     };
     let outcome = outcome.unwrap_or_else(|error| {
         output::warn(&format!("error: {error}"));
-        Outcome::Incomplete
+        ExitOutcome::Incomplete
     });
     outcome as u8
 }

@@ -7,7 +7,7 @@ use crate::report::wrap;
 use crate::scenario::builtin;
 use crate::{error, files};
 
-use super::output::{Outcome, print, screen, warn};
+use super::output::{ExitOutcome, print, screen, warn};
 
 /// Write a commented scenario to start from
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self) -> Result<Outcome> {
+    pub fn execute(self) -> Result<ExitOutcome> {
         let text = self.from.as_deref().map_or(Ok(builtin::STARTER), builtin::text)?;
         match &self.file {
             Some(path) if path.symlink_metadata().is_ok() => {
@@ -36,6 +36,6 @@ impl Args {
             }
             None => print(text)?,
         }
-        Ok(Outcome::Passed)
+        Ok(ExitOutcome::Passed)
     }
 }

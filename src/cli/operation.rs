@@ -7,7 +7,7 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::files::{self, ReadOptions};
 use crate::number::Format;
-use crate::op::{Inputs, Kind, Op, Role};
+use crate::op::{Inputs, Op, OperationKind, Role};
 use crate::tensor::{Tensor, shape_text};
 
 use super::mistakes;
@@ -15,7 +15,7 @@ use super::output::warn;
 
 /// An operation and its input files.
 #[derive(clap::Args)]
-pub struct Operation {
+pub struct OperationArgs {
     #[arg(help = operations(), allow_hyphen_values = true)]
     pub op: String,
     /// Its inputs in that order, each FILE or FILE:NAME; or NAME=FILE to pass over optional ones
@@ -28,18 +28,18 @@ pub struct Operation {
     #[arg(long, value_name = "T")]
     pub output: Option<Format>,
     #[command(flatten)]
-    parameters: Parameters,
+    parameters: ParameterFlags,
     #[command(flatten)]
     pub reading: ReadOptions,
 }
 
 fn operations() -> String {
     let usages: Vec<_> =
-        Kind::all().map(|kind| format!("{} {}", kind.name, kind.usage())).collect();
+        OperationKind::all().map(|kind| format!("{} {}", kind.name, kind.usage())).collect();
     format!("An expression such as 'silu(g) * u', or one of: {}", usages.join("; "))
 }
 
-impl Operation {
+impl OperationArgs {
     /// A guard over its input files. An argument with `=` may be a path or `NAME=FILE`.
     pub fn guard(&self) -> files::Guard {
         let mut guard = files::Guard::default();
@@ -135,11 +135,11 @@ fn with_swap_advice(error: Error, op: &Op, inputs: &Inputs) -> Error {
 
 /// Every operation's parameters, as flags made from their schemas.
 #[derive(Clone, Default)]
-struct Parameters(toml::Table);
+struct ParameterFlags(toml::Table);
 
-impl Parameters {
+impl ParameterFlags {
     /// The operation with these parameters.
-    fn apply(&self, kind: &std::sync::Arc<Kind>) -> Result<Op> {
+    fn apply(&self, kind: &std::sync::Arc<OperationKind>) -> Result<Op> {
         let known = kind.parameters();
         if let Some(key) = self.0.keys().find(|key| !known.contains_key(*key)) {
             let flags: Vec<_> = known.keys().map(|key| format!("--{}", flag(key))).collect();
@@ -170,7 +170,7 @@ fn flag(key: &str) -> String {
 static PARAMETERS: std::sync::LazyLock<IndexMap<String, (serde_json::Value, Vec<&str>)>> =
     std::sync::LazyLock::new(|| {
         let mut all = IndexMap::new();
-        for kind in Kind::all() {
+        for kind in OperationKind::all() {
             for (key, schema) in kind.parameters() {
                 all.entry(key).or_insert((schema, Vec::new())).1.push(&*kind.name);
             }
@@ -191,7 +191,7 @@ fn value(text: &str) -> toml::Value {
     }
 }
 
-impl clap::FromArgMatches for Parameters {
+impl clap::FromArgMatches for ParameterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> std::result::Result<Self, clap::Error> {
         let given = |key: &String| Some((key.clone(), value(matches.get_one::<String>(key)?)));
         Ok(Self(PARAMETERS.keys().filter_map(given).collect()))
@@ -205,7 +205,7 @@ impl clap::FromArgMatches for Parameters {
     }
 }
 
-impl clap::Args for Parameters {
+impl clap::Args for ParameterFlags {
     fn augment_args(command: Command) -> Command {
         command.args(PARAMETERS.iter().map(|(key, (schema, operations))| {
             let help = format!(

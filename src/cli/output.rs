@@ -15,12 +15,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::{Context, Error, Result};
 use crate::files::Guard;
-use crate::report::{Accept, FailOn, Report, Screen, Style, text, wrap};
+use crate::report::{Accept, FailOn, Report, Style, Terminal, text, wrap};
 use crate::{bail, error, files};
 
 /// How a command ended, as its exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ExitOutcome {
     /// Everything passed.
     Passed = 0,
     /// The audit found something.
@@ -32,7 +32,7 @@ pub enum Outcome {
 /// The flags that choose what is printed.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
-pub struct Output {
+pub struct OutputArgs {
     /// The form of the output
     #[arg(long, global = true, value_enum, default_value_t)]
     pub format: Style,
@@ -79,7 +79,7 @@ impl FromStr for Export {
 
 /// What a report is held to, besides its verdicts and its scenarios' limits, and where it goes.
 pub struct Gates<'a> {
-    output: &'a Output,
+    output: &'a OutputArgs,
     /// The process ends with the report, and a long one is slow to free piece by piece.
     baseline: Option<ManuallyDrop<Report>>,
     /// The export that names the baseline's own file.
@@ -101,7 +101,7 @@ impl Gates<'_> {
     }
 
     /// Exports and prints a report that has been held to them.
-    pub fn show(mut self, report: Report) -> Result<Outcome> {
+    pub fn show(mut self, report: Report) -> Result<ExitOutcome> {
         files::check_unchanged()?;
         let mut note = None;
         if let Some((renewal, old)) = self.renewal.zip(self.baseline.as_ref()) {
@@ -117,7 +117,7 @@ impl Gates<'_> {
     }
 }
 
-impl Output {
+impl OutputArgs {
     /// Hides the flags that only a report could honour from a command's help.
     pub fn without_report_flags(command: clap::Command) -> clap::Command {
         // A command's own flag stands in for the global one of its name.
@@ -145,7 +145,7 @@ impl Output {
         &self,
         mut guard: Guard,
         make: impl FnOnce() -> Result<Report>,
-    ) -> Result<Outcome> {
+    ) -> Result<ExitOutcome> {
         let gates = self.gates(&mut guard)?;
         let mut report = make()?;
         gates.apply(&mut report, &|_| true);
@@ -185,7 +185,7 @@ impl Output {
     }
 
     /// Exports and prints a report, and says on standard error why any variant could not run.
-    fn show(&self, report: Report, exports: &[&Export]) -> Result<Outcome> {
+    fn show(&self, report: Report, exports: &[&Export]) -> Result<ExitOutcome> {
         const SHOWN: usize = 10;
         // As with a baseline, freeing it would only delay the end.
         let report = ManuallyDrop::new(report);
@@ -210,10 +210,10 @@ impl Output {
         }
         Ok(match report.passed {
             _ if report.failures().next().is_some() || report.is_unfinished() => {
-                Outcome::Incomplete
+                ExitOutcome::Incomplete
             }
-            false => Outcome::Found,
-            true => Outcome::Passed,
+            false => ExitOutcome::Found,
+            true => ExitOutcome::Passed,
         })
     }
 
@@ -268,10 +268,10 @@ pub fn warn(message: &str) {
 }
 
 /// The terminal that a stream goes to, if it goes to one.
-pub fn screen(stream: &(impl AsFd + RawStream)) -> Screen {
+pub fn screen(stream: &(impl AsFd + RawStream)) -> Terminal {
     let columns = terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
     let colour = AutoStream::choice(stream) != ColorChoice::Never;
-    Screen { width: columns.unwrap_or(Screen::FILE.width), colour }
+    Terminal { width: columns.unwrap_or(Terminal::FILE.width), colour }
 }
 
 /// A bar over `steps` on standard error. It shows only on a terminal, and clears itself.

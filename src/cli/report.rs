@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::files::Guard;
 use crate::report::{Report, merge};
 
-use super::output::{Outcome, Output};
+use super::output::{ExitOutcome, OutputArgs};
 
 /// Merge saved reports or the shards of a run, and render them in any format
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let mut guard = Guard::default();
         self.files.iter().for_each(|path| guard.protect_file(path));
         let gates = output.gates(&mut guard)?;

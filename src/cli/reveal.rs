@@ -8,14 +8,14 @@ use crate::error::Result;
 use crate::files::Guard;
 use crate::number::Format;
 use crate::report::Report;
-use crate::scenario::{Assignment, Case, Sweep, Variant};
+use crate::scenario::{Assignment, CaseSpec, Sweep, VariantSpec};
 
 use super::mistakes;
-use super::output::{Outcome, Output, progress};
+use super::output::{ExitOutcome, OutputArgs, progress};
 
 /// A backend, and the size of the problem to give it.
 #[derive(clap::Args)]
-struct Subject {
+struct RevealedBackend {
     /// The backend to ask, such as numpy, torch or blas
     #[arg(long, value_name = "B", requires = "shape")]
     backend: Option<String>,
@@ -38,7 +38,7 @@ fn lengths(text: &str) -> std::result::Result<Lengths, &'static str> {
     lengths.collect::<Option<_>>().ok_or("write whole numbers with commas, as in 64,500,48")
 }
 
-impl Subject {
+impl RevealedBackend {
     /// A guard over the programs and libraries that `--set` may name.
     fn guard(&self) -> Guard {
         let mut guard = Guard::default();
@@ -49,7 +49,7 @@ impl Subject {
         guard
     }
 
-    fn read(&self, op: &str) -> Result<(Problem, Variant)> {
+    fn read(&self, op: &str) -> Result<(Problem, VariantSpec)> {
         let backend = self.backend.as_deref().unwrap_or_default();
         let mut keys = toml::Table::from_iter([("backend".into(), backend.into())]);
         for Assignment { key, value, .. } in self.set.iter().cloned() {
@@ -66,7 +66,7 @@ impl Subject {
         }
         Ok((
             Problem::new(op, &self.shape.concat(), self.dtype)?,
-            Variant::new(backend, keys, Path::new(""))?,
+            VariantSpec::new(backend, keys, Path::new(""))?,
         ))
     }
 }
@@ -84,11 +84,11 @@ pub struct Args {
     /// matmul, sum or dot
     op: String,
     #[command(flatten)]
-    subject: Subject,
+    subject: RevealedBackend,
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let (problem, variant) = self.subject.read(&self.op)?;
         output.report(self.subject.guard(), || {
             let _spinner = progress(1).with_message("probing");
@@ -109,14 +109,14 @@ pub struct InvarianceArgs {
     #[arg(value_name = "OP|SCENARIO")]
     what: String,
     #[command(flatten)]
-    subject: Subject,
+    subject: RevealedBackend,
     /// Let the scenario run the commands, libraries and interpreters that it names
     #[arg(long)]
     allow_exec: bool,
 }
 
 impl InvarianceArgs {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let mut guard = self.subject.guard();
         let cases = self.cases(&mut guard)?;
         output.report(guard, || {
@@ -130,7 +130,7 @@ impl InvarianceArgs {
         })
     }
 
-    fn cases(&self, guard: &mut Guard) -> Result<Vec<Case>> {
+    fn cases(&self, guard: &mut Guard) -> Result<Vec<CaseSpec>> {
         if self.subject.backend.is_some() {
             let (problem, variant) = self.subject.read(&self.what)?;
             return Ok(vec![problem.case("invariance", variant)?]);
@@ -144,7 +144,7 @@ impl InvarianceArgs {
             }
         }
         if !self.allow_exec {
-            cases.iter().try_for_each(Case::refuse_execution)?;
+            cases.iter().try_for_each(CaseSpec::refuse_execution)?;
         }
         Ok(cases)
     }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::audit::{Finished, Journal, Request, Run, Settings};
+use crate::audit::{Finished, Journal, Request, RunPlan, Settings};
 use crate::error::{Error, Result};
-use crate::report::Part;
+use crate::report::ShardPart;
 use crate::report::text::{count, printable};
 use crate::report::wrap::hanging;
 use crate::scenario::{Assignment, builtin};
 
-use super::output::{Outcome, Output, progress, screen, warn};
+use super::output::{ExitOutcome, OutputArgs, progress, screen, warn};
 use super::{mistakes, signals};
 
 /// Run scenarios: files, folders of them, or built-in names
@@ -29,7 +29,7 @@ pub struct Args {
     filter: Vec<String>,
     /// Run only part I of N, from 1; `fpaudit report` merges the parts
     #[arg(long, value_name = "I/N")]
-    shard: Option<Part>,
+    shard: Option<ShardPart>,
     /// Go on from the journal of an interrupted run, if there is one
     #[arg(long)]
     resume: bool,
@@ -57,7 +57,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let run = self.plan(output)?;
         let mut guard = run.guard();
         let gates = output.gates(&mut guard)?;
@@ -105,7 +105,7 @@ impl Args {
         Ok(outcome)
     }
 
-    fn plan(&self, output: &Output) -> Result<Run> {
+    fn plan(&self, output: &OutputArgs) -> Result<RunPlan> {
         let mut scenarios = if self.scenarios.is_empty() { builtin::all()? } else { Vec::new() };
         for argument in &self.scenarios {
             scenarios.extend(mistakes::scenarios(argument)?);
@@ -124,11 +124,11 @@ impl Args {
                 ..Settings::default()
             },
         };
-        Run::new(scenarios, request)
+        RunPlan::new(scenarios, request)
     }
 
     /// The journal that was asked for, or for several cases the default one if it can be had.
-    fn journal(&self, run: &Run) -> Result<Option<(Journal, Vec<Finished>)>> {
+    fn journal(&self, run: &RunPlan) -> Result<Option<(Journal, Vec<Finished>)>> {
         let path = match &self.journal {
             Some(path) => Ok(path.clone()),
             None if run.count() < 2 => return Ok(None),
@@ -148,7 +148,7 @@ impl Args {
     }
 
     /// The shell command that runs one case alone, under the same gates.
-    fn rerun(&self, address: &str, case: &str, output: &Output) -> Option<String> {
+    fn rerun(&self, address: &str, case: &str, output: &OutputArgs) -> Option<String> {
         let path = if address.starts_with('-') { format!("./{address}") } else { address.into() };
         let mut words = vec!["fpaudit".into(), "run".into(), path, "--filter".into(), case.into()];
         words.extend(self.set.iter().flat_map(|given| ["--set".into(), given.text.clone()]));

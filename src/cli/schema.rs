@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::report::{Report, text};
 use crate::scenario;
 
-use super::output::{Outcome, print};
+use super::output::{ExitOutcome, print};
 
 /// Print the JSON Schema of reports or of scenarios
 #[derive(clap::Args)]
@@ -12,11 +12,11 @@ use super::output::{Outcome, print};
 pub struct Args {
     /// Which one
     #[arg(value_enum)]
-    of: Subject,
+    of: SchemaName,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Subject {
+enum SchemaName {
     /// What --format json prints
     Report,
     /// A scenario file, for editors that check TOML
@@ -24,11 +24,11 @@ enum Subject {
 }
 
 impl Args {
-    pub fn execute(self) -> Result<Outcome> {
+    pub fn execute(self) -> Result<ExitOutcome> {
         print(&match self.of {
-            Subject::Report => text::json(&schemars::schema_for!(Report)),
-            Subject::Scenario => text::json(&scenario::schema()),
+            SchemaName::Report => text::json(&schemars::schema_for!(Report)),
+            SchemaName::Scenario => text::json(&scenario::schema()),
         })?;
-        Ok(Outcome::Passed)
+        Ok(ExitOutcome::Passed)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use crate::files;
 
-use super::output::Outcome;
+use super::output::ExitOutcome;
 
 static MESSAGE: OnceLock<String> = OnceLock::new();
 
@@ -41,7 +41,7 @@ pub fn report_files_cut_short() {
                 b":\n  the file was cut short, or its storage failed, while it was being read\n",
             );
             // SAFETY: `_exit` is async-signal-safe.
-            unsafe { libc::_exit(Outcome::Incomplete as i32) }
+            unsafe { libc::_exit(ExitOutcome::Incomplete as i32) }
         });
         // The fault is not a file's. It comes again on return, to the earlier handler.
         if let Some(earlier) = EARLIER.get() {

@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::files::Guard;
 use crate::report::{Report, Style};
 
-use super::output::{Outcome, Output};
+use super::output::{ExitOutcome, OutputArgs};
 use super::signals;
 
 /// The interpreter that this process runs in, when the command came with the Python package.
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn execute(self, output: &Output) -> Result<Outcome> {
+    pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let output = rank().map_or(output.clone(), |it| output.of_rank(it.index - 1));
         let mut guard = Guard::default();
         guard.protect_file(&self.script[0]);

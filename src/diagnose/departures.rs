@@ -7,7 +7,7 @@ use crate::recipe::{self, Magnitudes, Recipe, Unstored};
 use crate::tensor::{CHUNK, Product, Tensor};
 
 use super::fit::{Extent, Fit};
-use super::hypothesis::{Flushing, Hypothesis, Reading};
+use super::hypothesis::{Flushing, Hypothesis, InputReading};
 use super::subject::Subject;
 use super::{advice, product};
 
@@ -42,7 +42,7 @@ pub fn narrow_storage(subject: &Subject, fit: &Fit) -> Result<Option<Format>> {
         // No library sums in eight bits.
         let accumulator = if format.bytes() == 1 { subject.accumulator() } else { format };
         let arithmetic = Arithmetic { declared: format, accumulator, output: format };
-        for reading in [Reading::AsGiven, Reading::nearest(format)] {
+        for reading in [InputReading::AsGiven, InputReading::nearest(format)] {
             let narrow =
                 Hypothesis { reading, arithmetic, truncating: false, ..subject.as_declared() };
             if subject.admits(narrow, fit)? {
@@ -90,7 +90,7 @@ pub fn flushed(subject: &Subject, fit: &Fit, flushing: Flushing) -> Result<bool>
         return Ok(false);
     }
     let flushing = if may_flush() { flushing } else { Flushing::Nothing };
-    let reading = Reading::Flushed(format);
+    let reading = InputReading::Flushed(format);
     subject.admits(Hypothesis { reading, flushing, ..subject.as_declared() }, fit)
 }
 
@@ -141,7 +141,7 @@ fn skipped_zeros(subject: &Subject, fit: &Fit) -> Result<bool> {
             return Ok(true);
         }
         // The finite sums that remain are those of the inputs with what is not finite taken out.
-        let finite = Hypothesis { reading: Reading::Finite, ..subject.as_declared() };
+        let finite = Hypothesis { reading: InputReading::Finite, ..subject.as_declared() };
         let remaining = subject.fit(finite, None, Extent::EveryOutlier)?;
         let is_elsewhere = |index| !main.result.get(index).is_finite() || !is_truly_nan(index);
         return Ok(remaining.outliers().all(is_elsewhere));

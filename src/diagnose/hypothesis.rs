@@ -13,7 +13,7 @@ use super::{product, single};
 /// A guess at how a result was computed, which it fits or does not.
 #[derive(Clone, Copy)]
 pub struct Hypothesis {
-    pub reading: Reading,
+    pub reading: InputReading,
     pub arithmetic: Arithmetic,
     /// Whether sums may truncate, as on tensor cores.
     pub truncating: bool,
@@ -26,7 +26,7 @@ pub struct Hypothesis {
 
 /// What became of the inputs before they were used.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reading {
+pub enum InputReading {
     AsGiven,
     /// Some operands were rounded.
     Rounded(InputRounding, Operands),
@@ -104,7 +104,7 @@ pub enum Flushing {
     Steps,
 }
 
-impl Reading {
+impl InputReading {
     /// The operands rounded to nearest.
     pub fn nearest(format: Format) -> Self {
         Self::Rounded(InputRounding { format, direction: Rounding::NearestEven }, Operands::FACTORS)
@@ -149,7 +149,7 @@ impl Subject<'_> {
         let narrow_factors = factors.all(|format| Format::Tf32.contains(format));
         let accumulator = self.accumulator();
         Hypothesis {
-            reading: Reading::AsGiven,
+            reading: InputReading::AsGiven,
             arithmetic: Arithmetic { declared: self.declared, accumulator, output: self.output() },
             truncating: narrow_factors && accumulator == Format::F32
                 || self.standard.tensor_core.is_some(),
@@ -167,7 +167,7 @@ impl Subject<'_> {
         operands: Operands,
     ) -> Hypothesis {
         let mut hypothesis =
-            Hypothesis { reading: Reading::Rounded(rounding, operands), ..self.as_declared() };
+            Hypothesis { reading: InputReading::Rounded(rounding, operands), ..self.as_declared() };
         if self.main().result.first_not_held_by(Format::F32).is_none() {
             let Arithmetic { accumulator, output, .. } = &mut hypothesis.arithmetic;
             *accumulator = accumulator.narrower(Format::F32);
@@ -186,7 +186,7 @@ impl Subject<'_> {
     ) -> Result<Fit> {
         let Some(given) = self.product() else { return single::fit(self, hypothesis) };
         let (product, reference) = match hypothesis.reading {
-            Reading::AsGiven => (given.clone(), self.main().reference.clone()),
+            InputReading::AsGiven => (given.clone(), self.main().reference.clone()),
             reading => {
                 let product = reading.of_product(given);
                 let estimate = product::estimate(&product, hypothesis)?;
@@ -196,7 +196,7 @@ impl Subject<'_> {
             }
         };
         product::fit(
-            &product::Source::new(&product, &self.main().result, &reference),
+            &product::JudgedProduct::new(&product, &self.main().result, &reference),
             hypothesis,
             replayed,
             extent,

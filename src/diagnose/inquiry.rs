@@ -9,9 +9,9 @@ use crate::recipe::{InputRounding, Magnitudes, Order, Recipe};
 use super::decision::{Candidate, Support};
 use super::direction::Direction;
 use super::fit::{Extent, Fit};
-use super::hypothesis::{Flushing, Hypothesis, Operands, Reading, input_roundings};
-use super::product::{Examiner, Model, Source};
-use super::replay::{self, Match};
+use super::hypothesis::{Flushing, Hypothesis, InputReading, Operands, input_roundings};
+use super::product::{Examiner, JudgedProduct, ProductModel};
+use super::replay::{self, ReplayMatch};
 use super::subject::Subject;
 use super::verdict::{self, Accuracy};
 use super::{Basis, Cause, Diagnosis, Verdict, advice, departures, expression, stability};
@@ -26,7 +26,7 @@ struct Inquiry<'a> {
     subject: &'a Subject<'a>,
     /// The tests that only a sum of products has.
     examiner: Option<Examiner<'a>>,
-    found: Option<Match>,
+    found: Option<ReplayMatch>,
     /// The undeclared format that the recipe found uses.
     narrow: Option<Format>,
     /// Whether that recipe has neither such a format nor a convention.
@@ -37,11 +37,11 @@ pub fn candidates(subject: &Subject) -> Result<Vec<Candidate>> {
     let main = subject.main();
     let studied = subject.product().map(|product| {
         (
-            Source::new(product, &main.result, &main.reference),
-            Model::new(product, subject.as_declared()),
+            JudgedProduct::new(product, &main.result, &main.reference),
+            ProductModel::new(product, subject.as_declared()),
         )
     });
-    let inquiry = |found: Option<Match>| -> Result<Inquiry> {
+    let inquiry = |found: Option<ReplayMatch>| -> Result<Inquiry> {
         let examiner =
             studied.as_ref().map(|(source, model)| Examiner::new(subject, source, model));
         let narrow = found.as_ref().and_then(|found| found.undeclared_format(subject));
@@ -75,7 +75,7 @@ pub fn candidates(subject: &Subject) -> Result<Vec<Candidate>> {
 }
 
 /// Whether a recipe that matches says anything of how the result was computed.
-fn is_telling(subject: &Subject, found: &Match) -> bool {
+fn is_telling(subject: &Subject, found: &ReplayMatch) -> bool {
     // Compensation turns any infinity into a NaN, so as a mere witness it would excuse them all.
     let is_excuse = !found.decisive
         && subject.main().error.nan_mismatches > 0
@@ -102,7 +102,7 @@ impl Inquiry<'_> {
         })
     }
 
-    fn replayed(&self, found: &Match) -> Result<Diagnosis> {
+    fn replayed(&self, found: &ReplayMatch) -> Result<Diagnosis> {
         verdict::replayed(self.subject, found, || self.accuracy())
     }
 
@@ -122,14 +122,14 @@ impl Inquiry<'_> {
     }
 
     /// A recipe that reproduces enough of the result to be evidence.
-    fn convincing(&self) -> Option<&Match> {
+    fn convincing(&self) -> Option<&ReplayMatch> {
         self.found
             .as_ref()
             .filter(|found| found.decisive && found.explained(self.subject) >= CONVINCING)
     }
 
     /// The same, if its arithmetic is ordinary. The rest of the result is then not narrow either.
-    fn mostly_ordinary(&self) -> Option<&Match> {
+    fn mostly_ordinary(&self) -> Option<&ReplayMatch> {
         self.convincing().filter(|_| self.is_ordinary)
     }
 
@@ -144,7 +144,7 @@ impl Inquiry<'_> {
             return Ok(vec![self.replayed(found)?.by(Support::Significant)]);
         }
         let ordinary = self.found.as_ref().filter(|_| self.is_ordinary);
-        let on_fp8_cores = |found: &Match| {
+        let on_fp8_cores = |found: &ReplayMatch| {
             found.recipe.tensor_core.is_some()
                 && subject.factors().iter().all(|x| x.dtype().bytes() == 1)
         };
@@ -320,7 +320,7 @@ impl Inquiry<'_> {
     }
 
     /// An unusual recipe that gives the bits, where there are few different results.
-    fn witnessed(&self, found: &Match) -> Result<Candidate> {
+    fn witnessed(&self, found: &ReplayMatch) -> Result<Candidate> {
         let (subject, result) = (self.subject, &self.subject.main().result);
         // There are so many ways to split a sum that one of them may hit a lone wrong value, and
         // a small slip in 16-bit data may land on the value that the other 16-bit format gives.
@@ -408,7 +408,7 @@ impl Inquiry<'_> {
     }
 
     /// What a recipe's formats and flushing allow, in any order.
-    fn hypothesis_of(&self, Match { recipe, .. }: &Match) -> Hypothesis {
+    fn hypothesis_of(&self, ReplayMatch { recipe, .. }: &ReplayMatch) -> Hypothesis {
         let subject = self.subject;
         let rounded = |rounding| subject.with_rounded_inputs(rounding, Operands::FACTORS);
         let mut hypothesis =
@@ -454,7 +454,7 @@ impl Inquiry<'_> {
                 chosen = Some(hypothesis.reading);
             }
         }
-        let Some(Reading::Rounded(_, operands)) = chosen else { return Ok(None) };
+        let Some(InputReading::Rounded(_, operands)) = chosen else { return Ok(None) };
         let mut names: Vec<_> =
             likeliest_first.iter().map(|rounding| rounding.format.name()).collect();
         names.dedup();

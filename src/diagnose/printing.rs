@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::measure;
 use crate::number::Format;
 use crate::tensor::generate::{Distribution, Generator};
-use crate::tensor::{Support, Tensor};
+use crate::tensor::{SparsityPattern, Tensor};
 
 use super::subject::Subject;
 use super::{Basis, Diagnosis, Verdict, advice};
@@ -32,12 +32,12 @@ pub fn after_printing(diagnosis: Diagnosis, how: &str) -> Diagnosis {
 
 /// The numbers that a text gave: of a sparse tensor, its entries.
 fn as_written(tensor: &Tensor) -> Tensor {
-    Support::of([tensor]).map_or_else(|| tensor.clone(), |stored| stored.pack(tensor))
+    SparsityPattern::of([tensor]).map_or_else(|| tensor.clone(), |stored| stored.pack(tensor))
 }
 
 /// Each number moved to one end or the other of the interval that it stands for.
 fn shaken(tensor: &Tensor, seed: u64, name: &str) -> Tensor {
-    if let Some(stored) = Support::of([tensor]) {
+    if let Some(stored) = SparsityPattern::of([tensor]) {
         return stored.unpack(&shaken(&stored.pack(tensor), seed, name));
     }
     let noise = Generator::new(Distribution::Uniform { low: -1.0, high: 1.0 }, seed, name);

@@ -4,7 +4,7 @@ use crate::expression::{Choice, emulate};
 use crate::recipe::Recipe;
 use crate::tensor::CHUNK;
 
-use super::replay::{Match, mismatches, reproduces};
+use super::replay::{ReplayMatch, mismatches, reproduces};
 use super::single::isolated;
 use super::subject::Subject;
 
@@ -65,7 +65,7 @@ fn screen(subject: &Subject, candidates: &mut Vec<Recipe>) -> Option<()> {
 }
 
 /// The first of the operation's candidate recipes that reproduces every output.
-pub fn replay(subject: &Subject) -> Option<Match> {
+pub fn replay(subject: &Subject) -> Option<ReplayMatch> {
     /// With fewer elements off the correctly rounded value, many recipes give the same bits.
     const DECISIVE: u64 = 16;
     let fits = |recipe: &Recipe| reproduces(subject, recipe).is_ok_and(|all| all);
@@ -79,5 +79,5 @@ pub fn replay(subject: &Subject) -> Option<Match> {
     let decisive = subject.main().error.misrounded >= Some(DECISIVE);
     let rivals =
         (!decisive && subject.main().result.len() <= 4096).then(|| candidates.filter(fits).count());
-    Some(Match { recipe, matched: 1.0, decisive, rivals, replayed: None })
+    Some(ReplayMatch { recipe, matched: 1.0, decisive, rivals, replayed: None })
 }

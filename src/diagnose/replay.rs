@@ -5,7 +5,7 @@ use crate::expression::Primitive;
 use crate::measure;
 use crate::number::{Format, Rounding};
 use crate::op::Form;
-use crate::recipe::order::Sizes;
+use crate::recipe::order::BlockSizes;
 use crate::recipe::{Order, Recipe, Subnormals};
 use crate::tensor::Tensor;
 
@@ -13,7 +13,7 @@ use super::subject::{Origin, Subject};
 use super::{Cause, recipes, search};
 
 /// A recipe that reproduces some or all of a result.
-pub struct Match {
+pub struct ReplayMatch {
     pub recipe: Recipe,
     /// The share of all elements that it reproduces.
     pub matched: f64,
@@ -37,8 +37,8 @@ pub fn mismatches(left: &Tensor, right: &Tensor) -> u64 {
 }
 
 /// The recipe that is known to be behind a result, or else the best that a search finds.
-pub fn find(subject: &Subject) -> Result<Option<Match>> {
-    let known = |recipe: &Recipe| Match {
+pub fn find(subject: &Subject) -> Result<Option<ReplayMatch>> {
+    let known = |recipe: &Recipe| ReplayMatch {
         recipe: recipe.clone(),
         matched: 1.0,
         decisive: true,
@@ -76,13 +76,13 @@ pub fn find(subject: &Subject) -> Result<Option<Match>> {
             .or(subject.standard.accumulate.map(|_| subject.declared.accumulator()));
         // A split rounded up to a multiple may have fewer parts than its name says.
         if let Some(Order::Blocks(blocks)) = &mut recipe.order
-            && let Sizes::Split { parts, align: align @ 2.. } = blocks.sizes
+            && let BlockSizes::Split { parts, align: align @ 2.. } = blocks.sizes
         {
             blocks.sizes =
-                Sizes::Listed(vec![product.sizes().1.div_ceil(parts).next_multiple_of(align)]);
+                BlockSizes::Listed(vec![product.sizes().1.div_ceil(parts).next_multiple_of(align)]);
         }
         let replayed = (found.matched < 1.0).then_some(found.replayed);
-        Match {
+        ReplayMatch {
             recipe,
             matched: found.matched,
             decisive: found.decisive,
@@ -101,7 +101,7 @@ pub fn reproduces(subject: &Subject, recipe: &Recipe) -> Result<bool> {
         .all(|output| mismatches(&output.result, &replayed[output.position]) == 0))
 }
 
-impl Match {
+impl ReplayMatch {
     /// Of the elements that are not correctly rounded, about the share that it reproduces.
     pub fn explained(&self, subject: &Subject) -> f64 {
         let error = &subject.main().error;

@@ -5,7 +5,7 @@ use crate::op::{self, Expected, Form, Inputs};
 use crate::tensor::Tensor;
 
 use super::fit::Fit;
-use super::hypothesis::{Flushing, Hypothesis, Reading};
+use super::hypothesis::{Flushing, Hypothesis, InputReading};
 use super::subject::Subject;
 
 /// What a hypothesis expects of these inputs, as they were given.
@@ -17,7 +17,7 @@ fn expected(
 ) -> Result<Expected> {
     let inputs = hypothesis.reading.of_all(inputs);
     let reference = match hypothesis.reading {
-        Reading::AsGiven if is_whole => subject.main().reference.clone(),
+        InputReading::AsGiven if is_whole => subject.main().reference.clone(),
         _ => subject.op.reference(&inputs, subject.output())?.swap_remove(subject.main().position),
     };
     let mut allowance = match subject.op.form(&inputs) {

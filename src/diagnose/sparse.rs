@@ -2,7 +2,7 @@
 //! only dense references, unless there is no error to explain.
 
 use crate::error::Result;
-use crate::op::Packed;
+use crate::op::PackedProblem;
 use crate::recipe::Recipe;
 
 use super::subject::{Measured, Origin, Subject};
@@ -27,7 +27,7 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
 }
 
 /// The packed problem, if it can stand for this result.
-fn packed(subject: &Subject) -> Result<Option<Packed>> {
+fn packed(subject: &Subject) -> Result<Option<PackedProblem>> {
     let main = subject.main();
     let results = [&main.result, &main.reference.rounded];
     let are_sparse = results.iter().all(|result| result.sparse().is_some());
@@ -44,11 +44,11 @@ fn packed(subject: &Subject) -> Result<Option<Packed>> {
     Ok(applies.then_some(packed))
 }
 
-fn carries_over(subject: &Subject, packed: &Packed, recipe: &Recipe) -> bool {
+fn carries_over(subject: &Subject, packed: &PackedProblem, recipe: &Recipe) -> bool {
     packed.recipe(recipe, subject.declared).is_ok_and(|recipe| recipe.is_some())
 }
 
-fn judge_packed(subject: &Subject, packed: &Packed) -> Result<Diagnosis> {
+fn judge_packed(subject: &Subject, packed: &PackedProblem) -> Result<Diagnosis> {
     let (mut main, len) = (subject.main().clone(), subject.main().result.len());
     if let Some(support) = &packed.support {
         (main.result, main.reference) =

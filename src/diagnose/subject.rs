@@ -6,9 +6,9 @@ use crate::exact::Reference;
 use crate::expression::{Choice, Graph};
 use crate::measure::Diff;
 use crate::number::{Format, Rounding};
-use crate::op::{Evidence, Form, Inputs, Op};
+use crate::op::{ExaminedResult, Form, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
-use crate::tensor::{Product, Support, Tensor};
+use crate::tensor::{Product, SparsityPattern, Tensor};
 
 /// One output of a result, beside its true value.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ pub struct Subject<'a> {
     /// Whether it is the packed form of a sparse problem, which leaves out terms or elements.
     pub is_packed: bool,
     /// Where its elements lie in the result as given, if some were left out.
-    pub support: Option<&'a Support>,
+    pub support: Option<&'a SparsityPattern>,
     /// Whether to search for the cause of a result that passes without one.
     pub names_cause: bool,
     /// Where its operation's form and graph are kept, once they are needed.
@@ -144,7 +144,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The result as the operation's own explanations see it.
-    pub(super) fn evidence(&self) -> Evidence<'a> {
+    pub(super) fn evidence(&self) -> ExaminedResult<'a> {
         let output = |is_float: bool| {
             self.outputs
                 .iter()
@@ -152,7 +152,7 @@ impl<'a> Subject<'a> {
                 .find(|result| result.format().is_some() == is_float)
         };
         let arithmetic = self.as_declared().arithmetic;
-        Evidence {
+        ExaminedResult {
             inputs: self.inputs,
             values: output(true),
             indices: output(false),

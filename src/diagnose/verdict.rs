@@ -8,7 +8,7 @@ use crate::op::Form;
 
 use super::decision::{Candidate, Support, decide};
 use super::fit::Fit;
-use super::replay::Match;
+use super::replay::ReplayMatch;
 use super::subject::{Origin, Subject};
 use super::{Basis, Cause, Diagnosis, Verdict, advice, expression, inquiry, stability};
 
@@ -83,7 +83,7 @@ pub fn legal(
 /// The diagnosis that a recipe implies.
 pub fn replayed(
     subject: &Subject,
-    found: &Match,
+    found: &ReplayMatch,
     accuracy: impl FnOnce() -> Result<Accuracy>,
 ) -> Result<Diagnosis> {
     let (narrow, cause) = (found.undeclared_format(subject), found.cause(subject));

@@ -15,7 +15,7 @@ const FEW: usize = 24;
 /// Passes over a block, of about 84 bits each, after which what is left is added term by term.
 const MOST_PASSES: usize = 4;
 
-type Group = [f64; 8];
+type DotLanes = [f64; 8];
 
 /// `Σ a[i] * b[i]` rounded to nearest in `format`, and the remainder, as [`Accumulator::round`].
 pub fn dot(a: &[f64], b: &[f64], format: Format) -> (f64, f64) {
@@ -53,7 +53,7 @@ impl Accumulator {
     }
 
     /// Adds the products, unless some are too near the limits of f64 to split in two.
-    fn condense(&mut self, a: &[Group], b: &[Group]) -> bool {
+    fn condense(&mut self, a: &[DotLanes], b: &[DotLanes]) -> bool {
         const LEAST: f64 = power_of_two(-960);
         let mut buffer = Scratch::new(2 * BLOCK);
         let (products, errors) = buffer.as_chunks_mut().0[..2 * a.len()].split_at_mut(a.len());
@@ -88,7 +88,7 @@ impl Accumulator {
 
     /// Adds `values` times 2^`exponent`, from their leading bits down. Their magnitudes sum to
     /// about `size`.
-    fn drain(&mut self, values: &mut [Group], mut size: f64, exponent: i32) {
+    fn drain(&mut self, values: &mut [DotLanes], mut size: f64, exponent: i32) {
         for _ in 0..MOST_PASSES {
             if size == 0.0 {
                 return;
@@ -110,10 +110,10 @@ impl Accumulator {
 #[inline(always)]
 fn split<S: Simd>(
     simd: S,
-    [a, b]: [&[Group]; 2],
+    [a, b]: [&[DotLanes]; 2],
     lift: f64,
-    products: &mut [Group],
-    errors: &mut [Group],
+    products: &mut [DotLanes],
+    errors: &mut [DotLanes],
 ) -> (f64, f64, f64) {
     let mut sizes = [f64x8::splat(simd, 0.0); 2];
     let mut least = f64x8::splat(simd, f64::INFINITY);
@@ -135,7 +135,7 @@ fn split<S: Simd>(
 /// Moves two slices of leading bits out of `values`, by adding them to sums so large that they
 /// stay in one binade. Gives the exact total of each slice, and the magnitude of what is left.
 #[inline(always)]
-fn extract<S: Simd>(simd: S, values: &mut [Group], size: f64) -> ([f64; 2], f64) {
+fn extract<S: Simd>(simd: S, values: &mut [DotLanes], size: f64) -> ([f64; 2], f64) {
     let first = 6.0 * binade(size * 1.001);
     // The first sum leaves at most 2^-51 of that binade in each value.
     let offsets = [first, first * (BLOCK as f64 * power_of_two(-51))];

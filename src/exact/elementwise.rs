@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use crate::error::Result;
 use crate::number::Format;
-use crate::number::arithmetic::{Elementwise, Unit};
+use crate::number::arithmetic::{Elementwise, Fpu};
 use crate::tensor::{CHUNK, Tensor, memory};
 
 use super::Reference;
@@ -49,7 +49,7 @@ pub fn reference(operation: Elementwise, operands: &[Tensor], format: Format) ->
         let mut remainder = chunks[start / CHUNK].lock().expect("each chunk has one user");
         for_each_block(operands, start, out.len(), |at, values| {
             let rounded = &mut out[at..][..values[0].len()];
-            Unit::nearest(format).apply_all(operation, values, rounded);
+            Fpu::nearest(format).apply_all(operation, values, rounded);
             rounded.iter_mut().for_each(|x| *x = if x.is_nan() { f64::NAN } else { *x });
             operation.remainders(values, rounded, &mut remainder[at..][..rounded.len()]);
         });

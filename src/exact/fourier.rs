@@ -52,13 +52,13 @@ fn stockham<T: Wide>(mut x: Vec<Complex<T>>, roots: &[Complex<T>]) -> Vec<Comple
 }
 
 /// What the transforms of one length share.
-struct Plan<T> {
+struct FftPlan<T> {
     roots: Vec<Complex<T>>,
     /// For other lengths than powers of two, Bluestein's chirp and the transform of its conjugate.
     chirp: Option<[Vec<Complex<T>>; 2]>,
 }
 
-impl<T: Wide> Plan<T> {
+impl<T: Wide> FftPlan<T> {
     fn new(length: usize) -> Self {
         let padded =
             if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
@@ -104,7 +104,7 @@ pub fn transform<T: Wide>(
     is_inverse: bool,
     factor: Double,
 ) -> (Vec<Double>, f64) {
-    let (plan, factor) = (Plan::<T>::new(length), T::near(factor));
+    let (plan, factor) = (FftPlan::<T>::new(length), T::near(factor));
     // Higham's bound is 7 roundoffs a stage, of the 2-norm. Bluestein's three transforms are longer.
     let stages = f64::from(length.ilog2() + 2);
     let error = 32.0 * stages * T::UNIT * (length as f64).sqrt();

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::number::{binade, power_of_two};
 use crate::vectorized;
 
-use super::kernels::{DEPTH, KERNEL_ROWS, LEFT_STRIDE, Levels, PANEL, Packed};
+use super::kernels::{DEPTH, KERNEL_ROWS, LEFT_STRIDE, Levels, PANEL, PackedPanels};
 use super::lines::scaled;
 use super::matrix::{Matrix, pieces};
 use super::scratch::Scratch;
@@ -72,7 +72,7 @@ pub(super) fn padded_shape(a: Matrix, b: Matrix) -> (usize, usize) {
 
 /// A part of a number.
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub(super) enum NumberPart {
     Whole,
     Magnitude,
     /// The nearest multiple of this power of two, of which the number is under 2^51 times.
@@ -81,7 +81,7 @@ pub(super) enum Part {
     Tail(f64),
 }
 
-impl Part {
+impl NumberPart {
     #[inline(always)]
     fn take(self, values: &mut [f64]) {
         let head = |x: f64, step: f64| {
@@ -111,7 +111,7 @@ pub(super) struct Multiplication<'a> {
     /// What [`scaled`] applies to each row of `a` and each column of `b`, unless empty.
     pub scales: [&'a [f64]; 2],
     /// What to take of the scaled values of each factor.
-    pub parts: [Part; 2],
+    pub parts: [NumberPart; 2],
     /// Asks for compensated sums, and gives for each 6β, where β is a power of two above half the
     /// sum of its terms' magnitudes.
     ///
@@ -123,7 +123,7 @@ pub(super) struct Multiplication<'a> {
 }
 
 /// A tile's sums, in the layout of [`padded_shape`].
-pub(super) struct Sums {
+pub(super) struct TileSums {
     pub high: Scratch,
     /// Empty unless the sums are compensated, and then `high` has no rounding error. With levels,
     /// each row is followed by that of the next level.
@@ -132,10 +132,17 @@ pub(super) struct Sums {
 
 impl<'a> Multiplication<'a> {
     pub fn new(a: Matrix<'a>, b: Matrix<'a>) -> Self {
-        Self { a, b, scales: [&[], &[]], parts: [Part::Whole; 2], offsets: None, levels: None }
+        Self {
+            a,
+            b,
+            scales: [&[], &[]],
+            parts: [NumberPart::Whole; 2],
+            offsets: None,
+            levels: None,
+        }
     }
 
-    pub fn run(self) -> Sums {
+    pub fn run(self) -> TileSums {
         let terms = self.a.columns;
         if terms <= LONGEST {
             return self.run_blocks();
@@ -153,7 +160,7 @@ impl<'a> Multiplication<'a> {
         Self { a: self.a.columns(range.clone()), b: self.b.rows(range), ..self }
     }
 
-    fn run_blocks(self) -> Sums {
+    fn run_blocks(self) -> TileSums {
         let (rows, stride) = padded_shape(self.a, self.b);
         let mut high = Scratch::new(rows * stride);
         let lows = self.levels.map_or(usize::from(self.offsets.is_some()), |all| all.count - 1);
@@ -172,7 +179,7 @@ impl<'a> Multiplication<'a> {
                 }
                 let left = part.pack_left(index * BLOCK_ROWS, high.len() / stride);
                 let factors =
-                    Packed { left: &left, panels, depth, stride, columns: self.b.columns };
+                    PackedPanels { left: &left, panels, depth, stride, columns: self.b.columns };
                 let offsets = self.offsets.map(|offsets| &offsets[index * BLOCK_ROWS * stride..]);
                 match (offsets, self.levels) {
                     (Some(offsets), Some(levels)) => {
@@ -191,7 +198,7 @@ impl<'a> Multiplication<'a> {
                 None => blocks.for_each(|(index, high)| block(index, high, &mut [])),
             }
         }
-        Sums { high, low }
+        TileSums { high, low }
     }
 
     /// `count` rows of `a` from `first` on, `LEFT_STRIDE` apart, with zeros past its end.

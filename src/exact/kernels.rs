@@ -46,7 +46,7 @@ impl Levels {
 
 /// A block of each factor, laid out for the kernels.
 #[derive(Clone, Copy)]
-pub(super) struct Packed<'a> {
+pub(super) struct PackedPanels<'a> {
     pub left: &'a [f64],
     pub panels: &'a [f64],
     pub depth: usize,
@@ -54,7 +54,7 @@ pub(super) struct Packed<'a> {
     pub columns: usize,
 }
 
-impl Packed<'_> {
+impl PackedPanels<'_> {
     #[inline(always)]
     fn panel(&self, column: usize) -> &[[f64; PANEL]] {
         &self.panels.as_chunks().0[column / PANEL * self.depth..][..self.depth.min(DEPTH)]

@@ -20,7 +20,7 @@ pub(super) fn scaled(x: f64, scale: f64) -> f64 {
 }
 
 /// Facts about each column of a matrix. The last three describe the scaled values.
-pub(super) struct Lines {
+pub(super) struct ColumnFacts {
     /// Powers of two that bring the largest finite values near 1. Empty for formats narrower than
     /// f64, whose products stay within its range anyway.
     pub scales: Vec<f64>,
@@ -33,14 +33,14 @@ pub(super) struct Lines {
 }
 
 /// Eight columns side by side, or eight interleaved parts of one.
-type Group = [f64; 8];
+type ColumnGroup = [f64; 8];
 
 /// The most columns that are read together.
 const WIDTH: usize = 256;
 /// Values read at a time.
 const BLOCK: usize = 4096;
 
-impl Lines {
+impl ColumnFacts {
     pub fn of_columns(matrix: Matrix) -> Self {
         let zeros = || vec![0.0; matrix.columns];
         let (mut scales, mut norms, mut grains, mut negatives) =
@@ -70,7 +70,7 @@ impl Lines {
 }
 
 /// Visits blocks of rows as whole groups, padded with +0.
-fn for_each_block(matrix: Matrix, mut visit: impl FnMut(&[Group])) {
+fn for_each_block(matrix: Matrix, mut visit: impl FnMut(&[ColumnGroup])) {
     let stride = if matrix.columns == 1 { 1 } else { matrix.columns.next_multiple_of(8) };
     let mut buffer = Scratch::new(BLOCK.min(stride * matrix.rows + 8));
     if stride != matrix.columns {
@@ -89,7 +89,7 @@ fn for_each_block(matrix: Matrix, mut visit: impl FnMut(&[Group])) {
 }
 
 /// Gives each column its lane of `groups`, or a single column all eight lanes combined.
-fn deal(groups: &[Group], columns: &mut [f64], combine: impl Fn(f64, f64) -> f64) {
+fn deal(groups: &[ColumnGroup], columns: &mut [f64], combine: impl Fn(f64, f64) -> f64) {
     match columns {
         [only] => *only = groups[0][1..].iter().copied().fold(groups[0][0], combine),
         _ => columns.copy_from_slice(&groups.as_flattened()[..columns.len()]),

@@ -9,7 +9,7 @@ use crate::number::Format;
 use crate::tensor::{Product, Strided, Tensor, memory, shape_text};
 
 use super::matrix::Matrix;
-use super::settle::{Finish, Output};
+use super::settle::{Finish, ResultRun};
 use super::{Reference, sparse, streamed, tiled};
 
 /// Terms below which a piece of work is not worth another thread.
@@ -36,7 +36,7 @@ pub fn product(product: &Product, format: Format) -> Result<Reference> {
     let (mut rounded, mut remainder) =
         (vec![0.0; (len * format.bytes()).div_ceil(8)], vec![0.0; len]);
     let bytes = &mut bytemuck::cast_slice_mut(&mut rounded)[..len * format.bytes()];
-    let out = Output { format, first: 0, pending: 0, rounded: bytes, remainder: &mut remainder };
+    let out = ResultRun { format, first: 0, pending: 0, rounded: bytes, remainder: &mut remainder };
     let finish = Finish::new(product, format);
     let least_batches = TERMS_PER_TASK / (m * n).saturating_mul(k + 64).max(1) + 1;
     match &product.b {
@@ -83,14 +83,19 @@ impl AsRef<[u8]> for Words {
 }
 
 /// Fills `out` with one product whose right factor is sparse, by way of its transpose.
-fn flipped(product: &Product, out: Output) {
+fn flipped(product: &Product, out: ResultRun) {
     let (format, (m, _, n)) = (out.format, product.sizes());
     let a = product.b.as_ref().expect("there is a right factor").transposed();
     let (b, c) = (product.a.transposed(), product.addend().map(Tensor::transposed));
     let product = Product { a, b: Some(b), c, ..*product };
     let (mut rounded, mut remainder) = (vec![0; out.rounded.len()], vec![0.0; out.len()]);
-    let transposed =
-        Output { format, first: 0, pending: 0, rounded: &mut rounded, remainder: &mut remainder };
+    let transposed = ResultRun {
+        format,
+        first: 0,
+        pending: 0,
+        rounded: &mut rounded,
+        remainder: &mut remainder,
+    };
     sparse::multiply(&product.a, product.b.as_ref(), &Finish::new(&product, format), transposed);
     let rounded = Tensor::from_stored(&[n, m], format, rounded).transposed();
     out.rounded.copy_from_slice(&rounded.read_bytes(0, m * n));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::number::{Format, Rounder, Rounding, round_to_odd};
-use crate::tensor::{Support, Tensor};
+use crate::tensor::{SparsityPattern, Tensor};
 
 use super::wide::Double;
 
@@ -151,7 +151,7 @@ impl Reference {
     }
 
     /// The elements of a sparse reference at places that include all that it stores.
-    pub fn packed(&self, support: &Support) -> Self {
+    pub fn packed(&self, support: &SparsityPattern) -> Self {
         let remainder = match self.remainders(0..self.rounded.stored()) {
             own if own.is_empty() || own.len() == support.count() => self.remainder.clone(),
             own => Remainder::Stored(Arc::new(support.align(&self.rounded, &own, 0.0))),
@@ -160,7 +160,7 @@ impl Reference {
     }
 
     /// The sparse reference that stores this packed one.
-    pub fn unpacked(self, support: &Support) -> Self {
+    pub fn unpacked(self, support: &SparsityPattern) -> Self {
         Self { rounded: support.unpack(&self.rounded), ..self }
     }
 
@@ -178,7 +178,7 @@ impl Reference {
 
     /// The nearest f64 to each true value.
     pub fn nearest_f64(&self) -> Tensor {
-        if let Some(support) = Support::of([&self.rounded]) {
+        if let Some(support) = SparsityPattern::of([&self.rounded]) {
             return support.unpack(&self.packed(&support).nearest_f64());
         }
         if self.rounded.is_paged() {

@@ -8,13 +8,13 @@ use super::Accumulator;
 
 /// A sum in two f64s, and the size of what they could not hold: NaN past their range.
 #[derive(Clone, Copy)]
-struct Short {
+struct RunningPair {
     high: f64,
     low: f64,
     lost: f64,
 }
 
-impl Short {
+impl RunningPair {
     const EMPTY: Self = Self { high: -0.0, low: 0.0, lost: 0.0 };
 
     #[inline(always)]
@@ -37,7 +37,8 @@ fn finish(high: f64, low: f64, round: impl Fn(f64, f64) -> f64) -> (f64, f64) {
 /// The sum of `terms` rounded to `format`, and the remainder.
 #[inline(always)]
 pub fn total(terms: &[f64], format: Format) -> (f64, f64) {
-    let Short { high, low, lost } = terms.iter().fold(Short::EMPTY, |sum, &term| sum.plus(term));
+    let RunningPair { high, low, lost } =
+        terms.iter().fold(RunningPair::EMPTY, |sum, &term| sum.plus(term));
     if lost != 0.0 {
         return long_total(terms, format);
     }
@@ -64,7 +65,7 @@ pub fn running_sums(
     let outputs = rounded.chunks_mut(length).zip(remainder.chunks_mut(length));
     vectorized!(
         for (row, (terms, (highs, lows))) in terms.chunks(length).zip(outputs).enumerate() {
-            let mut sum = Short::EMPTY;
+            let mut sum = RunningPair::EMPTY;
             for ((&term, high), low) in terms.iter().zip(highs).zip(lows) {
                 sum = sum.plus(term);
                 (*high, *low) = (sum.high, sum.low);

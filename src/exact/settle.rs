@@ -14,7 +14,7 @@ use super::scratch::Scratch;
 const BOUND_MARGIN: f64 = 1.0 + 1.0 / 512.0;
 
 /// Consecutive elements of a result. A NaN remainder marks one that is not settled yet.
-pub(super) struct Output<'a> {
+pub(super) struct ResultRun<'a> {
     pub format: Format,
     /// The index of the first in the whole result.
     pub first: usize,
@@ -24,7 +24,7 @@ pub(super) struct Output<'a> {
     pub remainder: &'a mut [f64],
 }
 
-impl<'a> Output<'a> {
+impl<'a> ResultRun<'a> {
     pub fn len(&self) -> usize {
         self.remainder.len()
     }
@@ -55,9 +55,9 @@ impl<'a> Output<'a> {
     }
 
     /// The first `len` elements.
-    pub fn prefix(&mut self, len: usize) -> Output<'_> {
+    pub fn prefix(&mut self, len: usize) -> ResultRun<'_> {
         let rounded = &mut self.rounded[..len * self.format.bytes()];
-        Output { rounded, remainder: &mut self.remainder[..len], ..*self }
+        ResultRun { rounded, remainder: &mut self.remainder[..len], ..*self }
     }
 
     /// Marks every element as not settled.
@@ -80,7 +80,7 @@ impl<'a> Output<'a> {
 
 /// Powers of two that estimates are too large by: one for all, times one for each.
 #[derive(Clone, Copy)]
-pub(super) struct Scales<'a>(pub f64, pub &'a [f64]);
+pub(super) struct EstimateScales<'a>(pub f64, pub &'a [f64]);
 
 /// What follows the sums of a [`Product`].
 pub(super) struct Finish<'a> {
@@ -116,7 +116,12 @@ impl<'a> Finish<'a> {
     }
 
     /// Writes each result that its estimate proves, marks the others, and counts them.
-    pub fn settle(&self, sums: &Estimates, scales: Option<Scales>, out: &mut Output) -> usize {
+    pub fn settle(
+        &self,
+        sums: &Estimates,
+        scales: Option<EstimateScales>,
+        out: &mut ResultRun,
+    ) -> usize {
         let ordinary = self.alpha.is_normal()
             && self.beta.is_finite()
             && (1.0..=power_of_two(53)).contains(&self.divisor);
@@ -179,7 +184,12 @@ impl<'a> Finish<'a> {
         (agree && narrow).then_some((below.0, below.1 + width / 2.0))
     }
 
-    fn settle_in_f64(&self, sums: &Estimates, scales: Option<Scales>, out: &mut Output) -> usize {
+    fn settle_in_f64(
+        &self,
+        sums: &Estimates,
+        scales: Option<EstimateScales>,
+        out: &mut ResultRun,
+    ) -> usize {
         let (len, [high, low, bound]) = (sums.len(), sums.fields());
         let (mut results, mut values) = (Estimates::new(len), Scratch::new(len));
         let (values, remainder) = (&mut values[..len], &mut out.remainder[..len]);
@@ -194,7 +204,7 @@ impl<'a> Finish<'a> {
         ));
         let is_blended = alpha != 1.0 || self.c.is_some();
         let scales_last = format == Format::F64 && !is_blended;
-        if let Some(Scales(common, own)) = scales.filter(|_| !scales_last) {
+        if let Some(EstimateScales(common, own)) = scales.filter(|_| !scales_last) {
             let own = &own[..len];
             vectorized!(results.update(
                 0,
@@ -226,7 +236,7 @@ impl<'a> Finish<'a> {
             ));
         }
         let pending = vectorized!(match (format, scales.filter(|_| scales_last)) {
-            (_, Some(Scales(common, own))) => {
+            (_, Some(EstimateScales(common, own))) => {
                 let own = &own[..results.len()];
                 certify(
                     &results,

@@ -12,13 +12,13 @@ use crate::vectorized;
 
 use super::Accumulator;
 use super::estimate::{Estimate, Estimates, Method};
-use super::settle::{Finish, Output};
+use super::settle::{Finish, ResultRun};
 
 /// Results that are settled together, unless one row has more.
 const WIDTH: usize = 512;
 
 /// Fills `out` with the product of a sparse matrix and any matrix, or with its row sums.
-pub(super) fn multiply(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) {
+pub(super) fn multiply(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: ResultRun) {
     let formats = || [Some(a), b].into_iter().flatten().map(|x| x.format().unwrap_or(Format::F64));
     let is_narrow = formats().all(|format| format != Format::F64);
     let method = Method::quickest(formats().chain([finish.format]));
@@ -57,17 +57,17 @@ pub(super) fn multiply(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Out
 }
 
 /// The places and values of a row's stored entries.
-type Entries<'a> = (&'a [usize], &'a [f64]);
+type RowEntries<'a> = (&'a [usize], &'a [f64]);
 
 /// How many values of a line are of the kinds that a zero factor does not silence.
 #[derive(Clone, Copy, Default)]
-struct Counts {
+struct NonFiniteCounts {
     negative: usize,
     not_finite: usize,
     has_nan: bool,
 }
 
-impl Counts {
+impl NonFiniteCounts {
     #[inline(always)]
     fn with(self, x: &f64) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl Counts {
     }
 }
 
-enum Values<'a> {
+enum FactorValues<'a> {
     Ones,
     Dense(Cow<'a, [f64]>),
     Sparse(&'a Csr),
@@ -90,27 +90,27 @@ enum Values<'a> {
 
 /// The right factor.
 struct Right<'a> {
-    values: Values<'a>,
-    columns: Vec<Counts>,
+    values: FactorValues<'a>,
+    columns: Vec<NonFiniteCounts>,
 }
 
 impl<'a> Right<'a> {
     fn new(b: Option<&'a Tensor>) -> Self {
-        let mut columns = vec![Counts::default(); b.map_or(1, |b| b.shape()[1])];
+        let mut columns = vec![NonFiniteCounts::default(); b.map_or(1, |b| b.shape()[1])];
         let values = match b.map(|b| (b, b.sparse())) {
-            None => Values::Ones,
+            None => FactorValues::Ones,
             Some((_, Some(entries))) => {
                 for (&column, x) in entries.indices().iter().zip(entries.data()) {
                     columns[column] = columns[column].with(x);
                 }
-                Values::Sparse(entries)
+                FactorValues::Sparse(entries)
             }
             Some((b, None)) => {
                 let values = b.to_f64();
                 for row in values.chunks(columns.len()) {
                     columns.iter_mut().zip(row).for_each(|(counts, x)| *counts = counts.with(x));
                 }
-                Values::Dense(values)
+                FactorValues::Dense(values)
             }
         };
         Self { values, columns }
@@ -118,16 +118,22 @@ impl<'a> Right<'a> {
 
     /// Adds the stored terms of one row of results to the sums from `first` on.
     #[inline(always)]
-    fn add(&self, method: Method, (places, values): Entries, sums: &mut Estimates, first: usize) {
+    fn add(
+        &self,
+        method: Method,
+        (places, values): RowEntries,
+        sums: &mut Estimates,
+        first: usize,
+    ) {
         let (n, mut sum) = (self.columns.len(), Estimate::START);
         match &self.values {
-            Values::Ones => {
+            FactorValues::Ones => {
                 for &a in values {
                     sum = method.add(sum, a);
                 }
                 sums.update(first, 1, |_, _| sum);
             }
-            Values::Dense(b) if n < 8 => {
+            FactorValues::Dense(b) if n < 8 => {
                 for column in 0..n {
                     sum = Estimate::START;
                     for (&term, &a) in places.iter().zip(values) {
@@ -136,7 +142,7 @@ impl<'a> Right<'a> {
                     sums.update(first + column, 1, |_, _| sum);
                 }
             }
-            Values::Dense(b) => {
+            FactorValues::Dense(b) => {
                 for (&term, &a) in places.iter().zip(values) {
                     let b = &b[term * n..][..n];
                     sums.update(
@@ -147,7 +153,7 @@ impl<'a> Right<'a> {
                     );
                 }
             }
-            Values::Sparse(b) => {
+            FactorValues::Sparse(b) => {
                 for (&term, &a) in places.iter().zip(values) {
                     let (columns, values) = stored_row(b, term);
                     for (&j, &b) in columns.iter().zip(values) {
@@ -166,8 +172,9 @@ impl<'a> Right<'a> {
     /// Corrects the sums of one row where counting tells what unstored terms do, and withdraws
     /// them where it does not.
     fn allow_for_unstored(&self, stored: &[f64], terms: usize, sums: &mut Estimates, first: usize) {
-        let row = Counts::of(stored);
-        let may_meet_unstored = row.not_finite > 0 && matches!(self.values, Values::Sparse(_));
+        let row = NonFiniteCounts::of(stored);
+        let may_meet_unstored =
+            row.not_finite > 0 && matches!(self.values, FactorValues::Sparse(_));
         sums.update(first, self.columns.len(), |j, sum| {
             let column = self.columns[j];
             let is_negative_zero = sum.high.to_bits() == (-0f64).to_bits();
@@ -187,7 +194,7 @@ impl<'a> Right<'a> {
 
     fn add_exactly(
         &self,
-        (places, values): Entries,
+        (places, values): RowEntries,
         terms: usize,
         column: usize,
         factors: &mut Vec<f64>,
@@ -195,13 +202,13 @@ impl<'a> Right<'a> {
     ) {
         factors.clear();
         factors.extend(places.iter().map(|&term| match &self.values {
-            Values::Ones => 1.0,
-            Values::Dense(b) => b[term * self.columns.len() + column],
-            Values::Sparse(b) => b.get(term, column).copied().unwrap_or(0.0),
+            FactorValues::Ones => 1.0,
+            FactorValues::Dense(b) => b[term * self.columns.len() + column],
+            FactorValues::Sparse(b) => b.get(term, column).copied().unwrap_or(0.0),
         }));
         sum.add_products(values, factors);
         let (all, met, unstored) =
-            (self.columns[column], Counts::of(factors), terms - places.len());
+            (self.columns[column], NonFiniteCounts::of(factors), terms - places.len());
         if all.not_finite > met.not_finite {
             sum.add(f64::NAN);
         } else if all.negative - met.negative < unstored {

@@ -11,7 +11,7 @@ use super::Accumulator;
 use super::estimate::{Estimate, Estimates, Method};
 use super::matrix::{Matrix, pieces};
 use super::scratch::Scratch;
-use super::settle::{Finish, Output};
+use super::settle::{Finish, ResultRun};
 
 /// The most results that are worked on side by side.
 const WIDTH: usize = 512;
@@ -24,7 +24,7 @@ const BLOCK: usize = 2048;
 
 /// Fills `out` with the products of readable tensors, or the row sums of `a`. They may be a part
 /// of the whole that starts where `out` does.
-pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) {
+pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: ResultRun) {
     let origin = out.first;
     let streams = Streams::new(a, b);
     let formats = || [Some(streams.a), streams.b].into_iter().flatten().map(|m| m.format);
@@ -67,7 +67,7 @@ pub(super) fn sum(a: &Tensor, b: Option<&Tensor>, finish: &Finish, out: Output) 
 }
 
 /// [`sum`] for one column of results, from factors that are made readable a slab at a time.
-pub(super) fn sum_in_slabs(product: &Product, height: usize, finish: &Finish, out: Output) {
+pub(super) fn sum_in_slabs(product: &Product, height: usize, finish: &Finish, out: ResultRun) {
     let (Product { a, b, .. }, (_, k, _)) = (product.batch(0), product.sizes());
     if height > 1 {
         let b = b.as_ref().map(Matrix::readable);
@@ -95,21 +95,21 @@ pub(super) fn sum_in_slabs(product: &Product, height: usize, finish: &Finish, ou
 
 /// An axis of the result, and how far a step along it moves in each factor.
 #[derive(Clone, Copy)]
-struct Axis {
+struct StridedAxis {
     len: usize,
     strides: [usize; 2],
 }
 
-impl Axis {
+impl StridedAxis {
     fn moved(&self, offsets: [usize; 2], steps: usize) -> [usize; 2] {
         [0, 1].map(|side| offsets[side] + steps * self.strides[side])
     }
 }
 
 /// The offsets in each factor of the place with this index along `axes`.
-fn locate(axes: &[Axis], index: usize) -> [usize; 2] {
+fn locate(axes: &[StridedAxis], index: usize) -> [usize; 2] {
     let Some((outermost, inner)) = axes.split_last() else { return [0, 0] };
-    let step = |(offsets, rest): ([usize; 2], usize), axis: &Axis| {
+    let step = |(offsets, rest): ([usize; 2], usize), axis: &StridedAxis| {
         (axis.moved(offsets, rest % axis.len), rest / axis.len)
     };
     let (offsets, rest) = inner.iter().fold(([0, 0], index), step);
@@ -121,7 +121,7 @@ struct Streams<'a> {
     a: Matrix<'a>,
     b: Option<Matrix<'a>>,
     /// Innermost first. There is at least one.
-    axes: Vec<Axis>,
+    axes: Vec<StridedAxis>,
     /// Whether vectors run along the terms of one result, rather than across results.
     alone: bool,
 }
@@ -130,13 +130,13 @@ impl<'a> Streams<'a> {
     fn new(left: &'a Tensor, right: Option<&'a Tensor>) -> Self {
         let (a, b) = (Matrix::of(left, 0).transposed(), right.map(|b| Matrix::of(b, 0)));
         let stride = |tensor: &Tensor, axis: usize| tensor.strides().map_or(0, |all| all[axis]);
-        let batches = (0..left.shape().len() - 2).rev().map(|axis| Axis {
+        let batches = (0..left.shape().len() - 2).rev().map(|axis| StridedAxis {
             len: left.shape()[axis],
             strides: [stride(left, axis), right.map_or(0, |b| stride(b, axis))],
         });
-        let columns = b.map(|b| Axis { len: b.columns, strides: [0, b.strides[1]] });
-        let rows = Axis { len: a.columns, strides: [a.strides[1], 0] };
-        let mut axes: Vec<Axis> = Vec::new();
+        let columns = b.map(|b| StridedAxis { len: b.columns, strides: [0, b.strides[1]] });
+        let rows = StridedAxis { len: a.columns, strides: [a.strides[1], 0] };
+        let mut axes: Vec<StridedAxis> = Vec::new();
         for axis in columns.into_iter().chain([rows]).chain(batches).filter(|axis| axis.len > 1) {
             match axes.last_mut() {
                 Some(inner) if inner.strides.map(|s| s * inner.len) == axis.strides => {
@@ -146,7 +146,7 @@ impl<'a> Streams<'a> {
             }
         }
         if axes.is_empty() {
-            axes.push(Axis { len: 1, strides: [0, 0] });
+            axes.push(StridedAxis { len: 1, strides: [0, 0] });
         }
         let reach = |strides: [usize; 2]| strides[0].max(strides[1]);
         let along = reach([a.strides[0], b.map_or(0, |b| b.strides[0])]);

@@ -12,7 +12,7 @@ use super::gemm::{gemm, gemm_roundings};
 use super::{Accumulator, Matrix, Reference, dot, product, running_sums, total};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Data {
+enum TestData {
     Ordinary,
     Integers,
     Constant,
@@ -32,9 +32,9 @@ enum Data {
     NearTies,
 }
 
-use Data::*;
+use TestData::*;
 
-const DATA: [Data; 14] = [
+const DATA: [TestData; 14] = [
     Ordinary,
     Integers,
     Constant,
@@ -55,7 +55,7 @@ fn pick<T: Copy>(random: &mut ChaCha8Rng, choices: &[T]) -> T {
     choices[random.random_range(0..choices.len())]
 }
 
-fn draw(random: &mut ChaCha8Rng, data: Data, format: Format) -> f64 {
+fn draw(random: &mut ChaCha8Rng, data: TestData, format: Format) -> f64 {
     let (least, most) = (format.min_exponent() - format.precision(), format.max_exponent());
     let x = random.random_range(-1.0..1.0) * random.random_range(0.5..1.0);
     let (place, is_rare) = (random.random::<f64>(), random.random_ratio(1, 40));
@@ -84,7 +84,7 @@ fn draw(random: &mut ChaCha8Rng, data: Data, format: Format) -> f64 {
 /// `count` runs of `terms` values. `mirror` is the sign with which cancelling runs repeat.
 fn runs(
     random: &mut ChaCha8Rng,
-    (data, format): (Data, Format),
+    (data, format): (TestData, Format),
     [count, terms]: [usize; 2],
     mirror: f64,
 ) -> Vec<f64> {
@@ -257,7 +257,7 @@ fn check(tasks: &[(Product, Format, String)]) {
 /// A product of `[batches, m, k, n]` with random layouts and scales. An `n` of 0 means row sums.
 fn random_task(
     random: &mut ChaCha8Rng,
-    (data, format): (Data, Format),
+    (data, format): (TestData, Format),
     [batches, m, k, n]: [usize; 4],
 ) -> (Product, Format, String) {
     let mut factor = |lines: usize, mirror: f64| {

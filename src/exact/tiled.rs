@@ -10,13 +10,13 @@ use crate::vectorized;
 use super::Accumulator;
 use super::estimate::{Estimate, Estimates};
 use super::gemm::{
-    Multiplication, Part, Sums, gemm_roundings, offset, padded_shape, tile_shape, tiles,
+    Multiplication, NumberPart, TileSums, gemm_roundings, offset, padded_shape, tile_shape, tiles,
 };
 use super::kernels::{KERNEL_ROWS, Levels, PANEL};
-use super::lines::{FLOOR, Lines};
+use super::lines::{ColumnFacts, FLOOR};
 use super::matrix::Matrix;
 use super::scratch::Scratch;
-use super::settle::{Finish, Output, Scales};
+use super::settle::{EstimateScales, Finish, ResultRun};
 
 /// Another GEMM pays if more than one element in this many is open.
 const RETRY_SHARE: usize = 8;
@@ -26,9 +26,9 @@ const PROBED: usize = 1 << 14;
 const CACHED: usize = 1 << 15;
 
 /// Fills `out` with the product of two matrices, neither of them empty.
-pub(super) fn multiply(a: Matrix, b: Matrix, finish: &Finish, out: Output) {
+pub(super) fn multiply(a: Matrix, b: Matrix, finish: &Finish, out: ResultRun) {
     let finish = &finish.lenient(a.columns);
-    let lines = [a.transposed(), b].map(Lines::of_columns);
+    let lines = [a.transposed(), b].map(ColumnFacts::of_columns);
     let (height, width) = tile_shape(a.rows, b.columns);
     out.par_chunks(height * b.columns).enumerate().for_each(|(band, out)| {
         let rows = band * height..band * height + out.len() / b.columns;
@@ -36,26 +36,27 @@ pub(super) fn multiply(a: Matrix, b: Matrix, finish: &Finish, out: Output) {
         tiles.into_par_iter().enumerate().for_each(|(tile, mut out)| {
             let columns = tile * width..tile * width + out[0].len();
             let (a, b) = (a.rows(rows.clone()), b.columns(columns.clone()));
-            let [rows, columns] = [Side::new(&lines[0], &rows), Side::new(&lines[1], &columns)];
+            let [rows, columns] =
+                [TileColumns::new(&lines[0], &rows), TileColumns::new(&lines[1], &columns)];
             let scales = [rows.scales, columns.scales];
             let product = Multiplication { scales, ..Multiplication::new(a, b) };
-            Tile { product, rows, columns, finish }.fill(&mut out);
+            ProductTile { product, rows, columns, finish }.fill(&mut out);
         });
     });
 }
 
 /// The part of [`Lines`] that one tile uses.
 #[derive(Clone, Copy)]
-struct Side<'a> {
+struct TileColumns<'a> {
     scales: &'a [f64],
     norms: &'a [f64],
     grains: &'a [f64],
     negatives: &'a [f64],
 }
 
-impl<'a> Side<'a> {
-    fn new(lines: &'a Lines, range: &Range<usize>) -> Self {
-        let Lines { scales, norms, grains, negatives } = lines;
+impl<'a> TileColumns<'a> {
+    fn new(lines: &'a ColumnFacts, range: &Range<usize>) -> Self {
+        let ColumnFacts { scales, norms, grains, negatives } = lines;
         Self { scales, norms, grains, negatives }.part(range.clone())
     }
 
@@ -90,7 +91,7 @@ fn with_zero_sign(sum: Estimate, [row, column]: [f64; 2], terms: f64) -> Estimat
 
 /// A way to estimate a tile's sums.
 #[derive(Clone, Copy, PartialEq)]
-enum Attempt {
+enum Estimator {
     /// One GEMM, bounded by the norms of the rows and columns.
     Plain,
     /// One compensated GEMM, bounded likewise.
@@ -106,7 +107,7 @@ enum Attempt {
     Levels,
 }
 
-impl Attempt {
+impl Estimator {
     /// The cheapest first.
     const ALL: [Self; 6] = [
         Self::Plain,
@@ -119,8 +120,8 @@ impl Attempt {
 }
 
 /// The sums of one GEMM, and what bounds their errors.
-struct Pass {
-    sums: Sums,
+struct GemmPass {
+    sums: TileSums,
     /// Where they started, if they are compensated.
     offsets: Option<Scratch>,
     /// Times an offset, this bounds the summed magnitudes of what was added with rounding.
@@ -130,39 +131,39 @@ struct Pass {
 }
 
 /// Runs a compensated GEMM, given a bound on the summed magnitudes of each element's terms.
-fn compensated(product: Multiplication, mut sizes: Scratch) -> Pass {
+fn compensated(product: Multiplication, mut sizes: Scratch) -> GemmPass {
     vectorized!(sizes.iter_mut().for_each(|size| *size = offset(*size)));
     let usual = product.a.columns as f64 * power_of_two(-53);
-    Pass {
+    GemmPass {
         sums: Multiplication { offsets: Some(&sizes), ..product }.run(),
         offsets: Some(sizes),
         share: product.levels.map_or(usual, Levels::last_share),
-        steps: product.parts.map(|part| if let Part::Head(step) = part { step } else { 0.0 }),
+        steps: product.parts.map(|part| if let NumberPart::Head(step) = part { step } else { 0.0 }),
     }
 }
 
 #[derive(Clone, Copy)]
-struct Tile<'a> {
+struct ProductTile<'a> {
     product: Multiplication<'a>,
-    rows: Side<'a>,
-    columns: Side<'a>,
+    rows: TileColumns<'a>,
+    columns: TileColumns<'a>,
     finish: &'a Finish<'a>,
 }
 
-impl Tile<'_> {
-    fn fill(&self, out: &mut [Output]) {
+impl ProductTile<'_> {
+    fn fill(&self, out: &mut [ResultRun]) {
         let mut pending = out.len() * out[0].len();
         let (many, is_wide) = (pending / RETRY_SHARE, self.finish.format == Format::F64);
-        let mut attempts = &Attempt::ALL[usize::from(is_wide)..];
+        let mut attempts = &Estimator::ALL[usize::from(is_wide)..];
         if pending >= PROBED
             && let Some(failures @ 1..) = self.probe(attempts, out)
         {
             attempts = &attempts[failures..];
-            out.iter_mut().for_each(Output::reopen);
+            out.iter_mut().for_each(ResultRun::reopen);
         }
         // After a failure, these two are too little better than the one before to try blindly.
         let later = (attempts[1..].iter())
-            .filter(|attempt| !matches!(attempt, Attempt::Compensated | Attempt::ThreeSlices));
+            .filter(|attempt| !matches!(attempt, Estimator::Compensated | Estimator::ThreeSlices));
         for &attempt in attempts[..1].iter().chain(later) {
             pending = self.attempt(attempt, out).unwrap_or(pending);
             if pending <= many {
@@ -175,18 +176,19 @@ impl Tile<'_> {
     }
 
     /// The position of the first attempt that settles half of the tile's corner.
-    fn probe(&self, attempts: &[Attempt], out: &mut [Output]) -> Option<usize> {
+    fn probe(&self, attempts: &[Estimator], out: &mut [ResultRun]) -> Option<usize> {
         let (height, width) = (out.len().min(KERNEL_ROWS), out[0].len().min(2 * PANEL));
         let (rows, columns) = (self.rows.part(0..height), self.columns.part(0..width));
         let (a, b) = (self.product.a.rows(0..height), self.product.b.columns(0..width));
         let scales = [rows.scales, columns.scales];
-        let corner = Tile {
+        let corner = ProductTile {
             product: Multiplication { a, b, scales, ..self.product },
             rows,
             columns,
             ..*self
         };
-        let mut out: Vec<Output> = out[..height].iter_mut().map(|row| row.prefix(width)).collect();
+        let mut out: Vec<ResultRun> =
+            out[..height].iter_mut().map(|row| row.prefix(width)).collect();
         attempts.iter().position(|&attempt| {
             corner.attempt(attempt, &mut out).is_some_and(|pending| 2 * pending <= height * width)
         })
@@ -197,23 +199,29 @@ impl Tile<'_> {
     }
 
     /// Settles what it can and counts the rest, unless the attempt does not suit the factors.
-    fn attempt(&self, attempt: Attempt, out: &mut [Output]) -> Option<usize> {
+    fn attempt(&self, attempt: Estimator, out: &mut [ResultRun]) -> Option<usize> {
         let Multiplication { a, b, .. } = self.product;
-        let whole = || self.norm_products([Part::Whole; 2]);
+        let whole = || self.norm_products([NumberPart::Whole; 2]);
         let passes = match attempt {
-            Attempt::Plain => {
-                vec![Pass { sums: self.product.run(), offsets: None, share: 0.0, steps: [0.0; 2] }]
+            Estimator::Plain => {
+                vec![GemmPass {
+                    sums: self.product.run(),
+                    offsets: None,
+                    share: 0.0,
+                    steps: [0.0; 2],
+                }]
             }
-            Attempt::Compensated => vec![compensated(self.product, whole())],
-            Attempt::ByMagnitudes => {
-                let sizes = Multiplication { parts: [Part::Magnitude; 2], ..self.product }.run();
+            Estimator::Compensated => vec![compensated(self.product, whole())],
+            Estimator::ByMagnitudes => {
+                let sizes =
+                    Multiplication { parts: [NumberPart::Magnitude; 2], ..self.product }.run();
                 vec![compensated(self.product, sizes.high)]
             }
-            Attempt::ThreeSlices | Attempt::FourSlices => {
-                self.in_slices(attempt == Attempt::FourSlices)?
+            Estimator::ThreeSlices | Estimator::FourSlices => {
+                self.in_slices(attempt == Estimator::FourSlices)?
             }
-            Attempt::Levels => {
-                let spread = |side: Side| side.usual_most(|norm, grain| norm / grain);
+            Estimator::Levels => {
+                let spread = |side: TileColumns| side.usual_most(|norm, grain| norm / grain);
                 // An offset, in units of what every term of its sum is a multiple of.
                 let grains = 6.01 * spread(self.rows) * spread(self.columns);
                 let is_exact = |levels: &Levels| grains * levels.last_share() <= power_of_two(53);
@@ -228,31 +236,33 @@ impl Tile<'_> {
 
     /// Cuts scaled factors, which are below 4, into tails and heads so short that their compensated
     /// products have no error.
-    fn in_slices(&self, exactly: bool) -> Option<Vec<Pass>> {
+    fn in_slices(&self, exactly: bool) -> Option<Vec<GemmPass>> {
         // What goes to `low` adds up to 2^-46 `terms`² at most, which 53 bits must count in
         // `step`².
         let step = self.product.a.columns.next_power_of_two() as f64 * power_of_two(-49);
-        let has_short_tails = |side: Side| side.usual_most(|_, grain| step * step / grain) <= 8.0;
-        let suits = |side: Side| !side.scales.is_empty() && (!exactly || has_short_tails(side));
-        let (head, tail) = (Part::Head(step), Part::Tail(step));
-        let pairs: &[[Part; 2]] = match exactly {
+        let has_short_tails =
+            |side: TileColumns| side.usual_most(|_, grain| step * step / grain) <= 8.0;
+        let suits =
+            |side: TileColumns| !side.scales.is_empty() && (!exactly || has_short_tails(side));
+        let (head, tail) = (NumberPart::Head(step), NumberPart::Tail(step));
+        let pairs: &[[NumberPart; 2]] = match exactly {
             true => &[[head, head], [head, tail], [tail, head], [tail, tail]],
-            false => &[[head, head], [head, tail], [tail, Part::Whole]],
+            false => &[[head, head], [head, tail], [tail, NumberPart::Whole]],
         };
-        let pass = |&parts: &[Part; 2]| {
+        let pass = |&parts: &[NumberPart; 2]| {
             compensated(Multiplication { parts, ..self.product }, self.norm_products(parts))
         };
         (suits(self.rows) && suits(self.columns)).then(|| pairs.iter().map(pass).collect())
     }
 
     /// For each element, a bound on the sum of its terms' magnitudes (Cauchy-Schwarz).
-    fn norm_products(&self, [left, right]: [Part; 2]) -> Scratch {
+    fn norm_products(&self, [left, right]: [NumberPart; 2]) -> Scratch {
         let (rows, stride) = padded_shape(self.product.a, self.product.b);
         let root = (self.product.a.columns as f64).sqrt();
-        let of_part = |part: Part, norm: f64| match part {
-            Part::Head(step) => norm + root * step / 2.0,
-            Part::Tail(step) => root * step / 2.0,
-            Part::Whole | Part::Magnitude => norm,
+        let of_part = |part: NumberPart, norm: f64| match part {
+            NumberPart::Head(step) => norm + root * step / 2.0,
+            NumberPart::Tail(step) => root * step / 2.0,
+            NumberPart::Whole | NumberPart::Magnitude => norm,
         };
         let mut sizes = Scratch::filled(rows * stride, 0.0);
         for (sizes, &row) in sizes.chunks_mut(stride).zip(self.rows.norms) {
@@ -264,17 +274,17 @@ impl Tile<'_> {
     }
 
     /// Settles each row from the passes that add up to its scaled sums, and counts what stays open.
-    fn settle(&self, passes: &[Pass], out: &mut [Output]) -> usize {
+    fn settle(&self, passes: &[GemmPass], out: &mut [ResultRun]) -> usize {
         let width = out[0].len();
         let ones = Scratch::filled(width, 1.0);
         let columns = if self.columns.scales.is_empty() { &ones } else { self.columns.scales };
         let is_scaled = !self.rows.scales.is_empty() || !self.columns.scales.is_empty();
-        let settle_row = |totals: &mut Estimates, (row, out): (usize, &mut Output)| {
+        let settle_row = |totals: &mut Estimates, (row, out): (usize, &mut ResultRun)| {
             for (index, pass) in passes.iter().enumerate() {
                 self.add_pass(row, pass, index == 0, totals);
             }
             self.mend_zeros_and_specials(row, passes, totals);
-            let scales = Scales(self.rows.scales.get(row).copied().unwrap_or(1.0), columns);
+            let scales = EstimateScales(self.rows.scales.get(row).copied().unwrap_or(1.0), columns);
             self.finish.settle(totals, is_scaled.then_some(scales), out)
         };
         let rows = out.par_iter_mut().enumerate().with_min_len((1 << 13) / width);
@@ -282,7 +292,7 @@ impl Tile<'_> {
     }
 
     /// Adds a row of a pass's sums, with the bounds on their errors, to `totals`, or `starts` them.
-    fn add_pass(&self, row: usize, pass: &Pass, starts: bool, totals: &mut Estimates) {
+    fn add_pass(&self, row: usize, pass: &GemmPass, starts: bool, totals: &mut Estimates) {
         let (width, stride, terms) = (totals.len(), self.stride(), self.product.a.columns);
         let high = &pass.sums.high[row * stride..];
         let lows = pass.sums.low.len() / pass.sums.high.len() * stride;
@@ -331,7 +341,7 @@ impl Tile<'_> {
         }
     }
 
-    fn mend_zeros_and_specials(&self, row: usize, passes: &[Pass], totals: &mut Estimates) {
+    fn mend_zeros_and_specials(&self, row: usize, passes: &[GemmPass], totals: &mut Estimates) {
         let (width, terms) = (totals.len(), self.product.a.columns as f64);
         let (leading, negatives) =
             (&passes[0].sums.high[row * self.stride()..], self.rows.negatives[row]);
@@ -353,7 +363,7 @@ impl Tile<'_> {
     }
 
     /// Settles the remaining elements one at a time.
-    fn sum_exactly(&self, out: &mut [Output]) {
+    fn sum_exactly(&self, out: &mut [ResultRun]) {
         let (a, b) = (self.product.a.transposed(), self.product.b);
         let terms = b.rows;
         let mut open = vec![false; b.columns];

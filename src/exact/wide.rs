@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use crate::number::{binade, power_of_two, two_sum};
 use crate::vectorized;
 
-use super::gemm::{Multiplication, Part, gemm, gemm_roundings, offset, padded_shape};
+use super::gemm::{Multiplication, NumberPart, gemm, gemm_roundings, offset, padded_shape};
 use super::matrix::{Matrix, pieces};
 
 /// Arithmetic with a known bound on each operation's error, barring underflow.
@@ -229,7 +229,8 @@ impl Wide for Double {
                 Multiplication::new(a, b.rows(terms.clone()))
             };
             let (product, stride) = (part(&highs), padded_shape(b, b).1);
-            let mut offsets = Multiplication { parts: [Part::Magnitude; 2], ..product }.run().high;
+            let mut offsets =
+                Multiplication { parts: [NumberPart::Magnitude; 2], ..product }.run().high;
             vectorized!(for (sizes, own) in sizes.chunks_mut(width).zip(offsets.chunks(stride)) {
                 sizes.iter_mut().zip(own).for_each(|(size, own)| *size += own);
             });

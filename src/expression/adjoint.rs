@@ -11,9 +11,9 @@ use crate::tensor::Tensor;
 
 use super::ball::{Ball, plane};
 use super::emulate;
-use super::enclose::{Errors, Evaluation, Outcome};
+use super::enclose::{Errors, Evaluation, NodeValue};
 use super::function::{Function, finite};
-use super::graph::{Graph, Node, Primitive, Scan};
+use super::graph::{Graph, Node, Primitive, ScanOrder};
 use super::model::{Edit, Model, RADIUS};
 use super::products::{multiply, spread};
 use super::sums::{only, rows, targets, unrows};
@@ -32,19 +32,19 @@ pub struct Sensitivities<'a> {
     graph: &'a Graph,
     how: Evaluation<'a>,
     model: &'a Model,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<NodeValue>,
 }
 
 /// What independent sources of error add up to.
 #[derive(Default)]
-struct Spread {
+struct ErrorSum {
     /// The root of the sum of their squared radii.
     noise: f64,
     /// The sum of the most that each can give.
     worst: f64,
 }
 
-impl Spread {
+impl ErrorSum {
     /// Adds the errors of one node, each weighted. Values that share their leading `bits` may err
     /// alike, as equal ones do in rounding.
     fn add(&mut self, weights: &[f64], radii: &[f64], values: &[f64], bits: i32, is_bounded: bool) {
@@ -86,7 +86,7 @@ impl<'a> Sensitivities<'a> {
     /// of each element's last rounding, or is empty to leave that out. Sums are only run in real
     /// orders if `observed` is beyond the tolerance without them.
     pub fn tolerance(&self, weights: &[f64], output: &[f64], observed: f64) -> f64 {
-        let (nodes, mut spread) = (&self.graph.nodes, Spread::default());
+        let (nodes, mut spread) = (&self.graph.nodes, ErrorSum::default());
         if !output.is_empty() {
             spread.add(weights, output, &self.result().high.to_f64(), 24, true);
         }
@@ -157,7 +157,7 @@ impl<'a> Sensitivities<'a> {
         // A kernel's terms may be a multiple of these, which lies otherwise against the spacing.
         let trials = [1.0, 1.27, 1.61].map(|factor| (Order::SEQUENTIAL, factor));
         let others = [Order::Reversed(None), lanes(8), lanes(32)].map(|order| (order, 1.0));
-        let stored = self.model.stores(super::Storage::Result(node.site));
+        let stored = self.model.stores(super::StoredValue::Result(node.site));
         let format = match (&node.primitive, stored) {
             (Primitive::Scatter(..), Some(stored)) => stored.narrower(self.model.accumulator),
             _ => self.model.accumulator,
@@ -282,8 +282,11 @@ fn pulled_back(
             for line in lines.chunks_mut(shape[axis]) {
                 let mut later = 0.0;
                 for (at, weight) in line.iter_mut().enumerate().rev() {
-                    later +=
-                        if kind == Scan::Welford { *weight / (at + 1) as f64 } else { *weight };
+                    later += if kind == ScanOrder::Welford {
+                        *weight / (at + 1) as f64
+                    } else {
+                        *weight
+                    };
                     *weight = later;
                 }
             }

@@ -11,8 +11,8 @@ use crate::{bail, error};
 use super::ball::plane;
 use super::enclose::Evaluation;
 use super::function::Function;
-use super::graph::{Class, Graph, Id, Node, Primitive, Site, Source};
-use super::lower::{Choice, Library};
+use super::graph::{Graph, GraphSource, Node, NodeId, NumberClass, Primitive, Site};
+use super::lower::{Choice, FunctionTable};
 use super::moves::Move;
 use super::value::Value;
 
@@ -22,8 +22,8 @@ const MOST_NODES: usize = 1 << 21;
 /// A graph in the making.
 pub struct Builder<'a> {
     pub(super) nodes: Vec<Node>,
-    pub(super) source: Source,
-    pub(super) library: Library,
+    pub(super) source: GraphSource,
+    pub(super) library: FunctionTable,
     pub(super) choice: Choice<'a>,
     pub(super) declared: crate::Format,
     /// How many definitions are being lowered, one inside another.
@@ -66,11 +66,11 @@ impl Builder<'_> {
     }
 
     /// The kind of numbers in a tensor or a number.
-    pub fn class(&self, x: &Value) -> Class {
+    pub fn class(&self, x: &Value) -> NumberClass {
         match x {
             Value::Tensor(id) => self.source.sites[self.nodes[*id].site].class,
             Value::Number(_, class, _) => *class,
-            _ => Class::Real,
+            _ => NumberClass::Real,
         }
     }
 
@@ -90,11 +90,11 @@ impl Builder<'_> {
         primitive: Primitive,
         arguments: &[&Value],
         shape: Vec<usize>,
-        class: Class,
+        class: NumberClass,
     ) -> Result<Value> {
         if arguments.iter().any(|x| x.is_complex()) {
             return self.on_parts(&primitive, arguments, |this, parts| {
-                this.push(primitive.clone(), parts, shape.clone(), Class::Real)
+                this.push(primitive.clone(), parts, shape.clone(), NumberClass::Real)
             });
         }
         Tensor::checked_len(&shape)?;
@@ -102,8 +102,8 @@ impl Builder<'_> {
             bail!("the expression takes more than {MOST_NODES} primitive steps");
         }
         // Beside a real, a whole number is one too: it has to fit the format.
-        let are_real = class == Class::Real && !self.is_exact;
-        let arguments: Vec<Id> =
+        let are_real = class == NumberClass::Real && !self.is_exact;
+        let arguments: Vec<NodeId> =
             arguments.iter().map(|x| self.node(x, are_real)).collect::<Result<_>>()?;
         let is_nonnegative = match &primitive {
             Primitive::Constant(x) => x.high >= 0.0,
@@ -118,7 +118,7 @@ impl Builder<'_> {
             }
             _ => false,
         };
-        let class = if self.is_exact { class.min(Class::Integer) } else { class };
+        let class = if self.is_exact { class.min(NumberClass::Integer) } else { class };
         let (step, is_wide) = (self.source.steps.len(), self.is_wide);
         self.nodes.push(Node { primitive, arguments, shape, site: self.source.sites.len() });
         self.source.sites.push(Site {
@@ -132,7 +132,7 @@ impl Builder<'_> {
         Ok(Value::Tensor(self.nodes.len() - 1))
     }
 
-    pub(super) fn node(&mut self, x: &Value, is_real: bool) -> Result<Id> {
+    pub(super) fn node(&mut self, x: &Value, is_real: bool) -> Result<NodeId> {
         match x {
             Value::Tensor(id) => Ok(*id),
             Value::Number(number, class, name) => {
@@ -140,7 +140,7 @@ impl Builder<'_> {
                     Primitive::Constant(*number),
                     &[],
                     Vec::new(),
-                    if is_real { Class::Real } else { *class },
+                    if is_real { NumberClass::Real } else { *class },
                 )?;
                 self.source.sites.last_mut().expect("it was added").text =
                     name.clone().unwrap_or_else(|| x.to_string());
@@ -153,9 +153,9 @@ impl Builder<'_> {
     /// A tensor that is known already.
     pub fn given(&mut self, tensor: &Tensor) -> Result<Value> {
         let class = match tensor.dtype() {
-            Dtype::Float(_) => Class::Real,
-            Dtype::Bool => Class::Boolean,
-            _ => Class::Integer,
+            Dtype::Float(_) => NumberClass::Real,
+            Dtype::Bool => NumberClass::Boolean,
+            _ => NumberClass::Integer,
         };
         tensor.require_dense()?;
         if tensor.is_complex() {
@@ -201,7 +201,7 @@ impl Builder<'_> {
             function.apply([0, 1, 2].map(|at| &numbers[at % numbers.len()][..]), &mut out);
             return Ok(Value::Number(
                 out[0],
-                if self.is_exact { class.min(Class::Integer) } else { class },
+                if self.is_exact { class.min(NumberClass::Integer) } else { class },
                 None,
             ));
         }
@@ -407,7 +407,7 @@ impl Builder<'_> {
                     let (steps, count) = stepping(*bounds, shape[axis])?;
                     (x, axis) = (self.slice(&x, axis, steps, count)?, axis + 1);
                 }
-                Value::Tensor(_) if self.class(item) == Class::Boolean => {
+                Value::Tensor(_) if self.class(item) == NumberClass::Boolean => {
                     return Err(
                         error!("a mask cannot be a subscript").help("use where(mask, x, 0)")
                     );
@@ -443,12 +443,12 @@ impl Builder<'_> {
             Primitive::Product { masks },
             &[a, b],
             [&batch[..], &[*m, *n]].concat(),
-            Class::Real,
+            NumberClass::Real,
         )
     }
 
     /// A reduction along the marked axes, which stay with length 1.
-    pub fn reduce(&mut self, primitive: Primitive, x: &Value, class: Class) -> Result<Value> {
+    pub fn reduce(&mut self, primitive: Primitive, x: &Value, class: NumberClass) -> Result<Value> {
         let (Primitive::Sum(axes, _) | Primitive::Greatest(axes)) = &primitive else {
             unreachable!("it reduces")
         };

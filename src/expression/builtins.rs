@@ -9,7 +9,7 @@ use crate::{bail, error};
 use super::builder::Builder;
 use super::definition::{Alternative, Arguments, Definition};
 use super::function::Function::{self, Elementary};
-use super::graph::{Class, Primitive, Scan};
+use super::graph::{NumberClass, Primitive, ScanOrder};
 use super::sums::{only, rows, unrows};
 use super::value::Value;
 
@@ -202,8 +202,11 @@ pub const BUILTINS: &[Definition] = &[
     }),
     Definition::native("_sum(x, axis, over=None)", |builder, given| {
         let (x, divisor) = (&given["x"], given["over"].given().map(Value::number).transpose()?);
-        let class =
-            if divisor.is_some() { Class::Real } else { builder.class(x).max(Class::Integer) };
+        let class = if divisor.is_some() {
+            NumberClass::Real
+        } else {
+            builder.class(x).max(NumberClass::Integer)
+        };
         builder.reduce(
             Primitive::Sum(builder.axes(x, &given["axis"])?, divisor.unwrap_or(1.0)),
             x,
@@ -279,11 +282,11 @@ pub const BUILTINS: &[Definition] = &[
     Definition::native("_scan(x, axis, kind=0)", |builder, given| {
         let (x, kind) = (
             &given["x"],
-            [Scan::Ordered, Scan::BrentKung, Scan::Sklansky, Scan::Welford]
+            [ScanOrder::Ordered, ScanOrder::BrentKung, ScanOrder::Sklansky, ScanOrder::Welford]
                 [given["kind"].size()?],
         );
         let scan = Primitive::Scan(builder.axis(x, &given["axis"])?, kind);
-        builder.push(scan, &[x], builder.shape(x)?, builder.class(x).max(Class::Integer))
+        builder.push(scan, &[x], builder.shape(x)?, builder.class(x).max(NumberClass::Integer))
     }),
     Definition::native("_scatter(x, index, src, axis)", scatter),
     // Products.
@@ -320,7 +323,7 @@ fn map(builder: &mut Builder, function: Function, given: &Arguments) -> Result<V
 }
 
 fn bitwise(builder: &mut Builder, function: Function, given: &Arguments) -> Result<Value> {
-    if given.0.iter().any(|(_, x)| builder.class(x) == Class::Real) {
+    if given.0.iter().any(|(_, x)| builder.class(x) == NumberClass::Real) {
         let error = error!("bitwise operators take integers and booleans");
         return Err(
             error.help("put comparisons in brackets, as in (a < b) & (c < d); a power is **")
@@ -452,8 +455,12 @@ fn scatter(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     for at in 0..x.len() {
         let ends = [0, if at == axis { 0 } else { (x[at] - covered[at]) as i64 }];
         terms = builder.slice(&terms, at, [0, 1], covered[at])?;
-        terms =
-            builder.pad(&terms, at, ends, &Value::Number(Wide::of(0.0), Class::Integer, None))?;
+        terms = builder.pad(
+            &terms,
+            at,
+            ends,
+            &Value::Number(Wide::of(0.0), NumberClass::Integer, None),
+        )?;
         positions = builder.pad(&positions, at, ends, &(-1i64).into())?;
     }
     let (primitive, class) =

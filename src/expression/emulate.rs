@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::number::Format;
-use crate::number::arithmetic::{Elementwise, Unit};
+use crate::number::arithmetic::{Elementwise, Fpu};
 use crate::recipe::order::{Running, Tail};
 use crate::recipe::{self, Epilogue, Order, Recipe};
 use crate::tensor::{Product, Tensor, memory};
@@ -18,7 +18,7 @@ use crate::{error, vectorized};
 use super::ball::{Ball, plane};
 use super::enclose::Evaluation;
 use super::function::Function;
-use super::graph::{Class, Graph, Node, Primitive, Scan};
+use super::graph::{Graph, Node, NumberClass, Primitive, ScanOrder};
 use super::products::batched;
 use super::sums::{Segments, only, rows, unrows};
 use super::tiles::Tile;
@@ -32,8 +32,9 @@ pub fn emulate(graph: &Graph, recipe: &Recipe, declared: Format) -> Result<Tenso
     let output = recipe.conversion(recipe.output.unwrap_or(declared));
     let (shape, tiles) = (graph.shape(), graph.tiles());
     memory::require(16.0 * Tensor::checked_len(shape)? as f64, "the result")?;
-    let of_tile =
-        |tile: &Tile| Steps::new(recipe, declared).run(&graph.within(std::slice::from_ref(tile)));
+    let of_tile = |tile: &Tile| {
+        StepArithmetic::new(recipe, declared).run(&graph.within(std::slice::from_ref(tile)))
+    };
     let parts: Vec<Tensor> = tiles.par_iter().map(of_tile).collect::<Result<_>>()?;
     let mut values = vec![0.0; shape.iter().product()];
     tiles
@@ -48,7 +49,7 @@ pub fn emulate(graph: &Graph, recipe: &Recipe, declared: Format) -> Result<Tenso
 
 /// One node's sums under a recipe, left in the accumulator's format.
 pub(super) fn alone(node: &Node, arguments: &[&Tensor], recipe: &Recipe) -> Result<Tensor> {
-    Steps::new(recipe, Format::F32).sum(node, arguments)
+    StepArithmetic::new(recipe, Format::F32).sum(node, arguments)
 }
 
 fn refuse_idle_keys(graph: &Graph, recipe: &Recipe) -> Result<()> {
@@ -73,16 +74,16 @@ fn refuse_idle_keys(graph: &Graph, recipe: &Recipe) -> Result<()> {
 
 /// The arithmetic of a recipe's steps.
 #[derive(Clone, Copy)]
-struct Steps<'a> {
+struct StepArithmetic<'a> {
     recipe: &'a Recipe,
     declared: Format,
     /// The arithmetic of a step.
-    unit: Unit,
+    unit: Fpu,
     /// The conversion that stores its result.
-    store: Unit,
+    store: Fpu,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> StepArithmetic<'a> {
     fn new(recipe: &'a Recipe, declared: Format) -> Self {
         let working = recipe.accumulate.unwrap_or(declared.accumulator());
         let store = recipe.conversion(recipe.intermediate.unwrap_or(working));
@@ -98,7 +99,7 @@ impl<'a> Steps<'a> {
             let is_product = |&at: &usize| {
                 let argument = &graph.nodes[node.arguments[at]];
                 matches!(argument.primitive, Primitive::Map(Function::Mul))
-                    && graph.site(argument.site).class == Class::Real
+                    && graph.site(argument.site).class == NumberClass::Real
             };
             (0..node.arguments.len()).filter(|_| fuses && adds).find(is_product)
         };
@@ -117,20 +118,24 @@ impl<'a> Steps<'a> {
             let site = graph.site(node.site);
             let steps = if site.is_wide { &wide } else { self };
             let value = match (&node.primitive, fused(node)) {
-                (Primitive::Given(x), _) if site.class == Class::Real && site.is_written => {
+                (Primitive::Given(x), _) if site.class == NumberClass::Real && site.is_written => {
                     self.recipe.round_inputs.map_or(x.clone(), |to| x.rounded(to.rounder()))
                 }
-                (Primitive::Constant(x), _) if site.class == Class::Real => Tensor::from_values(
-                    &[],
-                    self.unit.format(),
-                    &[self.unit.format().round(x.high)],
-                ),
+                (Primitive::Constant(x), _) if site.class == NumberClass::Real => {
+                    Tensor::from_values(
+                        &[],
+                        self.unit.format(),
+                        &[self.unit.format().round(x.high)],
+                    )
+                }
                 (Primitive::Map(Function::Keep(format)), _) => arguments[0].rounded(
                     format.map_or(self.store, |own| self.recipe.conversion(own)).rounder(),
                 ),
                 (Primitive::Map(Function::Beside), _) => arguments[0].clone(),
                 (primitive, _)
-                    if site.class != Class::Real || !primitive.rounds() || node.len() == 0 =>
+                    if site.class != NumberClass::Real
+                        || !primitive.rounds()
+                        || node.len() == 0 =>
                 {
                     let balls: Vec<Ball> =
                         arguments.iter().map(|&x| Ball::exact(x.clone())).collect();
@@ -207,7 +212,7 @@ impl<'a> Steps<'a> {
     fn dots(&self, [a, b]: [Tensor; 2], divisor: f64) -> Result<Tensor> {
         let product = super::products::dots(&a, &b);
         let plain = Recipe { tensor_core: None, instruction: None, ..self.recipe.clone() };
-        Steps { recipe: &plain, ..*self }.product(&Product { divisor, ..product }, None)
+        StepArithmetic { recipe: &plain, ..*self }.product(&Product { divisor, ..product }, None)
     }
 
     fn sum(&self, node: &Node, arguments: &[&Tensor]) -> Result<Tensor> {
@@ -257,9 +262,9 @@ impl<'a> Steps<'a> {
         Ok(plane(x.shape(), results))
     }
 
-    fn scan(&self, kind: Scan, line: &mut [f64]) -> Result<()> {
+    fn scan(&self, kind: ScanOrder, line: &mut [f64]) -> Result<()> {
         let (unit, order) = (self.unit, self.recipe.order.as_ref().unwrap_or(&Order::SEQUENTIAL));
-        if kind != Scan::Ordered && *order != Order::SEQUENTIAL {
+        if kind != ScanOrder::Ordered && *order != Order::SEQUENTIAL {
             return Err(error!("this formula has its own order")
                 .help("remove `order`")
                 .at("order"));
@@ -269,10 +274,10 @@ impl<'a> Steps<'a> {
             if is_held { unit.add(a, b) } else { self.store.rounder().round(unit.add(a, b)) }
         };
         match kind {
-            Scan::Ordered => return scan(order, line, &add),
-            Scan::BrentKung => brent_kung(line, &add),
-            Scan::Sklansky => sklansky(line, &add),
-            Scan::Welford => {
+            ScanOrder::Ordered => return scan(order, line, &add),
+            ScanOrder::BrentKung => brent_kung(line, &add),
+            ScanOrder::Sklansky => sklansky(line, &add),
+            ScanOrder::Welford => {
                 let mut mean = 0.0;
                 for (taken, x) in (1u64..).zip(line) {
                     mean = unit.add(mean, unit.div(unit.sub(*x, mean), taken as f64));

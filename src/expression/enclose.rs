@@ -7,8 +7,8 @@ use crate::tensor::Tensor;
 
 use super::ball::{Ball, plane};
 use super::function::{Function, each, finite};
-use super::graph::{Class, Graph, Node, Primitive};
-use super::model::{Edit, Model, RADIUS, Storage, rounding_radius};
+use super::graph::{Graph, Node, NumberClass, Primitive};
+use super::model::{Edit, Model, RADIUS, StoredValue, rounding_radius};
 use super::{maps, products, sums};
 
 /// Which errors are carried.
@@ -37,7 +37,7 @@ pub struct Evaluation<'a> {
 }
 
 /// A node's value, and when traced the radius of the error that the node itself adds.
-pub type Outcome = (Ball, Option<Vec<f64>>);
+pub type NodeValue = (Ball, Option<Vec<f64>>);
 
 impl<'a> Evaluation<'a> {
     /// Plain f64 arithmetic.
@@ -100,8 +100,8 @@ impl<'a> Evaluation<'a> {
         self.outcomes(graph).into_iter().map(|outcome| outcome.0).collect()
     }
 
-    pub(super) fn outcomes(&self, graph: &Graph) -> Vec<Outcome> {
-        let mut outcomes: Vec<Outcome> = Vec::with_capacity(graph.nodes.len());
+    pub(super) fn outcomes(&self, graph: &Graph) -> Vec<NodeValue> {
+        let mut outcomes: Vec<NodeValue> = Vec::with_capacity(graph.nodes.len());
         for node in &graph.nodes {
             let arguments: Vec<&Ball> = node.arguments.iter().map(|&at| &outcomes[at].0).collect();
             outcomes.push(self.step(graph, node, &arguments));
@@ -120,9 +120,9 @@ impl<'a> Evaluation<'a> {
         self.finish(graph, kept)
     }
 
-    pub(super) fn step(&self, graph: &Graph, node: &Node, arguments: &[&Ball]) -> Outcome {
+    pub(super) fn step(&self, graph: &Graph, node: &Node, arguments: &[&Ball]) -> NodeValue {
         let edits = || self.edits.iter().filter(|edit| edit.0 == node.site).map(|edit| edit.1);
-        let rounds = graph.site(node.site).class == Class::Real;
+        let rounds = graph.site(node.site).class == NumberClass::Real;
         let shaking = edits().find(|edit| matches!(edit, Edit::ShakeOperands(_)));
         let shaken: Vec<Ball> = shaking
             .iter()
@@ -143,9 +143,9 @@ impl<'a> Evaluation<'a> {
             Primitive::Map(function) => {
                 let is_rearranged = self
                     .model()
-                    .and_then(|model| model.stores(Storage::Operands(node.site)))
+                    .and_then(|model| model.stores(StoredValue::Operands(node.site)))
                     .is_some();
-                let step = maps::Step {
+                let step = maps::MapStep {
                     function: *function,
                     rounds,
                     is_rearranged,
@@ -183,7 +183,8 @@ impl<'a> Evaluation<'a> {
         arguments: &[&Ball],
         ball: &Ball,
     ) -> Option<Vec<f64>> {
-        let format = match (&node.primitive, self.model()?.stores(Storage::Result(node.site))?) {
+        let format = match (&node.primitive, self.model()?.stores(StoredValue::Result(node.site))?)
+        {
             (Primitive::Map(Function::Keep(Some(own))), _) => *own,
             // Its error is known, as is that of its reciprocal, which a division may use.
             (Primitive::Constant(Double { high, .. }), format) => {
@@ -209,7 +210,7 @@ impl<'a> Evaluation<'a> {
         Some(radii)
     }
 
-    fn constant(&self, value: Double, rounds: bool) -> Outcome {
+    fn constant(&self, value: Double, rounds: bool) -> NodeValue {
         let (mut ball, mut own) = (Ball::exact(plane(&[], vec![value.high])), None);
         ball.low = (self.paired && value.low != 0.0).then(|| plane(&[], vec![value.low]));
         let error = match self.errors {

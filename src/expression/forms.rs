@@ -6,16 +6,16 @@ use crate::number::arithmetic::Elementwise;
 use crate::tensor::{Product, Tensor};
 
 use super::function::Function;
-use super::graph::{Graph, Id, Node, Primitive};
+use super::graph::{Graph, Node, NodeId, Primitive};
 use super::moves::Move;
 use super::sums;
 
 /// A constant factor and a node.
-type Scaled = (f64, Id);
+type ScaledNode = (f64, NodeId);
 
 impl Graph {
     /// Whether a node only moves the elements of floating-point inputs and exact constants.
-    fn is_given(&self, id: Id) -> bool {
+    fn is_given(&self, id: NodeId) -> bool {
         let mut open = vec![id];
         let mut seen = vec![false; id + 1];
         while let Some(id) = open.pop() {
@@ -33,11 +33,11 @@ impl Graph {
     }
 
     /// The elements of a node that [`Self::is_given`], in their own format.
-    fn given(&self, id: Id) -> Tensor {
+    fn given(&self, id: NodeId) -> Tensor {
         super::Evaluation::VALUES.result(&self.ending_at(id)).high
     }
 
-    fn under_reshapes(&self, mut id: Id) -> Id {
+    fn under_reshapes(&self, mut id: NodeId) -> NodeId {
         while let Primitive::Move(Move::Reshape) = self.nodes[id].primitive {
             id = self.nodes[id].arguments[0];
         }
@@ -45,7 +45,7 @@ impl Graph {
     }
 
     /// A node as a constant factor times another node.
-    fn scaled(&self, id: Id) -> Scaled {
+    fn scaled(&self, id: NodeId) -> ScaledNode {
         let node = &self.nodes[self.under_reshapes(id)];
         let factor = |at: usize| match self.nodes[node.arguments[at]].primitive {
             Primitive::Constant(Double { high, low: 0.0 }) if high.is_normal() => {
@@ -62,7 +62,7 @@ impl Graph {
     }
 
     /// A sum's arguments, or the factors of its terms if no format could lose by storing those.
-    fn factors<'a>(&'a self, node: &'a Node) -> &'a [Id] {
+    fn factors<'a>(&'a self, node: &'a Node) -> &'a [NodeId] {
         let is_wide = |other: &Node| match &other.primitive {
             Primitive::Given(x) => x.format().is_none_or(|format| format == format.accumulator()),
             _ => true,
@@ -78,8 +78,8 @@ impl Graph {
 
     /// The nodes of the sum and of the addend, with their factors, if the result is one sum of
     /// products of inputs.
-    fn product_parts(&self) -> Option<(Scaled, Option<(Scaled, Id)>)> {
-        let sum = |id: Id| {
+    fn product_parts(&self) -> Option<(ScaledNode, Option<(ScaledNode, NodeId)>)> {
+        let sum = |id: NodeId| {
             let (alpha, id) = self.scaled(id);
             let id = self.under_reshapes(id);
             let node = &self.nodes[id];
@@ -147,7 +147,7 @@ impl Graph {
         let Primitive::Map(function) = root.primitive else { return None };
         let operation = function.basic().filter(|&operation| operation != Elementwise::Cast)?;
         let operand =
-            |&id: &Id| self.is_given(id).then(|| self.given(id).broadcast_to(&root.shape));
+            |&id: &NodeId| self.is_given(id).then(|| self.given(id).broadcast_to(&root.shape));
         Some((operation, root.arguments.iter().map(operand).collect::<Option<_>>()?))
     }
 }

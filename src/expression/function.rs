@@ -8,7 +8,7 @@ use crate::number::arithmetic::Elementwise;
 use crate::number::{Format, Rounder, Rounding};
 use crate::vectorized;
 
-use super::graph::Class;
+use super::graph::NumberClass;
 
 /// A function of up to three numbers.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -102,16 +102,17 @@ fn whole(x: Double, round: fn(f64) -> f64) -> Double {
 
 impl Function {
     /// The class of its result, given those of its arguments.
-    pub fn class(self, arguments: &[Class]) -> Class {
-        let widest = |classes: &[Class]| classes.iter().copied().max().unwrap_or(Class::Real);
+    pub fn class(self, arguments: &[NumberClass]) -> NumberClass {
+        let widest =
+            |classes: &[NumberClass]| classes.iter().copied().max().unwrap_or(NumberClass::Real);
         match self {
-            Self::Less | Self::Equal => Class::Boolean,
+            Self::Less | Self::Equal => NumberClass::Boolean,
             Self::Where => widest(&arguments[1..]),
             Self::Maximum | Self::And | Self::Xor | Self::Mul | Self::Abs => widest(arguments),
             Self::Add | Self::Sub | Self::Neg | Self::Floor | Self::Round => {
-                widest(arguments).max(Class::Integer)
+                widest(arguments).max(NumberClass::Integer)
             }
-            _ => Class::Real,
+            _ => NumberClass::Real,
         }
     }
 

@@ -12,7 +12,7 @@ use super::function::Function;
 use super::moves::Move;
 
 /// The position of a node in its graph.
-pub type Id = usize;
+pub type NodeId = usize;
 
 /// What a node computes from its arguments.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub enum Primitive {
         masks: bool,
     },
     /// Sums of the beginnings of each line along an axis.
-    Scan(usize, Scan),
+    Scan(usize, ScanOrder),
     /// The first argument, with each element of the second added where the index says along the
     /// axis. An index of -1 adds nothing.
     Scatter(usize, Tensor),
@@ -44,7 +44,7 @@ pub enum Primitive {
 
 /// How a scan is done under a recipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scan {
+pub enum ScanOrder {
     /// In the recipe's order.
     Ordered,
     /// By Brent and Kung's tree.
@@ -57,7 +57,7 @@ pub enum Scan {
 
 /// What kind of numbers a node holds. Only reals are ever rounded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Class {
+pub enum NumberClass {
     /// 0 or 1.
     Boolean,
     /// Whole numbers.
@@ -70,7 +70,7 @@ pub enum Class {
 pub struct Node {
     pub primitive: Primitive,
     /// Earlier nodes.
-    pub arguments: Vec<Id>,
+    pub arguments: Vec<NodeId>,
     pub shape: Vec<usize>,
     /// Its place among the [`Graph::sites`], which is the same in every tile.
     pub site: usize,
@@ -80,7 +80,7 @@ pub struct Node {
 #[derive(Clone)]
 pub struct Site {
     /// What it holds.
-    pub class: Class,
+    pub class: NumberClass,
     /// Its name, or else the term that computes it.
     pub text: String,
     /// The step as written that it belongs to.
@@ -95,7 +95,7 @@ pub struct Site {
 
 /// What a graph was lowered from.
 #[derive(Default)]
-pub struct Source {
+pub struct GraphSource {
     pub sites: Vec<Site>,
     /// Each step as written, in words.
     pub steps: Vec<String>,
@@ -111,7 +111,7 @@ pub struct Source {
 #[derive(Clone)]
 pub struct Graph {
     pub(super) nodes: Vec<Node>,
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<GraphSource>,
 }
 
 impl Node {
@@ -164,7 +164,8 @@ impl Graph {
 
     /// Each site that holds reals, with what it computes, in the order of evaluation.
     pub fn sites(&self) -> impl Iterator<Item = (usize, &Primitive)> {
-        let reals = self.nodes.iter().filter(|node| self.site(node.site).class == Class::Real);
+        let reals =
+            self.nodes.iter().filter(|node| self.site(node.site).class == NumberClass::Real);
         reals.map(|node| (node.site, &node.primitive))
     }
 
@@ -233,7 +234,7 @@ impl Graph {
 
     /// `, before the weight`, if a site's result next meets an input inside a definition.
     pub fn before_input(&self, site: usize) -> String {
-        let input = |mut id: Id| {
+        let input = |mut id: NodeId| {
             while let Primitive::Move(_) = self.nodes[id].primitive {
                 id = self.nodes[id].arguments[0];
             }
@@ -259,7 +260,7 @@ impl Graph {
             let inherited =
                 node.arguments.iter().try_fold(false, |any, &id| Some(has_product[id]? | any));
             has_product.push(match node.primitive {
-                _ if self.site(node.site).class != Class::Real => Some(false),
+                _ if self.site(node.site).class != NumberClass::Real => Some(false),
                 Primitive::Product { .. } => inherited.map(|_| true),
                 Primitive::Given(_) | Primitive::Constant(_) | Primitive::Move(_) => inherited,
                 Primitive::Map(Add | Sub | Mul | Div | Mask | Keep(_) | Function::Where) => {
@@ -282,7 +283,7 @@ impl Graph {
             });
         }
         let dependent = self.nodes.iter().zip(is_near).filter(|(_, is_near)| *is_near);
-        let read = |mut id: Id| {
+        let read = |mut id: NodeId| {
             while let Primitive::Move(_) = self.nodes[id].primitive {
                 id = self.nodes[id].arguments[0];
             }
@@ -294,7 +295,7 @@ impl Graph {
     }
 
     /// For each node, the last one that uses it.
-    pub(super) fn last_uses(&self) -> Vec<Id> {
+    pub(super) fn last_uses(&self) -> Vec<NodeId> {
         let mut last = vec![usize::MAX; self.nodes.len()];
         for (id, node) in self.nodes.iter().enumerate() {
             node.arguments.iter().for_each(|&argument| last[argument] = id);

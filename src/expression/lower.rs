@@ -11,7 +11,7 @@ use crate::{bail, error};
 
 use super::builder::{Builder, position, stepping};
 use super::definition::{Alternative, Arguments, Body, Definition, Meaning, parsed};
-use super::graph::{Class, Graph, Id, Primitive, Source};
+use super::graph::{Graph, GraphSource, NodeId, NumberClass, Primitive};
 use super::syntax::{Program, Syntax, Term};
 use super::value::Value;
 
@@ -21,7 +21,7 @@ const MOST_STEPS: usize = 100_000;
 const MOST_ITEMS: usize = 1000;
 
 /// Every function, by name.
-pub type Library = &'static HashMap<&'static str, &'static Definition>;
+pub type FunctionTable = &'static HashMap<&'static str, &'static Definition>;
 
 /// Which bodies are lowered.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub fn constant(name: &str) -> Option<Value> {
         "True" | "False" => (name == "True").into(),
         "inf" => f64::INFINITY.into(),
         "nan" => f64::NAN.into(),
-        "pi" => Value::Number(Double::PI, Class::Real, None),
+        "pi" => Value::Number(Double::PI, NumberClass::Real, None),
         _ => return None,
     })
 }
@@ -74,10 +74,10 @@ pub struct Bindings<'a> {
 pub fn lower(
     program: &Program,
     bindings: Bindings,
-    library: Library,
+    library: FunctionTable,
     choice: Choice,
 ) -> Result<Graph> {
-    let source = Source::default();
+    let source = GraphSource::default();
     let mut builder = Builder {
         nodes: Vec::new(),
         source,
@@ -106,7 +106,7 @@ pub fn lower(
     }
     let last = &program.statements[program.statements.len() - 1].value;
     let root = builder.node(&result, true).map_err(|error| scope.placed(last, error))?;
-    if builder.class(&Value::Tensor(root)) != Class::Real {
+    if builder.class(&Value::Tensor(root)) != NumberClass::Real {
         let error = error!("the result is not floating point").help("multiply it by 1.0");
         return Err(scope.placed(last, error));
     }
@@ -150,14 +150,14 @@ impl Builder<'_> {
     }
 
     /// The nodes from `first` on that compute a value, looking through moves.
-    fn computing(&self, value: &Value, first: Id) -> Vec<Id> {
+    fn computing(&self, value: &Value, first: NodeId) -> Vec<NodeId> {
         let parts = if let Value::Complex(parts) = value {
             &parts[..]
         } else {
             std::slice::from_ref(value)
         };
         let id = |part: &Value| if let Value::Tensor(id) = part { Some(*id) } else { None };
-        let (mut open, mut found): (Vec<Id>, _) =
+        let (mut open, mut found): (Vec<NodeId>, _) =
             (parts.iter().filter_map(id).collect(), Vec::new());
         while let Some(id) = open.pop() {
             match self.nodes[id].primitive {
@@ -170,7 +170,7 @@ impl Builder<'_> {
         found
     }
 
-    fn rename(&mut self, value: &Value, first: Id, text: impl Fn() -> String) {
+    fn rename(&mut self, value: &Value, first: NodeId, text: impl Fn() -> String) {
         for id in self.computing(value, first) {
             self.source.sites[id].text = text();
         }
@@ -211,7 +211,7 @@ impl Builder<'_> {
         match &term.syntax {
             Syntax::Number(x, is_whole) => Ok(Value::Number(
                 Double::of(*x),
-                if *is_whole { Class::Integer } else { Class::Real },
+                if *is_whole { NumberClass::Integer } else { NumberClass::Real },
                 None,
             )),
             Syntax::Text(text) => Ok(Value::Text(text.clone())),

@@ -7,7 +7,7 @@ use crate::tensor::Tensor;
 use crate::vectorized;
 
 use super::ball::{Ball, plane};
-use super::enclose::{Evaluation, Outcome};
+use super::enclose::{Evaluation, NodeValue};
 use super::function::{Function, each, finite};
 use super::model::RADIUS;
 use super::moves::repeated;
@@ -18,43 +18,43 @@ const STRETCH: usize = 512;
 pub const UNDERFLOW: f64 = power_of_two(-1000);
 
 /// A plane that is read a stretch at a time, as if it had the result's shape.
-struct Reader {
+struct PlaneReader {
     plane: Tensor,
     buffer: Vec<f64>,
-    source: Source,
+    source: PlaneSource,
 }
 
-enum Source {
+enum PlaneSource {
     InPlace,
     /// The buffer already holds its one value.
     Repeated,
     Buffered,
 }
 
-impl Reader {
+impl PlaneReader {
     fn new(plane: &Tensor, shape: &[usize]) -> Self {
         let size = STRETCH.min(shape.iter().product());
         if let Some(value) = repeated(plane) {
             return Self {
                 plane: plane.clone(),
                 buffer: vec![value; size],
-                source: Source::Repeated,
+                source: PlaneSource::Repeated,
             };
         }
         let plane = if plane.shape() == shape { plane.clone() } else { plane.broadcast_to(shape) };
         match plane.as_slice::<f64>().filter(|_| plane.format().is_some()) {
-            Some(_) => Self { plane, buffer: Vec::new(), source: Source::InPlace },
-            None => Self { plane, buffer: vec![0.0; size], source: Source::Buffered },
+            Some(_) => Self { plane, buffer: Vec::new(), source: PlaneSource::InPlace },
+            None => Self { plane, buffer: vec![0.0; size], source: PlaneSource::Buffered },
         }
     }
 
     fn read(&mut self, start: usize, count: usize) -> &[f64] {
         match self.source {
-            Source::InPlace => {
+            PlaneSource::InPlace => {
                 return &self.plane.as_slice().expect("it was seen")[start..][..count];
             }
-            Source::Repeated => {}
-            Source::Buffered => self.plane.read_f64(start, &mut self.buffer[..count]),
+            PlaneSource::Repeated => {}
+            PlaneSource::Buffered => self.plane.read_f64(start, &mut self.buffer[..count]),
         }
         &self.buffer[..count]
     }
@@ -64,8 +64,8 @@ type Planes<'a> = [Option<&'a [f64]>; 3];
 
 /// A stretch of the arguments. The first stands in for those that the function lacks.
 #[derive(Clone, Copy)]
-struct Stretch<'a> {
-    step: Step,
+struct ArgumentStretch<'a> {
+    step: MapStep,
     function: Function,
     arity: usize,
     highs: [&'a [f64]; 3],
@@ -75,7 +75,7 @@ struct Stretch<'a> {
 
 /// A function at one site.
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct MapStep {
     pub function: Function,
     /// False for integers, whose arithmetic is exact.
     pub rounds: bool,
@@ -85,12 +85,12 @@ pub struct Step {
     pub is_nonnegative: bool,
 }
 
-pub fn map(how: &Evaluation, step: Step, arguments: &[&Ball], shape: &[usize]) -> Outcome {
-    let Step { function, rounds, .. } = step;
+pub fn map(how: &Evaluation, step: MapStep, arguments: &[&Ball], shape: &[usize]) -> NodeValue {
+    let MapStep { function, rounds, .. } = step;
     let len: usize = shape.iter().product();
     let rounds = rounds && function.roundoffs() > 0.0 || function == Function::Inexact;
-    let readers = |pick: fn(&Ball) -> Option<&Tensor>| -> [Option<Reader>; 3] {
-        std::array::from_fn(|at| Some(Reader::new(pick(arguments.get(at)?)?, shape)))
+    let readers = |pick: fn(&Ball) -> Option<&Tensor>| -> [Option<PlaneReader>; 3] {
+        std::array::from_fn(|at| Some(PlaneReader::new(pick(arguments.get(at)?)?, shape)))
     };
     let mut readers = [
         readers(|ball| Some(&ball.high)),
@@ -106,7 +106,7 @@ pub fn map(how: &Evaluation, step: Step, arguments: &[&Ball], shape: &[usize]) -
         let count = STRETCH.min(len - start);
         let [values, low_halves, given_errors] = (readers.each_mut())
             .map(|planes| planes.each_mut().map(|plane| Some(plane.as_mut()?.read(start, count))));
-        let stretch = Stretch {
+        let stretch = ArgumentStretch {
             step,
             function,
             arity: arguments.len(),
@@ -134,7 +134,7 @@ pub fn map(how: &Evaluation, step: Step, arguments: &[&Ball], shape: &[usize]) -
     (Ball { low, error, ..Ball::exact(plane(shape, highs)) }, owns)
 }
 
-impl Stretch<'_> {
+impl ArgumentStretch<'_> {
     /// The function's values, with each argument moved by its radius times its sign.
     fn values(
         &self,

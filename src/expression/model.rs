@@ -10,7 +10,7 @@ pub const RADIUS: f64 = 2.0;
 
 /// Something that a kernel may keep in a narrower format than it computes in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Storage {
+pub enum StoredValue {
     /// The result of this site.
     Result(usize),
     /// Scaled copies of this site's operands, as when a formula is rearranged: the factors of a
@@ -28,7 +28,7 @@ pub struct Model {
     /// The format of what is stored.
     pub storage: Format,
     /// What may be stored.
-    pub stored: BTreeSet<Storage>,
+    pub stored: BTreeSet<StoredValue>,
 }
 
 impl Model {
@@ -39,7 +39,7 @@ impl Model {
     }
 
     /// The format that something may be stored in, if it may.
-    pub fn stores(&self, what: Storage) -> Option<Format> {
+    pub fn stores(&self, what: StoredValue) -> Option<Format> {
         self.stored.contains(&what).then_some(self.storage)
     }
 }

@@ -7,14 +7,14 @@ use crate::tensor::{Product, Tensor};
 use crate::vectorized;
 
 use super::ball::{Ball, plane};
-use super::enclose::{Evaluation, Outcome};
+use super::enclose::{Evaluation, NodeValue};
 use super::function::{each, finite};
 use super::graph::Node;
 use super::maps::UNDERFLOW;
-use super::model::{Model, RADIUS, Storage};
+use super::model::{Model, RADIUS, StoredValue};
 use super::sums::{sum_radius, typical_energy};
 
-type Change<'a> = &'a (dyn Fn(&mut [f64]) + Sync);
+type ChangeRef<'a> = &'a (dyn Fn(&mut [f64]) + Sync);
 
 /// With at most this many rows, packing the right factor for the matrix kernel does not repay.
 const THIN: usize = 3;
@@ -65,7 +65,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// `a @ change(b)`, where `a` is in row-major order and `b` has terms.
-pub fn multiply(a: &[f64], b: &Tensor, change: Option<Change>) -> Vec<f64> {
+pub fn multiply(a: &[f64], b: &Tensor, change: Option<ChangeRef>) -> Vec<f64> {
     let (k, n) = Tensor::folded(b.shape());
     let mut out = vec![-0.0; a.len() / k * n];
     if a.len() / k > THIN {
@@ -114,7 +114,7 @@ fn against_squares(weights: &[f64], b: &Tensor, scale: f64) -> Vec<f64> {
     out
 }
 
-pub fn product(how: &Evaluation, node: &Node, factors: [&Ball; 2], masks: bool) -> Outcome {
+pub fn product(how: &Evaluation, node: &Node, factors: [&Ball; 2], masks: bool) -> NodeValue {
     let shape = &node.shape;
     let [a, b] = factors.map(|factor| factor.map(|plane| spread(plane, shape)));
     if a.high.is_empty() {
@@ -187,7 +187,7 @@ fn bounds(how: &Evaluation, a: &Ball, b: &Ball, left: &[f64]) -> Vec<f64> {
         false if left.len() / k > THIN => f64::product_error(k),
         false => (k + 2) as f64 * f64::UNIT,
     };
-    let magnitudes: Change = &|line| line.iter_mut().for_each(|x| *x = finite(*x).abs());
+    let magnitudes: ChangeRef = &|line| line.iter_mut().for_each(|x| *x = finite(*x).abs());
     let (given, mut sizes) = (a.or_zeros(&a.error), vec![0.0; left.len()]);
     each!(sizes, |left, given| 1.001 * (relative * finite(left).abs() + given));
     let mut errors = multiply(&sizes, &b.high, Some(magnitudes));
@@ -246,8 +246,9 @@ fn radii(
     };
     let (squares, of_a) = products.split_at(sums.len());
     let (format, scale) = (model.accumulator, a_scale * b_scale);
-    let copies =
-        model.stores(Storage::Operands(site)).map_or(0.0, |format| RADIUS * format.unit_roundoff());
+    let copies = model
+        .stores(StoredValue::Operands(site))
+        .map_or(0.0, |format| RADIUS * format.unit_roundoff());
     let (mut owns, mut errors) = (vec![0.0; sums.len()], vec![0.0; sums.len()]);
     for (row, out) in owns.chunks_mut(n).enumerate() {
         let (count, sums, squares) = (counts[row], &sums[row * n..], &squares[row * n..]);

@@ -35,7 +35,7 @@ pub enum Rigour {
 }
 
 /// Tiles that together are a run of elements.
-struct Band {
+struct TileRun {
     start: usize,
     len: usize,
     tiles: Vec<Tile>,
@@ -49,13 +49,13 @@ pub fn reference(graph: Graph, format: Format, rigour: Rigour) -> Result<Referen
         }
         _ => Rigour::Proven,
     };
-    let (shape, mut bands) = (graph.shape().to_vec(), Vec::<Band>::new());
+    let (shape, mut bands) = (graph.shape().to_vec(), Vec::<TileRun>::new());
     let len = Tensor::checked_len(&shape)?;
     let mut is_complete = true;
     for tile in graph.tiles() {
         let [first, last] = tile.ends(&shape);
         if is_complete {
-            bands.push(Band { start: first, len: 0, tiles: Vec::new() });
+            bands.push(TileRun { start: first, len: 0, tiles: Vec::new() });
         }
         let band = bands.last_mut().expect("a band was begun");
         band.len += tile.shape().iter().product::<usize>();
@@ -65,7 +65,7 @@ pub fn reference(graph: Graph, format: Format, rigour: Rigour) -> Result<Referen
     let held =
         if len > LONGEST_HELD { bands.iter().map(|band| band.len).max().unwrap_or(0) } else { len };
     memory::require(32.0 * held as f64, "the exact result")?;
-    let job = Job { graph, format, rigour };
+    let job = ReferenceJob { graph, format, rigour };
     if len <= LONGEST_HELD {
         return Ok(job.of_bands(&bands).reshaped(&shape));
     }
@@ -73,28 +73,28 @@ pub fn reference(graph: Graph, format: Format, rigour: Rigour) -> Result<Referen
     Ok(Reference::paged(&shape, format, starts, move |page| job.of_bands(&bands[page..=page])))
 }
 
-struct Job {
+struct ReferenceJob {
     graph: Graph,
     format: Format,
     rigour: Rigour,
 }
 
 /// The elements of a tile.
-struct Rounded {
+struct RoundedTile {
     values: Vec<f64>,
     remainders: Vec<f64>,
     /// Where the rounding is in doubt, the bound on the error.
     doubts: Vec<f64>,
 }
 
-impl Job {
-    fn of_bands(&self, bands: &[Band]) -> Reference {
+impl ReferenceJob {
+    fn of_bands(&self, bands: &[TileRun]) -> Reference {
         let (len, size) = (bands.iter().map(|band| band.len).sum::<usize>(), self.format.bytes());
         let kept = if matches!(self.rigour, Rigour::Modelled(_)) { len } else { 0 };
         let (mut bytes, mut remainders, mut radii) =
             (vec![0u8; len * size], vec![0.0; len], vec![0.0; kept]);
         let mut rest = (&mut bytes[..], &mut remainders[..], &mut radii[..]);
-        let share = |band: &Band| {
+        let share = |band: &TileRun| {
             let bytes = rest.0.split_off_mut(..band.len * size);
             (bytes, rest.1.split_off_mut(..band.len), rest.2.split_off_mut(..band.len))
         };
@@ -131,18 +131,18 @@ impl Job {
     }
 
     /// A tile's elements, and under a model their squared radii.
-    fn of_tile(&self, graph: &Graph) -> (Rounded, Option<Tensor>) {
+    fn of_tile(&self, graph: &Graph) -> (RoundedTile, Option<Tensor>) {
         let pairs = Evaluation { paired: true, errors: Errors::Bounds, edits: &[] };
         let in_pairs = |graph: &Graph| {
             let ball = pairs.staged(graph);
-            Rounded::of(&ball.pairs(), ball.or_zeros(&ball.error).into_owned(), self.format)
+            RoundedTile::of(&ball.pairs(), ball.or_zeros(&ball.error).into_owned(), self.format)
         };
         let (mut rounded, radii) = match &self.rigour {
             _ if self.format == Format::F64 => (in_pairs(graph), None),
             Rigour::Proven => {
                 let ball = Evaluation { paired: false, ..pairs }.staged(graph);
                 (
-                    Rounded::of(
+                    RoundedTile::of(
                         &ball.high.to_f64(),
                         ball.or_zeros(&ball.error).into_owned(),
                         self.format,
@@ -157,7 +157,7 @@ impl Job {
                 let (mut errors, squares) =
                     (vec![0.0; ball.high.len()], ball.or_zeros(&ball.error));
                 each!(errors, |squares| SCALE * squares.sqrt());
-                let mut rounded = Rounded::of(&ball.high.to_f64(), errors, self.format);
+                let mut rounded = RoundedTile::of(&ball.high.to_f64(), errors, self.format);
                 // What lands on a tie to the last bit of an f64 was computed exactly.
                 for at in rounded.doubtful() {
                     let spacing = self.format.ulp(rounded.values[at] + rounded.remainders[at]);
@@ -179,12 +179,12 @@ impl Job {
                 || rounded.doubts[at] < NEAR_UNDERFLOW
                 || rounded.doubts[at] > rounded.values[at].abs()
         });
-        rounded.refine(graph, beyond_range, |graph| Rounded::of_extended(graph, self.format));
+        rounded.refine(graph, beyond_range, |graph| RoundedTile::of_extended(graph, self.format));
         (rounded, radii)
     }
 }
 
-impl Rounded {
+impl RoundedTile {
     /// Rounds the values, and clears the error of each whose rounding is proven.
     fn of<T: Wide>(values: &[T], mut doubts: Vec<f64>, format: Format) -> Self {
         let (mut rounded, mut remainders) = (vec![0.0; values.len()], vec![0.0; values.len()]);

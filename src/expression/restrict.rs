@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::recipe::Magnitudes;
 use crate::tensor::{Dtype, Tensor, row_major_strides, unravel};
 
-use super::graph::{Graph, Id, Node, Primitive};
+use super::graph::{Graph, Node, NodeId, Primitive};
 use super::moves::Move;
 
 /// A range along each axis.
@@ -145,7 +145,7 @@ impl Graph {
 
     /// For each node up to `root`, the boxes of it that these boxes of the root need. One that lies
     /// within another is left out, so that both see the same roundings.
-    pub(super) fn needed_boxes(&self, root: Id, boxes: &[Ranges]) -> Vec<Vec<Ranges>> {
+    pub(super) fn needed_boxes(&self, root: NodeId, boxes: &[Ranges]) -> Vec<Vec<Ranges>> {
         let mut needed = vec![Vec::new(); root + 1];
         needed[root] = boxes.to_vec();
         for (id, node) in self.nodes[..=root].iter().enumerate().rev() {
@@ -175,7 +175,7 @@ impl Graph {
     }
 
     /// The graph of one node, without what it does not need.
-    pub(super) fn ending_at(&self, root: Id) -> Self {
+    pub(super) fn ending_at(&self, root: NodeId) -> Self {
         let mut places = vec![None; root + 1];
         places[root] = Some(0);
         for (id, node) in self.nodes[..=root].iter().enumerate().rev() {
@@ -206,7 +206,7 @@ impl Graph {
                 cutter.made[id].push((ranges, made));
             }
         }
-        let parts: Vec<Id> = boxes.iter().map(|ranges| cutter.find(root, ranges)).collect();
+        let parts: Vec<NodeId> = boxes.iter().map(|ranges| cutter.find(root, ranges)).collect();
         let result = if let [only] = parts[..] {
             only
         } else {
@@ -236,17 +236,17 @@ fn contains(outer: &Ranges, inner: &Ranges) -> bool {
 struct Cutter {
     nodes: Vec<Node>,
     /// For each node of the whole graph, the new nodes that give boxes of it.
-    made: Vec<Vec<(Ranges, Id)>>,
+    made: Vec<Vec<(Ranges, NodeId)>>,
     site: usize,
 }
 
 impl Cutter {
-    fn push(&mut self, primitive: Primitive, arguments: Vec<Id>, shape: Vec<usize>) -> Id {
+    fn push(&mut self, primitive: Primitive, arguments: Vec<NodeId>, shape: Vec<usize>) -> NodeId {
         self.nodes.push(Node { primitive, arguments, shape, site: self.site });
         self.nodes.len() - 1
     }
 
-    fn moved(&mut self, how: Move, arguments: Vec<Id>, shape: Vec<usize>) -> Id {
+    fn moved(&mut self, how: Move, arguments: Vec<NodeId>, shape: Vec<usize>) -> NodeId {
         let keeps_order = !matches!(how, Move::Permute(_) | Move::Gather(..));
         match arguments[..] {
             [only] if keeps_order && self.nodes[only].shape == shape => only,
@@ -255,7 +255,7 @@ impl Cutter {
     }
 
     /// The new node that gives a box of an old one.
-    fn find(&mut self, old: Id, ranges: &Ranges) -> Id {
+    fn find(&mut self, old: NodeId, ranges: &Ranges) -> NodeId {
         let holding = self.made[old].iter().find(|(outer, _)| contains(outer, ranges));
         let (outer, mut id) = holding.expect("every needed box was made").clone();
         for (axis, (outer, inner)) in outer.iter().zip(ranges).enumerate() {
@@ -270,10 +270,10 @@ impl Cutter {
         id
     }
 
-    fn cut(&mut self, graph: &Graph, node: &Node, ranges: &Ranges) -> Id {
+    fn cut(&mut self, graph: &Graph, node: &Node, ranges: &Ranges) -> NodeId {
         let (needs, shape) = (graph.needs(node, ranges), lengths(ranges));
         let needed = node.arguments.iter().zip(&needs);
-        let arguments: Vec<Id> =
+        let arguments: Vec<NodeId> =
             needed.filter_map(|(&old, ranges)| Some(self.find(old, ranges.as_ref()?))).collect();
         let primitive = match node.primitive {
             Primitive::Given(ref tensor) => Primitive::Given(within(tensor, ranges)),
@@ -308,7 +308,12 @@ impl Cutter {
     }
 
     /// From the box of a reshape's argument that spans a box of its result, just those elements.
-    fn picked(&mut self, mut id: Id, shapes: [&[usize]; 2], [held, wanted]: [&Ranges; 2]) -> Id {
+    fn picked(
+        &mut self,
+        mut id: NodeId,
+        shapes: [&[usize]; 2],
+        [held, wanted]: [&Ranges; 2],
+    ) -> NodeId {
         if self.nodes[id].len() == lengths(wanted).iter().product::<usize>() {
             return id;
         }

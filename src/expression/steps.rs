@@ -6,7 +6,7 @@ use super::model::Edit;
 use super::tiles::Tile;
 
 /// What a step contributes to one element.
-pub struct Step {
+pub struct StepTrace {
     /// The step in words.
     pub name: String,
     /// The true values of it that the element needs.
@@ -18,7 +18,7 @@ pub struct Step {
 impl Graph {
     /// The inputs and the steps that may round, for the element at `index`. There are none where
     /// that element needs more than can be held at once.
-    pub fn steps(&self, index: usize) -> Vec<Step> {
+    pub fn steps(&self, index: usize) -> Vec<StepTrace> {
         /// In passes over an element.
         const MOST_WORK: f64 = 2e7;
         /// Small enough for a slope, and large enough to show in pairs of f64.
@@ -48,7 +48,7 @@ impl Graph {
             let edits = &[(site, Edit::Scale(1.0 + NUDGE))];
             let moved = Evaluation { edits, ..how }.again(&graph, &balls, &[site]).pairs()[0];
             let name = format!("`{}`", graph.site(site).text);
-            Step { name, values, gain: (moved - result).high / result.high / NUDGE }
+            StepTrace { name, values, gain: (moved - result).high / result.high / NUDGE }
         };
         sites.into_iter().map(step).collect()
     }

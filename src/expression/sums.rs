@@ -7,11 +7,11 @@ use crate::tensor::{Csr, Product, Tensor, row_major_strides};
 use crate::vectorized;
 
 use super::ball::{Ball, plane};
-use super::enclose::{Evaluation, Outcome};
+use super::enclose::{Evaluation, NodeValue};
 use super::function::{each, finite};
-use super::graph::{Node, Primitive, Scan};
+use super::graph::{Node, Primitive, ScanOrder};
 use super::maps::UNDERFLOW;
-use super::model::{Model, RADIUS, Storage};
+use super::model::{Model, RADIUS, StoredValue};
 
 /// The order of axes that puts the marked ones last.
 pub fn marked_last(axes: &[bool]) -> Vec<usize> {
@@ -135,7 +135,7 @@ impl Moments {
 
 /// The format that a node's partial sums are kept in. Those of a scan or a scatter are its result.
 fn partial_sums(model: &Model, node: &Node) -> Format {
-    let stored = model.stores(Storage::Result(node.site));
+    let stored = model.stores(StoredValue::Result(node.site));
     let stored = stored.filter(|_| !matches!(node.primitive, Primitive::Sum(..)));
     stored.map_or(model.accumulator, |format| format.narrower(model.accumulator))
 }
@@ -253,7 +253,7 @@ fn one_scan(how: &Evaluation, node: &Node, terms: &[f64], lows: &[f64]) -> [Vec<
 }
 
 /// A sum, a scan or a scatter. `rounds` is false for integers, whose arithmetic is exact.
-pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> Outcome {
+pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> NodeValue {
     let (rank, len) = (node.shape.len(), node.len());
     let (terms, starts, axes) = match &node.primitive {
         Primitive::Scatter(axis, index) => {
@@ -302,7 +302,7 @@ pub fn sum(how: &Evaluation, node: &Node, arguments: &[&Ball], rounds: bool) -> 
         }
         for at in first..values.len() {
             let divisor = match node.primitive {
-                Primitive::Scan(_, Scan::Welford) => (at - first + 1) as f64,
+                Primitive::Scan(_, ScanOrder::Welford) => (at - first + 1) as f64,
                 Primitive::Sum(_, divisor) => divisor,
                 _ => break,
             };

@@ -99,7 +99,7 @@ impl Program {
         if text.len() > LONGEST {
             return Err(error!("an expression has at most {LONGEST} bytes"));
         }
-        let mut parser = Parser { text, at: 0, brackets: 0, depth: 0 };
+        let mut parser = ExpressionParser { text, at: 0, brackets: 0, depth: 0 };
         Ok(Self { statements: parser.statements()?, text: text.into() })
     }
 
@@ -132,7 +132,7 @@ fn pointing(text: &str, span: &Range<usize>, mut error: Error) -> Error {
     error
 }
 
-struct Parser<'a> {
+struct ExpressionParser<'a> {
     text: &'a str,
     at: usize,
     /// Inside brackets, a line's end is only a space.
@@ -140,7 +140,7 @@ struct Parser<'a> {
     depth: usize,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ExpressionParser<'a> {
     /// The text from the next token on.
     fn rest(&self) -> &'a str {
         let mut rest = &self.text[self.at..];

@@ -6,7 +6,7 @@ use crate::tensor::{Tensor, unravel};
 
 use super::ball::{Ball, plane};
 use super::enclose::Evaluation;
-use super::graph::{Graph, Id, Primitive};
+use super::graph::{Graph, NodeId, Primitive};
 use super::moves::Move;
 use super::restrict::{Ranges, hull, indices, lengths, whole, within};
 
@@ -105,7 +105,7 @@ impl Graph {
         self.work_at(self.nodes.len() - 1, &tile.0)
     }
 
-    fn work_at(&self, root: Id, ranges: &Ranges) -> f64 {
+    fn work_at(&self, root: NodeId, ranges: &Ranges) -> f64 {
         /// The multiplications and additions of a product that take as long as one pass.
         const TERMS: f64 = 24.0;
         let of_node = |(node, boxes): (&super::graph::Node, Vec<Ranges>)| {
@@ -141,7 +141,7 @@ impl Graph {
         self.tiles_at(self.nodes.len() - 1, work, 0.8)
     }
 
-    fn tiles_at(&self, root: Id, budget: f64, efficient: f64) -> Vec<Tile> {
+    fn tiles_at(&self, root: NodeId, budget: f64, efficient: f64) -> Vec<Tile> {
         let shape = &self.nodes[root].shape;
         if shape.contains(&0) {
             return Vec::new();

@@ -6,7 +6,7 @@ use crate::error;
 use crate::error::Result;
 use crate::exact::wide::{Double, Wide};
 
-use super::graph::{Class, Id};
+use super::graph::{NodeId, NumberClass};
 
 /// A tensor to be computed, or something that is known already.
 #[derive(Debug, Clone)]
@@ -14,7 +14,7 @@ pub enum Value {
     /// `None`.
     None,
     /// A number, with the name of the parameter that it came from.
-    Number(Double, Class, Option<String>),
+    Number(Double, NumberClass, Option<String>),
     /// A string.
     Text(String),
     /// A tuple or a list.
@@ -24,26 +24,26 @@ pub enum Value {
     /// `...`.
     Ellipsis,
     /// A node of the graph.
-    Tensor(Id),
+    Tensor(NodeId),
     /// A real and an imaginary part: two numbers, or two tensors of one shape.
     Complex(Box<[Value; 2]>),
 }
 
 impl From<f64> for Value {
     fn from(x: f64) -> Self {
-        Self::Number(Double::of(x), Class::Real, None)
+        Self::Number(Double::of(x), NumberClass::Real, None)
     }
 }
 
 impl From<i64> for Value {
     fn from(x: i64) -> Self {
-        Self::Number(Double::of(x as f64), Class::Integer, None)
+        Self::Number(Double::of(x as f64), NumberClass::Integer, None)
     }
 }
 
 impl From<bool> for Value {
     fn from(x: bool) -> Self {
-        Self::Number(Double::of(f64::from(x)), Class::Boolean, None)
+        Self::Number(Double::of(f64::from(x)), NumberClass::Boolean, None)
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Bytes {
 
 /// How the elements of a packed array lie in its bytes.
 #[derive(Debug, Clone)]
-pub struct Layout {
+pub struct ByteLayout {
     pub shape: Vec<usize>,
     pub dtype: Dtype,
     pub big_endian: bool,
@@ -62,7 +62,7 @@ pub struct Layout {
     pub is_complex: bool,
 }
 
-impl Layout {
+impl ByteLayout {
     /// The shape of the tensor, which has an axis for the parts of complex numbers.
     pub fn with_parts(&self) -> Vec<usize> {
         self.shape.iter().copied().chain(self.is_complex.then_some(2)).collect()
@@ -173,7 +173,7 @@ impl Bytes {
     }
 
     /// The packed array that these bytes are, to the last one.
-    pub fn packed(&self, layout: &Layout) -> Result<Tensor> {
+    pub fn packed(&self, layout: &ByteLayout) -> Result<Tensor> {
         layout.check(self.len() as u64)?;
         let mut strides = row_major_strides(&layout.shape);
         if layout.column_major {
@@ -184,7 +184,7 @@ impl Bytes {
     }
 
     /// An array whose elements lie these numbers of elements apart, whatever order its layout has.
-    pub fn spaced(&self, layout: &Layout, mut strides: Vec<usize>) -> Result<Tensor> {
+    pub fn spaced(&self, layout: &ByteLayout, mut strides: Vec<usize>) -> Result<Tensor> {
         if layout.is_complex {
             strides = strides.iter().map(|stride| stride.saturating_mul(2)).chain([1]).collect();
         }

@@ -4,7 +4,7 @@ use crate::bail;
 use crate::error::Result;
 use crate::tensor::{Tensor, row_major_strides};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 
 /// The part of every record that one name stands for.
 #[derive(Clone)]
@@ -12,7 +12,7 @@ pub struct RecordField {
     /// The bytes before it in the first record.
     pub offset: usize,
     /// What it is within one record, in row-major order.
-    pub layout: Layout,
+    pub layout: ByteLayout,
 }
 
 impl RecordField {
@@ -22,7 +22,7 @@ impl RecordField {
     }
 
     fn numbers(&self, bytes: &Bytes, records: &[usize], stride: usize) -> Result<Tensor> {
-        let (Layout { dtype, big_endian, .. }, own) = (&self.layout, &self.layout.with_parts());
+        let (ByteLayout { dtype, big_endian, .. }, own) = (&self.layout, &self.layout.with_parts());
         let (dtype, big_endian) = (*dtype, *big_endian);
         let (shape, size) = ([records, own].concat(), dtype.bytes());
         if Tensor::checked_len(&shape)? == 0 {

@@ -13,7 +13,7 @@ use crate::tensor::Tensor;
 use crate::{bail, error};
 
 use super::bytes::{Bytes, Limit, io_error};
-use super::kind::{self, Kind};
+use super::kind::{self, FileKind};
 use super::{Entry, ReadOptions, check_tensor_count};
 
 const MAX_DEPTH: usize = 32;
@@ -54,7 +54,7 @@ impl OtherFile {
 /// Lists a folder at any depth. A tensor is named by its file's path without the extension, so that
 /// `a.npy` in one folder meets `a.pt` in another. A file that cannot be opened fails when it is read.
 pub fn list(folder: &Path, options: &ReadOptions, ignored: &[Pattern]) -> Result<Listing> {
-    let mut walk = Walk::new(folder, Links::Followed, |_| true, ignored);
+    let mut walk = FolderWalk::new(folder, Links::Followed, |_| true, ignored);
     walk.visit(folder)?;
     let mut listing = Listing { left_out: walk.left_out, ..Listing::default() };
     let relative =
@@ -64,7 +64,7 @@ pub fn list(folder: &Path, options: &ReadOptions, ignored: &[Pattern]) -> Result
     let stem = |path: &Path| relative(&kind::without_gz(path).with_extension(""));
     let (mut files, mut uses) = (Vec::new(), HashMap::<String, usize>::new());
     for (path, fault) in all {
-        match (Kind::of_extension(&path), fault) {
+        match (FileKind::of_extension(&path), fault) {
             (_, Some(fault)) if path.is_dir() => {
                 listing.unopened.push(relative(&path));
                 listing.entries.push(failing(relative(&path), &path, fault));
@@ -82,7 +82,7 @@ pub fn list(folder: &Path, options: &ReadOptions, ignored: &[Pattern]) -> Result
     for (path, kind, fault) in files {
         let name = Some(stem(&path)).filter(|stem| uses[stem] == 1).unwrap_or(relative(&path));
         let is_doubtful = fault.is_none()
-            && (matches!(kind, Kind::Text | Kind::Raw | Kind::Matlab)
+            && (matches!(kind, FileKind::Text | FileKind::Raw | FileKind::Matlab)
                 || path.extension() == Some("pkl".as_ref()));
         let found = match fault.map_or_else(|| entries_of(&path, kind, options), Err) {
             Ok(found) => found,
@@ -118,13 +118,13 @@ pub fn no_tensors(folder: &str) -> Error {
         .help(format!("these extensions are read: {}", kind::extensions().join(", ")))
 }
 
-fn entries_of(path: &Path, kind: Kind, options: &ReadOptions) -> Result<Vec<Entry>> {
+fn entries_of(path: &Path, kind: FileKind, options: &ReadOptions) -> Result<Vec<Entry>> {
     let is_structured = || {
         let mut head = [0; 32];
         fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
             && super::npy::is_structured(&head)
     };
-    if kind.holds_one_tensor() && !(kind == Kind::Npy && is_structured()) {
+    if kind.holds_one_tensor() && !(kind == FileKind::Npy && is_structured()) {
         return Ok(vec![opened_later(path, "", options)]);
     }
     Ok(match kind::open(path, options)? {
@@ -165,7 +165,7 @@ pub enum Links {
 
 /// The files in a folder and below it that are `wanted` and not hidden, in no particular order.
 pub fn files_in(folder: &Path, links: Links, wanted: fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let mut walk = Walk::new(folder, links, wanted, &[]);
+    let mut walk = FolderWalk::new(folder, links, wanted, &[]);
     walk.visit(folder)?;
     match walk.faults.pop() {
         Some((path, fault)) => Err(fault.about(path.display())),
@@ -176,7 +176,7 @@ pub fn files_in(folder: &Path, links: Links, wanted: fn(&Path) -> bool) -> Resul
 /// A folder's device and inode, which are the same by any path.
 type Identity = (u64, u64);
 
-struct Walk<'a> {
+struct FolderWalk<'a> {
     root: &'a Path,
     links: Links,
     wanted: fn(&Path) -> bool,
@@ -189,7 +189,7 @@ struct Walk<'a> {
     left_out: Vec<(&'static str, PathBuf)>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> FolderWalk<'a> {
     fn new(
         root: &'a Path,
         links: Links,

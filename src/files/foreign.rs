@@ -10,9 +10,9 @@ pub struct Foreign {
     remedy: &'static str,
 }
 
-type Test = fn(&[u8]) -> bool;
+type SignatureTest = fn(&[u8]) -> bool;
 
-static FORMATS: [(Test, Foreign); 2] = [
+static FORMATS: [(SignatureTest, Foreign); 2] = [
     (
         |bytes| [false, true].into_iter().any(|big_endian| is_matlab_4(bytes, big_endian)),
         Foreign { name: "a MATLAB file of level 4", remedy: "save it with -v7 or -v7.3" },

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::error;
 use crate::error::Result;
 
-use super::kind::Kind;
+use super::kind::FileKind;
 use super::output::is_descriptor;
 
 /// The files that a command reads and writes. Name all its inputs, then claim each output.
@@ -21,7 +21,7 @@ use super::output::is_descriptor;
 #[derive(Default)]
 pub struct Guard {
     /// Inputs are looked up only once there is an output, since a folder may be large.
-    pending: Vec<(PathBuf, Selection)>,
+    pending: Vec<(PathBuf, FileFilter)>,
     /// Each place in use, with the words for its use.
     taken: HashMap<FileIdentity, String>,
     /// The folders of the outputs that do not exist yet.
@@ -29,7 +29,7 @@ pub struct Guard {
 }
 
 /// Which files below a folder are read, by their paths within it.
-type Selection = Option<Box<dyn Fn(&Path) -> bool>>;
+type FileFilter = Option<Box<dyn Fn(&Path) -> bool>>;
 
 /// What is the same for all the links to a file and all the spellings of its path.
 #[derive(PartialEq, Eq, Hash)]
@@ -46,7 +46,7 @@ impl Guard {
 
     /// Names tensors that are read: `FILE`, `FILE:NAME`, a folder of them, or `-`.
     pub fn protect_tensors(&mut self, spec: &str) {
-        self.protect_selected(spec, |path| Kind::of_extension(path).is_some());
+        self.protect_selected(spec, |path| FileKind::of_extension(path).is_some());
     }
 
     /// The same, where a folder's inputs are the files that `is_read`, given their paths within it.

@@ -14,7 +14,7 @@ use super::{Contents, Entry, ReadOptions, npy, npz, raw, safetensors, scipy, tex
 use super::{fortran, gguf, hdf5, mask, matlab, netcdf};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Npy,
     Zip,
     Safetensors,
@@ -30,18 +30,18 @@ pub enum Kind {
     Foreign(&'static Foreign),
 }
 
-const EXTENSIONS: [(Kind, &[&str]); 11] = [
-    (Kind::Npy, &["npy"]),
-    (Kind::Zip, &["npz"]),
-    (Kind::Safetensors, &["safetensors"]),
-    (Kind::Gguf, &["gguf"]),
-    (Kind::Pickle, &["pt", "pth", "ckpt", "pkl"]),
-    (Kind::Hdf5, &["h5", "hdf5", "he5"]),
-    (Kind::NetCdf, &["nc", "nc4"]),
-    (Kind::Matlab, &["mat"]),
-    (Kind::MatrixMarket, &["mtx"]),
-    (Kind::Text, &["txt", "csv", "tsv"]),
-    (Kind::Raw, &["bin", "raw"]),
+const EXTENSIONS: [(FileKind, &[&str]); 11] = [
+    (FileKind::Npy, &["npy"]),
+    (FileKind::Zip, &["npz"]),
+    (FileKind::Safetensors, &["safetensors"]),
+    (FileKind::Gguf, &["gguf"]),
+    (FileKind::Pickle, &["pt", "pth", "ckpt", "pkl"]),
+    (FileKind::Hdf5, &["h5", "hdf5", "he5"]),
+    (FileKind::NetCdf, &["nc", "nc4"]),
+    (FileKind::Matlab, &["mat"]),
+    (FileKind::MatrixMarket, &["mtx"]),
+    (FileKind::Text, &["txt", "csv", "tsv"]),
+    (FileKind::Raw, &["bin", "raw"]),
 ];
 
 /// Every extension that marks a tensor file.
@@ -57,7 +57,7 @@ pub fn without_gz(path: &Path) -> PathBuf {
     }
 }
 
-impl Kind {
+impl FileKind {
     pub fn of_extension(path: &Path) -> Option<Self> {
         let path = without_gz(path);
         let extension = path.extension()?;
@@ -120,29 +120,33 @@ fn is_gzip(head: &[u8], path: &Path, options: &ReadOptions) -> bool {
     let may_be_raw = || {
         options.stored_as.is_some()
             && without_gz(path) == path
-            && Kind::of_extension(path).is_none_or(|kind| kind == Kind::Raw)
+            && FileKind::of_extension(path).is_none_or(|kind| kind == FileKind::Raw)
     };
     head.starts_with(&[0x1f, 0x8b, 8]) && !may_be_raw()
 }
 
 /// How long a stream with this start may be, so that one that cannot be read is not unpacked.
 fn stream_limit(head: &[u8], path: &Path, options: &ReadOptions) -> Result<Limit> {
-    match Kind::of(head, path, options) {
-        Kind::Npy if npy::is_structured(head) => Ok(Limit::unpacked()),
-        Kind::Npy => {
-            let header = npy::Header::parse(head)?;
+    match FileKind::of(head, path, options) {
+        FileKind::Npy if npy::is_structured(head) => Ok(Limit::unpacked()),
+        FileKind::Npy => {
+            let header = npy::NpyHeader::parse(head)?;
             let bytes = header.length as u64 + header.layout(options)?.size()?;
             Limit::unpacked().check(bytes)?;
             Ok(Limit { bytes, refusal: error!("it goes on past the {bytes} bytes of its array") })
         }
-        Kind::Text | Kind::MatrixMarket if head[..1024].iter().all(|&byte| byte == 0) => {
+        FileKind::Text | FileKind::MatrixMarket if head[..1024].iter().all(|&byte| byte == 0) => {
             bail!("it holds binary data, not text")
         }
-        Kind::Text | Kind::MatrixMarket => Ok(text::limit()),
-        Kind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
-        Kind::Zip | Kind::Safetensors | Kind::Gguf | Kind::Pickle => Ok(Limit::unpacked()),
-        Kind::Hdf5 | Kind::NetCdf | Kind::Matlab | Kind::FortranRecords => Ok(Limit::unpacked()),
-        Kind::Foreign(format) => Err(format.refusal()),
+        FileKind::Text | FileKind::MatrixMarket => Ok(text::limit()),
+        FileKind::Raw => raw::element_type(options).map(|_| Limit::unpacked()),
+        FileKind::Zip | FileKind::Safetensors | FileKind::Gguf | FileKind::Pickle => {
+            Ok(Limit::unpacked())
+        }
+        FileKind::Hdf5 | FileKind::NetCdf | FileKind::Matlab | FileKind::FortranRecords => {
+            Ok(Limit::unpacked())
+        }
+        FileKind::Foreign(format) => Err(format.refusal()),
     }
 }
 
@@ -160,32 +164,35 @@ pub fn entries(mut bytes: Bytes, path: &Path, options: &ReadOptions) -> Result<V
         let (bytes, options) = (bytes.clone(), options.clone());
         Ok(vec![Entry::new("", move || read(&bytes, &options))])
     };
-    match Kind::of(&bytes, path, options) {
-        Kind::Npy if npy::is_structured(&bytes) => {
-            let (header, whole) = (npy::Header::parse(&bytes)?, bytes.clone());
+    match FileKind::of(&bytes, path, options) {
+        FileKind::Npy if npy::is_structured(&bytes) => {
+            let (header, whole) = (npy::NpyHeader::parse(&bytes)?, bytes.clone());
             super::structured::entries(&header, "", move || Ok(whole.clone()), options)
         }
-        Kind::Npy => lone(|bytes, options| npy::read(bytes, options).map(Contents::from)),
-        Kind::Zip => archive_entries(Archive::open(&bytes)?, options),
-        Kind::Safetensors => safetensors::entries(&bytes, options),
-        Kind::Gguf => gguf::entries(&bytes, options),
-        Kind::Pickle => torch::pickle_entries(&bytes, options),
-        Kind::Hdf5 => hdf5::entries(&bytes),
-        Kind::NetCdf => netcdf::entries(&bytes),
-        Kind::Matlab => matlab::entries(&bytes),
-        Kind::FortranRecords => fortran::entries(&bytes, options),
-        Kind::Raw if options.stored_as.is_none() && promises_mark(path) => {
+        FileKind::Npy => lone(|bytes, options| npy::read(bytes, options).map(Contents::from)),
+        FileKind::Zip => archive_entries(Archive::open(&bytes)?, options),
+        FileKind::Safetensors => safetensors::entries(&bytes, options),
+        FileKind::Gguf => gguf::entries(&bytes, options),
+        FileKind::Pickle => torch::pickle_entries(&bytes, options),
+        FileKind::Hdf5 => hdf5::entries(&bytes),
+        FileKind::NetCdf => netcdf::entries(&bytes),
+        FileKind::Matlab => matlab::entries(&bytes),
+        FileKind::FortranRecords => fortran::entries(&bytes, options),
+        FileKind::Raw if options.stored_as.is_none() && promises_mark(path) => {
             bail!("truncated or corrupt: it does not start as files with its extension do")
         }
-        Kind::MatrixMarket => lone(text::read_matrix_market),
-        Kind::Text => lone(text::read),
-        Kind::Raw => lone(|bytes, options| raw::read(bytes, options).map(Contents::from)),
-        Kind::Foreign(format) => Err(format.refusal()),
+        FileKind::MatrixMarket => lone(text::read_matrix_market),
+        FileKind::Text => lone(text::read),
+        FileKind::Raw => lone(|bytes, options| raw::read(bytes, options).map(Contents::from)),
+        FileKind::Foreign(format) => Err(format.refusal()),
     }
 }
 
 fn promises_mark(path: &Path) -> bool {
-    matches!(Kind::of_extension(path), Some(Kind::Hdf5 | Kind::NetCdf | Kind::Matlab))
+    matches!(
+        FileKind::of_extension(path),
+        Some(FileKind::Hdf5 | FileKind::NetCdf | FileKind::Matlab)
+    )
 }
 
 fn archive_entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {

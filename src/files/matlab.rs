@@ -9,7 +9,7 @@ use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout, Limit};
+use super::bytes::{ByteLayout, Bytes, Limit};
 use super::{Entry, check_tensor_count, sparse};
 
 const HEADER: usize = 128;
@@ -115,7 +115,7 @@ impl DataElements {
             _ => return Err(corrupt()),
         };
         let shape = shape.map_or(vec![data.len() / dtype.bytes()], <[usize]>::to_vec);
-        data.packed(&Layout {
+        data.packed(&ByteLayout {
             shape,
             dtype,
             big_endian: self.big_endian,

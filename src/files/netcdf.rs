@@ -8,7 +8,7 @@ use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::fields::RecordField;
 use super::mask::{self, Conventions};
 use super::{Contents, Entry, check_tensor_count};
@@ -69,7 +69,7 @@ fn read(bytes: &Bytes, variable: &NcVariable, dtype: Dtype, stride: usize) -> Re
     }
     let shape: Vec<usize> = variable.dimensions.iter().map(|it| it.size as usize).collect();
     let (records, own) = shape.split_at(usize::from(variable.is_record_var));
-    let layout = Layout {
+    let layout = ByteLayout {
         shape: own.to_vec(),
         dtype,
         big_endian: true,

@@ -7,14 +7,14 @@ use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::options::ReadFlag;
 use super::output::write_elements;
 use super::{ReadOptions, excerpt};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
-pub struct Header {
+pub struct NpyHeader {
     /// A type such as `<f4`, or the list of a structured array's fields.
     pub descriptor: String,
     pub column_major: bool,
@@ -29,7 +29,7 @@ pub fn is_structured(head: &[u8]) -> bool {
     lists_fields(10) || lists_fields(12)
 }
 
-impl Header {
+impl NpyHeader {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let (start, size) = match *bytes
             .strip_prefix(MAGIC)
@@ -88,8 +88,8 @@ impl Header {
         self.descriptor.starts_with('[')
     }
 
-    pub fn layout(&self, options: &ReadOptions) -> Result<Layout> {
-        Ok(Layout {
+    pub fn layout(&self, options: &ReadOptions) -> Result<ByteLayout> {
+        Ok(ByteLayout {
             shape: self.shape.clone(),
             dtype: element_type(&self.descriptor, options)?,
             big_endian: self.descriptor.starts_with('>'),
@@ -161,7 +161,7 @@ pub fn element_type(descriptor: &str, options: &ReadOptions) -> Result<Dtype> {
 }
 
 pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
-    let header = Header::parse(bytes)?;
+    let header = NpyHeader::parse(bytes)?;
     options.unpack(bytes.after(header.length)?.packed(&header.layout(options)?)?)
 }
 

@@ -22,7 +22,7 @@ pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
     let mut others = members.len();
     for member in members {
         let Some(name) = member.strip_suffix(".npy").map(String::from) else { continue };
-        let header = npy::Header::parse(&archive.head(&member, HEAD)?);
+        let header = npy::NpyHeader::parse(&archive.head(&member, HEAD)?);
         let (archive, own) = (archive.clone(), options.clone());
         match header {
             Ok(header) if header.holds_text() => continue,
@@ -46,7 +46,7 @@ pub fn entries(archive: Archive, options: &ReadOptions) -> Result<Vec<Entry>> {
 pub fn array(archive: &Archive, member: &str, options: &ReadOptions) -> Result<Tensor> {
     let size = archive.size(member)?;
     if size > 1 << 20 {
-        let header = npy::Header::parse(&archive.head(member, HEAD)?)?;
+        let header = npy::NpyHeader::parse(&archive.head(member, HEAD)?)?;
         header.layout(options)?.check(size.saturating_sub(header.length as u64))?;
     }
     npy::read(&archive.member(member)?, options)

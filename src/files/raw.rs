@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::options::ReadFlag::{BigEndian, ColumnMajor, Offset, Packed, Shape, StoredAs};
 use super::{ReadOptions, packing};
 
@@ -39,7 +39,7 @@ pub fn read(bytes: &Bytes, options: &ReadOptions) -> Result<Tensor> {
     options.apply(&[StoredAs, Packed, Shape, BigEndian, ColumnMajor].map(|flag| (flag, true)));
     let ReadOptions { big_endian, column_major, .. } = *options;
     if !is_packed {
-        return packing::checked(bytes.packed(&Layout {
+        return packing::checked(bytes.packed(&ByteLayout {
             shape,
             dtype,
             big_endian,

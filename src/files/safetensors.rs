@@ -11,7 +11,7 @@ use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, memory};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::output::write_elements;
 use super::{Entry, ReadOptions, npy, packing};
 
@@ -85,7 +85,7 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
                 Tensor::checked_len(&info.shape)?;
                 return Ok(packing::unpacked(&data.as_tensor()?, &info.shape, dtype));
             }
-            let layout = Layout {
+            let layout = ByteLayout {
                 shape: info.shape.clone(),
                 dtype,
                 big_endian: false,

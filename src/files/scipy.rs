@@ -13,7 +13,7 @@ use super::{ReadOptions, excerpt, npy, npz, sparse};
 /// The name of the sparse format, if this is such a file.
 pub fn layout(archive: &Archive) -> Option<String> {
     let head = archive.head("format.npy", 1024).ok()?;
-    let header = npy::Header::parse(&head).ok().filter(npy::Header::holds_text)?;
+    let header = npy::NpyHeader::parse(&head).ok().filter(npy::NpyHeader::holds_text)?;
     let name =
         head[header.length..].iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte));
     (archive.has("shape.npy") && archive.has("data.npy")).then(|| name.collect())

@@ -6,9 +6,9 @@ use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::fields::RecordField;
-use super::npy::{self, Header};
+use super::npy::{self, NpyHeader};
 use super::{Entry, ReadOptions, excerpt};
 
 const MAX_DEPTH: usize = 32;
@@ -23,7 +23,7 @@ struct Leaf {
 
 /// The fields of numbers, with `prefix` before their names. `whole` gives the `.npy` file.
 pub fn entries(
-    header: &Header,
+    header: &NpyHeader,
     prefix: &str,
     whole: impl Fn() -> Result<Bytes> + Send + Sync + 'static,
     options: &ReadOptions,
@@ -45,7 +45,7 @@ pub fn entries(
                 bail!("truncated or corrupt: its records take {needed} bytes, not {}", data.len());
             }
             let (shape, big_endian) = (leaf.shape.clone(), leaf.descriptor.starts_with('>'));
-            let layout = Layout {
+            let layout = ByteLayout {
                 shape,
                 dtype,
                 big_endian,

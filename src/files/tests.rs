@@ -36,14 +36,14 @@ fn refusal<T: std::fmt::Debug>(result: Result<T>, words: &str) {
 }
 
 #[derive(Deserialize)]
-struct Expected {
+struct ExpectedTensor {
     dtype: Dtype,
     shape: Vec<usize>,
     values: String,
     stored: Option<usize>,
 }
 
-fn expectations() -> BTreeMap<String, Expected> {
+fn expectations() -> BTreeMap<String, ExpectedTensor> {
     serde_json::from_slice(&fs::read(fixture("expected.json")).unwrap()).unwrap()
 }
 

@@ -37,7 +37,7 @@ pub struct Census {
     pub from_text: bool,
     /// The elements of each kind.
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: ClassCounts,
     /// The least finite value.
     pub min: Option<Real>,
     /// The greatest finite value.
@@ -58,7 +58,7 @@ pub struct Census {
 
 /// How many elements are of each kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Counts {
+pub struct ClassCounts {
     /// NaNs.
     pub nan: u64,
     /// Infinities of either sign.
@@ -76,10 +76,10 @@ pub struct Counts {
 }
 
 /// The sizes that values are counted up to.
-type Limits = [f64; 6];
+type SizeThresholds = [f64; 6];
 
 #[derive(Clone, Copy)]
-struct Tally {
+struct CensusTally {
     /// How many magnitudes are at most each of the [`Limits`].
     within: [u64; 6],
     negative_zeros: u64,
@@ -87,12 +87,12 @@ struct Tally {
     least: [f64; 3],
 }
 
-impl Tally {
+impl CensusTally {
     const EMPTY: Self = Self { within: [0; 6], negative_zeros: 0, least: [f64::INFINITY; 3] };
 
     /// `values` must be a whole number of vectors; NaNs pad them without being counted.
     #[inline(always)]
-    fn of<S: Simd>(simd: S, values: &[f64], limits: Limits) -> Self {
+    fn of<S: Simd>(simd: S, values: &[f64], limits: SizeThresholds) -> Self {
         let (none, one) = (i64x4::splat(simd, 0), i64x4::splat(simd, 1));
         let infinity = f64x4::splat(simd, f64::INFINITY);
         let (mut within, mut negative_zeros, mut least) = ([none; 6], none, [infinity; 3]);
@@ -163,18 +163,19 @@ impl Census {
         ];
         let holding = CANDIDATES.map(|_| AtomicBool::new(true));
         let tally_chunk = |start: usize| {
-            let (mut tally, mut block) = (Tally::EMPTY, [0.0; BLOCK]);
+            let (mut tally, mut block) = (CensusTally::EMPTY, [0.0; BLOCK]);
             for start in (start..stored.len().min(start + CHUNK)).step_by(BLOCK) {
                 let count = BLOCK.min(stored.len() - start);
                 stored.read_f64(start, &mut block[..count]);
                 let values = &mut block[..count.next_multiple_of(4)];
                 values[count..].fill(f64::NAN);
                 strike_out(&holding, values, tensor.format());
-                tally = tally.merged(vectorized!(simd => Tally::of(simd, values, limits)));
+                tally = tally.merged(vectorized!(simd => CensusTally::of(simd, values, limits)));
             }
             tally
         };
-        let tally = chunks(&stored).map(tally_chunk).reduce(|| Tally::EMPTY, Tally::merged);
+        let tally =
+            chunks(&stored).map(tally_chunk).reduce(|| CensusTally::EMPTY, CensusTally::merged);
 
         let [zero, subnormal, below_f32_normal, printed_as_zero, finite, numbers] = tally.within;
         let unstored = (tensor.len() - stored.len()) as u64;
@@ -207,7 +208,7 @@ impl Census {
             count: tensor.len(),
             stored: tensor.sparse().map(|entries| entries.nnz()),
             from_text: tensor.last_places().is_some(),
-            counts: Counts {
+            counts: ClassCounts {
                 nan: stored.len() as u64 - numbers,
                 infinite: numbers - finite,
                 zero: zero + unstored,

@@ -15,7 +15,7 @@ use super::{Anatomy, Census, Hint, hints};
 
 /// Everything that `inspect` found.
 #[derive(Default, Serialize)]
-pub struct Findings {
+pub struct Inspection {
     schema_version: u32,
     /// The numbers.
     pub values: Vec<Anatomy>,
@@ -42,7 +42,7 @@ pub fn is_value(text: &str) -> bool {
     parse::pattern_digits(text).is_some() || parse::literal(text, Format::F64).is_ok()
 }
 
-impl Findings {
+impl Inspection {
     /// Inspects each subject, rounded to `dtype`. Also gives the errors of tensors that cannot be
     /// read, which should not hide the rest of their archives.
     pub fn of(

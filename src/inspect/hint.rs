@@ -63,7 +63,7 @@ pub fn hints(tensor: &Tensor, printed: bool) -> Vec<Hint> {
         dtype = Format::F32.into();
     }
     let nonzero: Vec<u64> = words.iter().copied().filter(|&bits| bits != 0).collect();
-    let sample = Sample { dtype, words, nonzero, printed, sampled };
+    let sample = WordSample { dtype, words, nonzero, printed, sampled };
     let found = [
         (HintKind::Integers, sample.integers()),
         (HintKind::Pointers, sample.pointers()),
@@ -74,7 +74,7 @@ pub fn hints(tensor: &Tensor, printed: bool) -> Vec<Hint> {
     found.into_iter().filter_map(|(kind, message)| Some(Hint { kind, message: message? })).collect()
 }
 
-struct Sample {
+struct WordSample {
     dtype: Dtype,
     words: Vec<u64>,
     nonzero: Vec<u64>,
@@ -82,7 +82,7 @@ struct Sample {
     sampled: bool,
 }
 
-impl Sample {
+impl WordSample {
     fn share(&self, count: usize) -> String {
         let among = if self.sampled { "sampled non-zero values" } else { "non-zero values" };
         format!("{count} of the {} {among}", self.nonzero.len())

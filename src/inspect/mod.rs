@@ -7,7 +7,7 @@ mod hint;
 mod tests;
 mod value;
 
-pub use census::{Census, Counts};
-pub use findings::{Findings, Named, is_value};
+pub use census::{Census, ClassCounts};
+pub use findings::{Inspection, Named, is_value};
 pub use hint::{Hint, HintKind, hints};
-pub use value::{Anatomy, Rounded};
+pub use value::{Anatomy, RoundedValue};

@@ -67,7 +67,7 @@ fn the_census_agrees_with_a_plain_count_at_every_width() {
     values[70_000..70_005].copy_from_slice(&[0.0, -0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY]);
     let count = |test: fn(f32) -> bool| values.iter().filter(|&&x| test(x)).count() as u64;
     let finite = || values.iter().copied().filter(|x| x.is_finite());
-    let counts = Counts {
+    let counts = ClassCounts {
         nan: count(f32::is_nan),
         infinite: count(f32::is_infinite),
         zero: 3,

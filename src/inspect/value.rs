@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::bail;
 use crate::error::Result;
 use crate::number::print::{self, Printf};
-use crate::number::{Class, Format, Real, parse};
+use crate::number::{FloatClass, Format, Real, parse};
 
 /// A number as one format holds it.
 #[derive(Debug, Clone, Serialize)]
@@ -14,7 +14,7 @@ pub struct Anatomy {
     pub input: String,
     /// The value in its format, and how far that is from what was written.
     #[serde(flatten)]
-    pub held: Rounded,
+    pub held: RoundedValue,
     /// The sign bit, or 0 where the format has none.
     pub sign: u8,
     /// The exponent field, in binary.
@@ -40,12 +40,12 @@ pub struct Anatomy {
     /// What C's `%g` prints, and `std::cout`.
     pub printf_g: String,
     /// What was written, rounded once to each format.
-    pub formats: Vec<Rounded>,
+    pub formats: Vec<RoundedValue>,
 }
 
 /// A number rounded to nearest in one format.
 #[derive(Debug, Clone, Serialize)]
-pub struct Rounded {
+pub struct RoundedValue {
     /// The format.
     pub format: Format,
     /// The value that it holds.
@@ -62,13 +62,13 @@ pub struct Rounded {
 
 /// What was written: the bits of one format, or a number of no format.
 #[derive(Clone, Copy)]
-enum Written<'a> {
+enum WrittenValue<'a> {
     Bits(u64, Format),
     Number(&'a str),
 }
 
-impl Written<'_> {
-    fn in_format(self, format: Format) -> Result<Rounded> {
+impl WrittenValue<'_> {
+    fn in_format(self, format: Format) -> Result<RoundedValue> {
         let (value, bits, (nearest, rest)) = match self {
             Self::Bits(bits, own) => {
                 let value = format.round(own.decode(bits));
@@ -90,14 +90,14 @@ impl Written<'_> {
         let same = value == nearest || (value.is_nan() && nearest.is_nan());
         let change = if same { 0.0 } else { (value - nearest) / nearest };
         let class = match format.class(value) {
-            Class::Zero => "zero",
-            Class::Subnormal => "subnormal",
-            Class::Normal => "normal",
-            Class::Infinite => "infinite",
-            Class::Nan => "nan",
+            FloatClass::Zero => "zero",
+            FloatClass::Subnormal => "subnormal",
+            FloatClass::Normal => "normal",
+            FloatClass::Infinite => "infinite",
+            FloatClass::Nan => "nan",
         };
         let (exact, relative_error) = (same && rest == 0.0, Real((change - rest).abs()));
-        Ok(Rounded {
+        Ok(RoundedValue {
             format,
             value: Real(value),
             bits: print::bits(bits, format.bytes()),
@@ -132,7 +132,8 @@ impl Anatomy {
         if x.is_nan() && !format.has_nan() {
             bail!("{format} has no NaN");
         }
-        let written = pattern.map_or(Written::Number(text), |bits| Written::Bits(bits, format));
+        let written =
+            pattern.map_or(WrittenValue::Number(text), |bits| WrittenValue::Bits(bits, format));
         let bits = pattern.unwrap_or(format.encode(x));
         let (width, exponent_width) = (format.bits(), format.exponent_bits() as usize);
         let binary = format!("{bits:0width$b}");

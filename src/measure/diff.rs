@@ -13,7 +13,7 @@ use crate::tensor::Tensor;
 
 use super::histogram::Bin;
 use super::sides::{Block, Sides};
-use super::sums::Sums;
+use super::sums::ErrorSums;
 use super::tally::{Ranking, Tally};
 
 /// Statistics of `left - right`. The sizes cover the elements that are finite on both sides.
@@ -63,7 +63,7 @@ pub struct Diff {
     pub ulp_histogram: Vec<Bin>,
     /// The few elements furthest apart: NaN and infinity mismatches, then by absolute difference.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub worst: Vec<Element>,
+    pub worst: Vec<ElementPair>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -72,7 +72,7 @@ fn is_zero(count: &u64) -> bool {
 
 /// One element of both sides.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Element {
+pub struct ElementPair {
     /// Its coordinates.
     pub index: Vec<usize>,
     /// The left side, or the result.
@@ -165,7 +165,7 @@ impl Diff {
     }
 
     /// With the norm-wise figures of these sums, which may cover only some of the elements.
-    pub(super) fn relative_to(self, sums: &Sums) -> Self {
+    pub(super) fn relative_to(self, sums: &ErrorSums) -> Self {
         let relative = sums.squares.over(sums.right_squares).sqrt().get();
         Self { relative_rms: Real(relative), correct_digits: Real(digits(relative)), ..self }
     }
@@ -181,7 +181,7 @@ fn digits(relative: f64) -> f64 {
     if relative < 1.0 { (-relative.log10() * 100.0).round() / 100.0 } else { 0.0 }
 }
 
-fn worst_elements(sides: &Sides, tally: &Tally) -> Vec<Element> {
+fn worst_elements(sides: &Sides, tally: &Tally) -> Vec<ElementPair> {
     let mut blocks: Vec<_> = tally.worst_blocks.clone().entries().map(|entry| entry.1).collect();
     blocks.sort_by_key(|range| range.start);
     let mut ranking = Ranking::<usize>::default();
@@ -199,7 +199,14 @@ fn worst_elements(sides: &Sides, tally: &Tally) -> Vec<Element> {
         });
         let imaginary =
             sides.imaginary.as_ref().map(|it| it.each_ref().map(|it| Real(it.get(index))));
-        Element { index: sides.coordinates(index), left, right, left_bits, right_bits, imaginary }
+        ElementPair {
+            index: sides.coordinates(index),
+            left,
+            right,
+            left_bits,
+            right_bits,
+            imaginary,
+        }
     };
     ranking.entries().map(element).collect()
 }

@@ -5,8 +5,8 @@ use crate::number::power_of_two;
 use crate::number::vector::fearless_simd::{Simd, f64x4, f64x8, prelude::*, u64x4};
 use crate::number::vector::prefetch;
 
-use super::histogram::Row;
-use super::sums::{Lanes, Sums, excess_exponent};
+use super::histogram::WordLanes;
+use super::sums::{ErrorSums, LaneSums, excess_exponent};
 use super::tally::{CLOSE, Largest};
 use super::tolerance::Bounds;
 
@@ -17,9 +17,9 @@ pub fn measure<S: Simd>(
     simd: S,
     [left, right]: [&[u8]; 2],
     gates: &[Bounds],
-    bins: &mut [Row],
-) -> Option<(Sums, Largest)> {
-    let mut lanes = Lanes::new(simd);
+    bins: &mut [WordLanes],
+) -> Option<(ErrorSums, Largest)> {
+    let mut lanes = LaneSums::new(simd);
     for (x, y) in left.as_chunks::<64>().0.iter().zip(right.as_chunks::<64>().0) {
         prefetch(x, left.len());
         let x = f64x8::load_array(simd, bytemuck::cast(*x));

@@ -5,29 +5,29 @@ use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
 use super::histogram::BitCounter;
-use super::sides::{Block, Piece, Unit, cut};
-use super::specials::{Census, Specials};
+use super::sides::{Block, Piece, UlpUnit, cut};
+use super::specials::{SpecialCounter, Specials};
 use super::tally::{Largest, Tally};
 use super::tolerance::Bounds;
 use super::{double, sums};
 
 /// What is worked out for each element of a block.
 #[repr(C, align(64))]
-struct Scratch {
+struct BlockScratch {
     differences: [f64; Block::SIZE],
     ulps: [f64; Block::SIZE],
     bins: [u64; Block::SIZE],
 }
 
 /// Measures one piece.
-pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
+pub fn tally(piece: &Piece, unit: UlpUnit, gates: &[Bounds]) -> Tally {
     let (mut tally, mut counter) = (Tally::default(), BitCounter::default());
     let zeros = [0.0; Block::SIZE];
-    let scratch = &mut Scratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
+    let scratch = &mut BlockScratch { differences: zeros, ulps: zeros, bins: [0; Block::SIZE] };
     let stored = piece.bytes().map(|bytes| (bytes, bytes.len() / piece.range.len().max(1)));
     let block = &mut Block::new();
     // Where the shortcut fails, it is not tried on the next few blocks.
-    let mut shortcut_from = if unit == Unit::Step(Format::F64) { 0 } else { usize::MAX };
+    let mut shortcut_from = if unit == UlpUnit::Step(Format::F64) { 0 } else { usize::MAX };
     for range in cut(piece.range.clone(), Block::SIZE) {
         if range.start >= shortcut_from && range.len() == Block::SIZE {
             let at = 8 * (range.start - piece.range.start);
@@ -62,16 +62,16 @@ pub fn tally(piece: &Piece, unit: Unit, gates: &[Bounds]) -> Tally {
             let (left, right) = (&mut block.left[..count], &mut block.right[..count]);
             let rest = &mut block.rest[..count];
             fetch(0);
-            let mut survey = Survey::of(left, right);
+            let mut survey = BlockSurvey::of(left, right);
             let mut non_finite = Specials::default();
             if !survey.all_finite {
                 for ((rest, left), right) in rest.iter_mut().zip(&*left).zip(&*right) {
                     *rest = if left.is_finite() & right.is_finite() { *rest } else { 0.0 };
                 }
                 non_finite = f64::take_non_finite(left, right);
-                survey = Survey::of(left, right);
+                survey = BlockSurvey::of(left, right);
             }
-            if survey.has_zero && unit != Unit::One {
+            if survey.has_zero && unit != UlpUnit::One {
                 let pairs = left.iter().copied().zip(right.iter().copied());
                 tally.specials += f64::count_zeros(pairs, unit.format());
             }
@@ -152,13 +152,13 @@ impl Bounds {
 }
 
 /// What decides whether a block needs more than the usual care.
-struct Survey {
+struct BlockSurvey {
     all_finite: bool,
     has_zero: bool,
     unequal: u64,
 }
 
-impl Survey {
+impl BlockSurvey {
     #[inline(always)]
     fn of(left: &[f64], right: &[f64]) -> Self {
         let (mut non_finite, mut zero, mut unequal) = (0u64, 0u64, 0);
@@ -193,21 +193,21 @@ fn subtract(left: &[f64], right: &[f64], rest: &[f64], differences: &mut [f64]) 
 }
 
 #[inline(always)]
-fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: Unit, ulps: &mut [f64]) {
+fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: UlpUnit, ulps: &mut [f64]) {
     let elements = ulps.iter_mut().zip(left.iter().zip(right).zip(rest));
     match unit {
-        Unit::Step(Format::F64) => {
+        UlpUnit::Step(Format::F64) => {
             for (ulps, ((&x, &y), _)) in elements {
                 *ulps = steps([x, y], [x.abs().to_bits() as i64, y.abs().to_bits() as i64]);
             }
         }
-        Unit::Step(format) => {
+        UlpUnit::Step(format) => {
             let (floor, scale) = (format.min_normal(), power_of_two(format.precision() - 53));
             for (ulps, ((&x, &y), _)) in elements {
                 *ulps = steps([x, y], [position(x, floor), position(y, floor)]) * scale;
             }
         }
-        Unit::Spacing(format) => {
+        UlpUnit::Spacing(format) => {
             let (floor, scale) = (format.min_normal(), 0.5 / format.epsilon());
             for (ulps, ((&x, &y), &rest)) in elements {
                 // Just below a power of two, the spacing is that of the binade below.
@@ -218,7 +218,7 @@ fn measure_ulps(left: &[f64], right: &[f64], rest: &[f64], unit: Unit, ulps: &mu
                 *ulps = ((x - y) - rest).abs() * two_over_binade * scale;
             }
         }
-        Unit::One => elements.for_each(|(ulps, ((x, y), rest))| *ulps = ((x - y) - rest).abs()),
+        UlpUnit::One => elements.for_each(|(ulps, ((x, y), rest))| *ulps = ((x - y) - rest).abs()),
     }
 }
 
@@ -238,7 +238,7 @@ fn position(x: f64, floor: f64) -> i64 {
 
 /// Sets the bit of each unequal element's bin, and gives the largest distance.
 #[inline(always)]
-fn place_in_bins(differences: &[f64], ulps: &[f64], unit: Unit, bins: &mut [u64]) -> f64 {
+fn place_in_bins(differences: &[f64], ulps: &[f64], unit: UlpUnit, bins: &mut [u64]) -> f64 {
     let top = power_of_two(unit.precision());
     let mut largest = 0;
     for ((bin, &d), &ulps) in bins.iter_mut().zip(differences).zip(ulps) {

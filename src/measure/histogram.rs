@@ -25,7 +25,7 @@ impl Bin {
 }
 
 /// Four words that vector instructions treat as one.
-pub type Row = [u64; 4];
+pub type WordLanes = [u64; 4];
 
 /// Counts how often each bit of a word is set, for up to 2^20 rows.
 ///
@@ -33,13 +33,13 @@ pub type Row = [u64; 4];
 /// plane `k` holds bit `k` of 256 counters, and rows enter through carry-save adders.
 #[derive(Default)]
 pub struct BitCounter {
-    planes: [Row; 21],
+    planes: [WordLanes; 21],
 }
 
 impl BitCounter {
     /// Counts the bits of `rows`, and overwrites them.
     #[inline(always)]
-    pub fn add(&mut self, rows: &mut [Row]) {
+    pub fn add(&mut self, rows: &mut [WordLanes]) {
         let mut length = rows.len();
         let mut planes = &mut self.planes[..];
         // Eight rows at a time, while they divide evenly, keep three planes in registers.
@@ -80,7 +80,7 @@ impl BitCounter {
 
 /// Adds `a` and `b` to `sum`, bit by bit, and gives the carries.
 #[inline(always)]
-fn carry(sum: &mut Row, a: Row, b: Row) -> Row {
+fn carry(sum: &mut WordLanes, a: WordLanes, b: WordLanes) -> WordLanes {
     let mut carries = [0; 4];
     for word in 0..4 {
         let either = a[word] ^ b[word];

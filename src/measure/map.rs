@@ -28,7 +28,7 @@ impl Map {
     /// The largest absolute error in each cell: infinite for a NaN or infinity mismatch.
     pub fn of_error(result: &Tensor, reference: &Reference) -> Self {
         let sides = Sides::against(result, reference);
-        let grid = Grid::new(&sides.shape, [32, 64]);
+        let grid = MapGeometry::new(&sides.shape, [32, 64]);
         let cells = std::sync::Mutex::new(vec![0.0f64; grid.len()]);
         map_ranges(sides.len(), |range| {
             let (mut own, mut gaps) = (vec![0.0f64; grid.len()], [0.0; Block::SIZE]);
@@ -70,13 +70,13 @@ impl Map {
 }
 
 /// The geometry of a [`Map`].
-pub(super) struct Grid {
+pub(super) struct MapGeometry {
     /// The tensor's rows and columns.
     pub extent: [usize; 2],
     pub cell: [usize; 2],
 }
 
-impl Grid {
+impl MapGeometry {
     /// A grid of at most `most` cells down and across.
     pub fn new(shape: &[usize], most: [usize; 2]) -> Self {
         let extent: [usize; 2] = Tensor::folded(shape).into();

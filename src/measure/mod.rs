@@ -27,9 +27,9 @@ mod tolerance;
 pub mod words;
 
 pub use comparison::{
-    Comparison, Gate, Masks, Operand, Relation, Tolerances, aligned, error_of_data,
+    ComparedSide, Comparison, Gate, Masks, Relation, UsualTolerances, aligned, error_of_data,
 };
-pub use diff::{Bits, Diff, Element, diff, error};
+pub use diff::{Bits, Diff, ElementPair, diff, error};
 pub use digest::{SPARSE_DIGEST, digest};
 pub use histogram::Bin;
 pub use locate::{Location, Marker, locate, locate_at};

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::exact::Reference;
 use crate::number::Real;
-use crate::tensor::{Support, Tensor};
+use crate::tensor::{SparsityPattern, Tensor};
 use crate::vectorized;
 
 use super::sides::{Block, Sides, cut, map_ranges};
-use super::sums::{self, Wide};
+use super::sums::{self, WideSquare};
 
 /// One of the two tensors of a pair.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -50,13 +50,13 @@ pub struct Nearer {
 struct Score {
     non_finite: u64,
     /// Over the elements where both sides' errors are finite.
-    error: Wide,
+    error: WideSquare,
     wins: u64,
 }
 
 /// Sets two results of one length against their true value.
 pub fn nearer(left: &Tensor, right: &Tensor, reference: &Reference) -> Nearer {
-    if let Some(support) = Support::of([left, right, &reference.rounded]) {
+    if let Some(support) = SparsityPattern::of([left, right, &reference.rounded]) {
         return nearer(&support.pack(left), &support.pack(right), &reference.packed(&support));
     }
     let reference = &reference.to_dense();

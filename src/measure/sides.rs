@@ -7,14 +7,14 @@ use rayon::prelude::*;
 
 use crate::exact::Reference;
 use crate::number::Format;
-use crate::tensor::{CHUNK, Dtype, Support, Tensor, unravel};
+use crate::tensor::{CHUNK, Dtype, SparsityPattern, Tensor, unravel};
 
 use super::modulus::{self, Parts};
 use super::specials::gap;
 
 /// What one ULP is.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Unit {
+pub enum UlpUnit {
     /// Both sides have this format: a step to the next value.
     Step(Format),
     /// The spacing of this format at the right side's value.
@@ -23,7 +23,7 @@ pub enum Unit {
     One,
 }
 
-impl Unit {
+impl UlpUnit {
     /// The format whose ULPs are counted.
     pub fn format(self) -> Option<Format> {
         match self {
@@ -40,12 +40,12 @@ impl Unit {
 
 /// How the elements that are walked map to those of the tensors as given.
 #[derive(Clone)]
-enum Order {
+enum WalkOrder {
     Same,
     /// Axis `k` is the given axis `axes[k]`.
     Permuted(Vec<usize>),
     /// Only these places; both sides are +0 elsewhere.
-    Stored(Support),
+    Stored(SparsityPattern),
 }
 
 /// The two sides of a difference. The right one's true value is `right + remainder`.
@@ -57,14 +57,14 @@ pub struct Sides {
     pub imaginary: Option<[Tensor; 2]>,
     /// The right side's reference, if that has a remainder.
     remainder: Option<Reference>,
-    pub unit: Unit,
+    pub unit: UlpUnit,
     /// Whether the right side is an exact reference.
     pub is_error: bool,
     /// How many of the two were read from text.
     pub text_sides: usize,
     /// The shape as given.
     pub shape: Vec<usize>,
-    order: Order,
+    order: WalkOrder,
 }
 
 impl Sides {
@@ -73,15 +73,15 @@ impl Sides {
         if left.is_complex() && right.is_complex() {
             let ([a, b], [c, d]) = (left.parts(), right.parts());
             let real = Self::between(&a, &c);
-            let unit = real.unit.format().map_or(Unit::One, Unit::Spacing);
+            let unit = real.unit.format().map_or(UlpUnit::One, UlpUnit::Spacing);
             return Self { imaginary: Some(read_text(&b, &d)), unit, ..real };
         }
         let text_sides = [left, right].iter().filter(|side| side.last_places().is_some()).count();
         let [left, right] = read_text(left, right);
         let unit = match (left.format(), right.format()) {
-            (Some(a), Some(b)) if a == b => Unit::Step(a),
-            (Some(a), Some(b)) => Unit::Spacing(a.narrower(b)),
-            (a, b) => a.or(b).map_or(Unit::One, Unit::Spacing),
+            (Some(a), Some(b)) if a == b => UlpUnit::Step(a),
+            (Some(a), Some(b)) => UlpUnit::Spacing(a.narrower(b)),
+            (a, b) => a.or(b).map_or(UlpUnit::One, UlpUnit::Spacing),
         };
         Self { text_sides, ..Self::new(left, right, unit) }
     }
@@ -92,7 +92,7 @@ impl Sides {
             Some(format) if result.last_places().is_some() => result.to_format(format),
             _ => result.clone(),
         };
-        let unit = left.format().map_or(Unit::One, Unit::Spacing);
+        let unit = left.format().map_or(UlpUnit::One, UlpUnit::Spacing);
         if left.is_complex() && reference.rounded.is_complex() {
             let ([a, b], [c, d]) = (left.parts(), reference.rounded.parts());
             let remainder = Some(reference.clone()).filter(Reference::has_remainder);
@@ -104,18 +104,18 @@ impl Sides {
             };
         }
         let shape = left.shape().to_vec();
-        let (left, reference, order) = match Support::of([&left, &reference.rounded]) {
-            Some(at) => (at.pack(&left), reference.packed(&at), Order::Stored(at)),
-            None => (left, reference.to_dense(), Order::Same),
+        let (left, reference, order) = match SparsityPattern::of([&left, &reference.rounded]) {
+            Some(at) => (at.pack(&left), reference.packed(&at), WalkOrder::Stored(at)),
+            None => (left, reference.to_dense(), WalkOrder::Same),
         };
         let (rounded, remainder) =
             (reference.rounded.clone(), Some(reference).filter(Reference::has_remainder));
         Self { remainder, is_error: true, shape, order, ..Self::new(left, rounded, unit) }
     }
 
-    fn new(left: Tensor, right: Tensor, unit: Unit) -> Self {
+    fn new(left: Tensor, right: Tensor, unit: UlpUnit) -> Self {
         assert_eq!(left.len(), right.len());
-        let (shape, order) = (left.shape().to_vec(), Order::Same);
+        let (shape, order) = (left.shape().to_vec(), WalkOrder::Same);
         Self {
             left,
             right,
@@ -137,21 +137,21 @@ impl Sides {
     /// The same elements in the same order, less the zeros that neither stores.
     pub fn packed(self) -> Self {
         let all = [&self.left, &self.right].into_iter().chain(self.imaginary.iter().flatten());
-        let Some(support) = Support::of(all) else { return self };
+        let Some(support) = SparsityPattern::of(all) else { return self };
         let imaginary = self.imaginary.map(|sides| sides.map(|side| support.pack(&side)));
         let (left, right) = (support.pack(&self.left), support.pack(&self.right));
-        Self { left, right, imaginary, order: Order::Stored(support), ..self }
+        Self { left, right, imaginary, order: WalkOrder::Stored(support), ..self }
     }
 
     /// Whether the elements are walked in row-major order.
     pub fn is_in_order(&self) -> bool {
-        !matches!(self.order, Order::Permuted(_))
+        !matches!(self.order, WalkOrder::Permuted(_))
     }
 
     /// The places that are walked, if not all are.
-    pub fn support(&self) -> Option<&Support> {
+    pub fn support(&self) -> Option<&SparsityPattern> {
         match &self.order {
-            Order::Stored(support) => Some(support),
+            WalkOrder::Stored(support) => Some(support),
             _ => None,
         }
     }
@@ -169,7 +169,7 @@ impl Sides {
         if self.right.sparse().is_some() || !right().is_row_major() {
             return self;
         }
-        Self { left, right: right(), order: Order::Permuted(axes), ..self }
+        Self { left, right: right(), order: WalkOrder::Permuted(axes), ..self }
     }
 
     /// Whether the bits of a NaN mean something on both sides.
@@ -179,7 +179,7 @@ impl Sides {
 
     /// Whether both sides are f32, which has a kernel of its own.
     pub fn is_single(&self) -> bool {
-        self.unit == Unit::Step(Format::F32)
+        self.unit == UlpUnit::Step(Format::F32)
     }
 
     /// The number of elements that are walked.
@@ -190,9 +190,9 @@ impl Sides {
     /// The coordinates, in the shape as given, of the element walked at `index`.
     pub fn coordinates(&self, index: usize) -> Vec<usize> {
         match &self.order {
-            Order::Same => unravel(index, &self.shape),
-            Order::Stored(support) => unravel(support.index(index), &self.shape),
-            Order::Permuted(axes) => {
+            WalkOrder::Same => unravel(index, &self.shape),
+            WalkOrder::Stored(support) => unravel(support.index(index), &self.shape),
+            WalkOrder::Permuted(axes) => {
                 let mut given = vec![0; axes.len()];
                 for (&axis, at) in axes.iter().zip(unravel(index, self.left.shape())) {
                     given[axis] = at;

@@ -6,10 +6,10 @@ use crate::number::vector::fearless_simd::{Simd, f32x16, f64x8, i32x16, prelude:
 use crate::number::vector::prefetch;
 use crate::vectorized;
 
-use super::histogram::{BitCounter, Row};
+use super::histogram::{BitCounter, WordLanes};
 use super::sides::{Piece, cut};
-use super::specials::{Census, Specials};
-use super::sums::{Lanes, Sums};
+use super::specials::{SpecialCounter, Specials};
+use super::sums::{ErrorSums, LaneSums};
 use super::tally::{CLOSE, Largest, Tally};
 use super::tolerance::Bounds;
 
@@ -25,7 +25,7 @@ struct Aligned<T>(T);
 pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
     let (mut tally, mut counter) = (Tally::default(), BitCounter::default());
     let [all_left, all_right] = piece.bytes().map(|bytes| bytes.as_chunks::<4>().0);
-    let mut rows: Aligned<[Row; BLOCK / 8]> = Aligned([[0; 4]; BLOCK / 8]);
+    let mut rows: Aligned<[WordLanes; BLOCK / 8]> = Aligned([[0; 4]; BLOCK / 8]);
     // Blocks that are ragged or not all finite are measured in a copy.
     let mut copies: Option<Aligned<[[f32; BLOCK]; 2]>> = None;
     let mut expects_non_finite = false;
@@ -36,7 +36,7 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
         let (next_left, next_right) = (&all_left[range.end..], &all_right[range.end..]);
         let indices = piece.range.start + range.start..piece.range.start + range.end;
         let count = range.len().next_multiple_of(64);
-        let (mut sums, mut absolute) = (Sums::default(), f64::NAN);
+        let (mut sums, mut absolute) = (ErrorSums::default(), f64::NAN);
         if count == range.len() && !expects_non_finite {
             (sums, absolute) = add_up(simd, left, right, next_left);
         }
@@ -46,7 +46,7 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
             non_finite = f32::take_non_finite(x, y);
             expects_non_finite = non_finite.non_finite > 0;
             if non_finite.non_finite == range.len() as u64 {
-                tally.add_block(indices, Sums::default(), Largest::default(), non_finite);
+                tally.add_block(indices, ErrorSums::default(), Largest::default(), non_finite);
                 continue;
             }
             (left, right) = (bytemuck::cast_slice(x), bytemuck::cast_slice(y));
@@ -57,12 +57,12 @@ pub fn tally(piece: &Piece, gates: &[Bounds]) -> Tally {
         let bins = bytemuck::cast_slice_mut(rows);
         let mut scan = None;
         if range.start >= expects_close_from {
-            scan = Scan::of::<_, true>(simd, left, right, bins, next_right);
+            scan = BlockExtremes::of::<_, true>(simd, left, right, bins, next_right);
             expects_close_from = if scan.is_some() { 0 } else { range.start + 8 * BLOCK };
         }
         let scan = match scan {
             Some(scan) => scan,
-            None => Scan::of::<_, false>(simd, left, right, bins, next_right).expect("it takes any block"),
+            None => BlockExtremes::of::<_, false>(simd, left, right, bins, next_right).expect("it takes any block"),
         };
         let (ulps, relative) = (scan.steps.into(), 0.0);
         let mut top = Largest { absolute, relative, ulps, right: scan.right.into() };
@@ -138,8 +138,8 @@ fn loaded<S: Simd>(simd: S, words: &[Word; 16]) -> f32x16<S> {
 ///
 /// This loop and the scan each fetch one side's `next` block, so that memory is never idle.
 #[inline(always)]
-fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word], next: &[Word]) -> (Sums, f64) {
-    let mut lanes = Lanes::new(simd);
+fn add_up<S: Simd>(simd: S, left: &[Word], right: &[Word], next: &[Word]) -> (ErrorSums, f64) {
+    let mut lanes = LaneSums::new(simd);
     for (index, (x, y)) in left.as_chunks().0.iter().zip(right.as_chunks().0).enumerate() {
         prefetch(next, 8 * index);
         let (x, y) = (widened(simd, x), widened(simd, y));
@@ -158,7 +158,7 @@ fn steps<S: Simd>(x: f32x16<S>, y: f32x16<S>) -> u32x16<S> {
 }
 
 /// The extremes of a block.
-struct Scan {
+struct BlockExtremes {
     steps: u32,
     quotient: f32,
     right: f32,
@@ -166,7 +166,7 @@ struct Scan {
     has_tiny_pair: bool,
 }
 
-impl Scan {
+impl BlockExtremes {
     /// Also sets, in `bins`, bit `k` for each unequal element up to 2^k steps apart.
     ///
     /// With `IF_CLOSE` it takes fewer instructions, and gives nothing unless the sides are [`CLOSE`].

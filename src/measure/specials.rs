@@ -45,7 +45,7 @@ impl AddAssign for Specials {
 }
 
 /// The counting loops for one of the processor's types.
-pub trait Census: Sized {
+pub trait SpecialCounter: Sized {
     /// Counts the elements that are not finite on both sides, and replaces them by zeros.
     fn take_non_finite(left: &mut [Self], right: &mut [Self]) -> Specials;
 
@@ -55,7 +55,7 @@ pub trait Census: Sized {
 
 macro_rules! census {
     ($float:ty, $count:ty) => {
-        impl Census for $float {
+        impl SpecialCounter for $float {
             #[inline(always)]
             fn take_non_finite(left: &mut [Self], right: &mut [Self]) -> Specials {
                 let mut counts: [$count; 6] = [0; 6];

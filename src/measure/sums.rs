@@ -7,12 +7,12 @@ use crate::number::vector::fearless_simd::{Simd, f64x8, prelude::*};
 
 /// `value * 2^exponent`: squares of f64 values need twice f64's range.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Wide {
+pub struct WideSquare {
     value: f64,
     exponent: i32,
 }
 
-impl Wide {
+impl WideSquare {
     /// The nearest f64.
     pub fn get(self) -> f64 {
         let Self { mut value, mut exponent } = self;
@@ -37,13 +37,13 @@ impl Wide {
     }
 }
 
-impl From<f64> for Wide {
+impl From<f64> for WideSquare {
     fn from(value: f64) -> Self {
         Self { value, exponent: 0 }
     }
 }
 
-impl AddAssign for Wide {
+impl AddAssign for WideSquare {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         if self.exponent == other.exponent {
@@ -67,20 +67,20 @@ pub fn excess_exponent(largest: f64) -> i32 {
 
 /// Sums over differences `d` and the values `r` on the right.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sums {
+pub struct ErrorSums {
     /// Σ |d|
-    pub absolute: Wide,
+    pub absolute: WideSquare,
     /// Σ d
-    pub signed: Wide,
+    pub signed: WideSquare,
     /// Σ d²
-    pub squares: Wide,
+    pub squares: WideSquare,
     /// Σ d r
-    pub products: Wide,
+    pub products: WideSquare,
     /// Σ r²
-    pub right_squares: Wide,
+    pub right_squares: WideSquare,
 }
 
-impl AddAssign for Sums {
+impl AddAssign for ErrorSums {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         self.absolute += other.absolute;
@@ -92,12 +92,12 @@ impl AddAssign for Sums {
 }
 
 /// Running [`Sums`] in eight lanes, whatever the processor's vector width.
-pub struct Lanes<S: Simd> {
+pub struct LaneSums<S: Simd> {
     sums: [f64x8<S>; 5],
     largest: f64x8<S>,
 }
 
-impl<S: Simd> Lanes<S> {
+impl<S: Simd> LaneSums<S> {
     /// All zero.
     #[inline(always)]
     pub fn new(simd: S) -> Self {
@@ -127,13 +127,13 @@ impl<S: Simd> Lanes<S> {
 
     /// The totals, where differences had been divided by 2^`d` and right sides by 2^`r`.
     #[inline(always)]
-    pub fn total(&self, d: i32, r: i32) -> Sums {
-        Sums {
-            absolute: Wide { value: fold(self.sums[0]), exponent: d },
-            signed: Wide { value: fold(self.sums[1]), exponent: d },
-            squares: Wide { value: fold(self.sums[2]), exponent: 2 * d },
-            products: Wide { value: fold(self.sums[3]), exponent: d + r },
-            right_squares: Wide { value: fold(self.sums[4]), exponent: 2 * r },
+    pub fn total(&self, d: i32, r: i32) -> ErrorSums {
+        ErrorSums {
+            absolute: WideSquare { value: fold(self.sums[0]), exponent: d },
+            signed: WideSquare { value: fold(self.sums[1]), exponent: d },
+            squares: WideSquare { value: fold(self.sums[2]), exponent: 2 * d },
+            products: WideSquare { value: fold(self.sums[3]), exponent: d + r },
+            right_squares: WideSquare { value: fold(self.sums[4]), exponent: 2 * r },
         }
     }
 }
@@ -146,9 +146,9 @@ fn fold<S: Simd>(lanes: f64x8<S>) -> f64 {
 
 /// The sums of differences and right sides, of a multiple of eight each, given their largest sizes.
 #[inline(always)]
-pub fn scaled<S: Simd>(simd: S, differences: (&[f64], f64), right: (&[f64], f64)) -> Sums {
+pub fn scaled<S: Simd>(simd: S, differences: (&[f64], f64), right: (&[f64], f64)) -> ErrorSums {
     let (d, r) = (excess_exponent(differences.1), excess_exponent(right.1));
-    let mut lanes = Lanes::new(simd);
+    let mut lanes = LaneSums::new(simd);
     for (x, y) in differences.0.as_chunks().0.iter().zip(right.0.as_chunks().0) {
         let (x, y) = (f64x8::load_array_ref(simd, x), f64x8::load_array_ref(simd, y));
         lanes.add(x * power_of_two(-d), y * power_of_two(-r));

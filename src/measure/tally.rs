@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::modulus::Parts;
 use super::sides::{Sides, cut, map_ranges};
 use super::specials::Specials;
-use super::sums::Sums;
+use super::sums::ErrorSums;
 use super::tolerance::{Bounds, Tolerance};
 use super::{general, single};
 
@@ -73,7 +73,7 @@ impl<T> Ranking<T> {
 /// Sums, counts and extremes. Sizes cover the elements that are finite on both sides.
 #[derive(Debug, Clone)]
 pub struct Tally {
-    pub sums: Sums,
+    pub sums: ErrorSums,
     pub largest: Largest,
     pub specials: Specials,
     /// Bin `k` counts unequal elements up to 2^(k - 1) ULPs apart.
@@ -95,7 +95,7 @@ pub struct Tally {
 impl Default for Tally {
     fn default() -> Self {
         Self {
-            sums: Sums::default(),
+            sums: ErrorSums::default(),
             largest: Largest::default(),
             specials: Specials::default(),
             bins: [0; 56],
@@ -144,7 +144,7 @@ impl Tally {
     pub fn add_block(
         &mut self,
         range: Range<usize>,
-        sums: Sums,
+        sums: ErrorSums,
         top: Largest,
         non_finite: Specials,
     ) {

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::exact::Reference;
 use crate::number::vector::at_each_width;
-use crate::number::{Class, Format, Real};
+use crate::number::{FloatClass, Format, Real};
 use crate::tensor::{Csr, Dtype, Tensor};
 
 use super::*;
@@ -105,7 +105,7 @@ fn every_figure_matches_plain_loops_in_every_format() {
         let infinities = count(&|x, y| x != y && !is_finite(x, y) && !x.is_nan() && !y.is_nan());
         assert_eq!(found.inf_mismatches, infinities);
         assert_eq!(found.zero_sign_mismatches, count(&|x, y| x == y && x.signum() != y.signum()));
-        let flushed = |x: f64, y: f64| x == 0.0 && format.class(y) == Class::Subnormal;
+        let flushed = |x: f64, y: f64| x == 0.0 && format.class(y) == FloatClass::Subnormal;
         assert_eq!(found.flushed, count(&|x, y| flushed(x, y) || flushed(y, x)));
         assert_eq!(found.max_abs.0, max(&|x, y| (x - y).abs()));
         assert_eq!(found.max_rel.0, max(&|x, y| ((x - y) / y).abs()));

@@ -149,13 +149,13 @@ impl Elementwise {
 
 /// A floating-point unit: how it rounds results, and whether it reads subnormals as zero.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Unit {
+pub struct Fpu {
     rounder: Rounder,
     /// Operands below this are read as zero.
     zero_below: f64,
 }
 
-impl Unit {
+impl Fpu {
     /// A unit that rounds its results with `rounder` and reads its operands as they are.
     pub const fn new(rounder: Rounder) -> Self {
         Self { rounder, zero_below: 0.0 }

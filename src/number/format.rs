@@ -40,7 +40,7 @@ pub enum Format {
 
 /// The kind of a value within a format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
+pub enum FloatClass {
     /// Zero of either sign.
     Zero,
     /// Below the smallest normal number.
@@ -260,13 +260,13 @@ impl Format {
     }
 
     /// The class of `x`, a value of this format.
-    pub fn class(self, x: f64) -> Class {
+    pub fn class(self, x: f64) -> FloatClass {
         match x.abs() {
-            0.0 => Class::Zero,
-            size if size < self.min_normal() => Class::Subnormal,
-            size if size.is_finite() => Class::Normal,
-            size if size.is_nan() => Class::Nan,
-            _ => Class::Infinite,
+            0.0 => FloatClass::Zero,
+            size if size < self.min_normal() => FloatClass::Subnormal,
+            size if size.is_finite() => FloatClass::Normal,
+            size if size.is_nan() => FloatClass::Nan,
+            _ => FloatClass::Infinite,
         }
     }
 

@@ -13,6 +13,6 @@ mod round;
 mod tests;
 pub mod vector;
 
-pub use format::{Class, Format, binade, power_of_two};
+pub use format::{FloatClass, Format, binade, power_of_two};
 pub use real::Real;
 pub use round::{Rounder, Rounding, round_to_odd, two_sum};

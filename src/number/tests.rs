@@ -8,7 +8,7 @@ use rustc_apfloat::ieee::{
 use rustc_apfloat::{Float, FloatConvert, Round};
 
 use super::vector::at_each_width;
-use super::{Class, Format, Rounder, Rounding, two_sum};
+use super::{FloatClass, Format, Rounder, Rounding, two_sum};
 
 struct Tf32Semantics;
 
@@ -74,7 +74,7 @@ where
         let bits = (pattern as u64) << (8 * format.bytes() - F::BITS);
         let x = format.decode(bits);
         assert!(same(x, widened(oracle)), "{format} {bits:#x}");
-        assert_eq!(format.class(x) == Class::Subnormal, oracle.is_denormal());
+        assert_eq!(format.class(x) == FloatClass::Subnormal, oracle.is_denormal());
         if x.is_nan() {
             assert!(format.decode(format.encode(x)).is_nan());
         } else {

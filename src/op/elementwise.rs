@@ -10,12 +10,12 @@ use crate::exact::Reference;
 use crate::number::arithmetic::Elementwise;
 use crate::number::{Format, Rounding};
 use crate::recipe::{Recipe, Subnormals, Unstored};
-use crate::tensor::{Support, Tensor, broadcast_shapes};
+use crate::tensor::{SparsityPattern, Tensor, broadcast_shapes};
 
 use super::packing::is_worthwhile;
 use super::{
-    Arithmetic, Evidence, Expected, Explanation, Form, Input, Inputs, Operation, Output, Packing,
-    Role, Sparsity, Tuned,
+    Arithmetic, ExaminedResult, Expected, Explanation, Form, Input, Inputs, Operation, Output,
+    Packing, Role, Sparsity, Tuned,
 };
 
 const X: &[Input] = &[Input::operand("x")];
@@ -88,7 +88,7 @@ fn packing(
     }
     let whole = inputs.numbers().chain(results.iter().copied()).filter(|tensor| is_whole(tensor));
     let whole: Vec<Tensor> = whole.map(|tensor| tensor.reshaped(&whole_shape)).collect();
-    let support = Support::of(&whole).filter(|at| is_worthwhile(at.count() as f64, len));
+    let support = SparsityPattern::of(&whole).filter(|at| is_worthwhile(at.count() as f64, len));
     Ok(support.map(|support| Packing {
         operation: Arc::new(operation),
         inputs: inputs.map(|_, operand| support.pack_stored(operand)),
@@ -186,7 +186,7 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
         candidates(inputs, declared, BASIC[WHICH])
     }
 
-    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+    fn explanations<'a>(&'a self, evidence: ExaminedResult<'a>) -> Vec<Explanation<'a>> {
         let Form::Elementwise(_, operands) = self.form(evidence.inputs) else {
             unreachable!("the form is elementwise")
         };

@@ -24,7 +24,7 @@ pub struct Arithmetic {
 
 /// A result under examination.
 #[derive(Clone, Copy)]
-pub struct Evidence<'a> {
+pub struct ExaminedResult<'a> {
     /// What it was computed from.
     pub inputs: &'a Inputs,
     /// Its floating-point output, if that was given.

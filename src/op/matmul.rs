@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use crate::error;
 use crate::error::Result;
 use crate::number::{Format, Real};
-use crate::tensor::{Product, Support, Tensor, broadcast_shapes, shape_text};
+use crate::tensor::{Product, SparsityPattern, Tensor, broadcast_shapes, shape_text};
 
 use super::packing::{is_worthwhile, with_unstored_term};
-use super::sparse_terms::Terms;
+use super::sparse_terms::SparseTerms;
 use super::{
-    Evidence, Expected, Explanation, Form, Input, Inputs, Operation, Output, Packing, Role,
+    ExaminedResult, Expected, Explanation, Form, Input, Inputs, Operation, Output, Packing, Role,
     Sparsity, Tuned, Work,
 };
 
@@ -64,7 +64,7 @@ impl Default for Matmul {
 }
 
 /// The sizes of a batch of matrix products.
-struct Sizes {
+struct ProductSizes {
     batch: Vec<usize>,
     m: usize,
     k: usize,
@@ -74,7 +74,7 @@ struct Sizes {
 }
 
 impl Matmul {
-    fn sizes(&self, inputs: &Inputs) -> Result<Sizes> {
+    fn sizes(&self, inputs: &Inputs) -> Result<ProductSizes> {
         let (a, b) = (inputs["a"].shape(), inputs["b"].shape());
         let split = |name: &str, transposed: bool, vector: fn(usize) -> [usize; 2]| match *inputs
             [name]
@@ -111,13 +111,13 @@ impl Matmul {
         })?;
         let kept = [(a.len() > 1).then_some(m), (b.len() > 1).then_some(n)];
         let output = batch.iter().copied().chain(kept.into_iter().flatten()).collect();
-        Ok(Sizes { batch, m, k, n, output })
+        Ok(ProductSizes { batch, m, k, n, output })
     }
 }
 
 impl Operation for Matmul {
     fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
-        let Sizes { output, .. } = self.sizes(inputs)?;
+        let ProductSizes { output, .. } = self.sizes(inputs)?;
         for (key, scale) in [("alpha", self.alpha), ("beta", self.beta)] {
             if !scale.0.is_finite() {
                 return Err(error!("{key} must be finite").at(key));
@@ -137,7 +137,8 @@ impl Operation for Matmul {
     }
 
     fn form(&self, inputs: &Inputs) -> Form {
-        let Sizes { batch, m, k, n, output } = self.sizes(inputs).expect("the shapes were checked");
+        let ProductSizes { batch, m, k, n, output } =
+            self.sizes(inputs).expect("the shapes were checked");
         let batched = |rows, columns| [&batch[..], &[rows, columns]].concat();
         let factor = |x: &Tensor, transposed: bool, rows, columns| {
             let matrices = match x.shape().len() {
@@ -163,7 +164,7 @@ impl Operation for Matmul {
     }
 
     fn sparsity(&self, inputs: &Inputs, density: &dyn Fn(&str) -> f64) -> Sparsity {
-        let Sizes { k, .. } = self.sizes(inputs).expect("the shapes were checked");
+        let ProductSizes { k, .. } = self.sizes(inputs).expect("the shapes were checked");
         let addend = inputs.get("c").filter(|_| self.beta.0 != 0.0).map_or(0.0, |_| density("c"));
         let [a, b] = ["a", "b"].map(density);
         Sparsity::Kept(if a.max(b) < 1.0 { (a * b * k as f64 + addend).min(1.0) } else { 1.0 })
@@ -181,7 +182,7 @@ impl Operation for Matmul {
         }
         let Form::Product(product) = self.form(inputs) else { unreachable!("it is a product") };
         let others: Vec<&Tensor> = results.iter().copied().chain(addend).collect();
-        let Some(terms) = Terms::of(&product, &shape, &others)? else { return Ok(None) };
+        let Some(terms) = SparseTerms::of(&product, &shape, &others)? else { return Ok(None) };
         // A sum of zeros is -0 only if a row and a column store a negative for every term.
         let fullest = |x: &Tensor| x.sparse().map_or(0, |entries| entries.max_outer_nnz());
         let negatives =
@@ -204,7 +205,7 @@ impl Operation for Matmul {
         }))
     }
 
-    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+    fn explanations<'a>(&'a self, evidence: ExaminedResult<'a>) -> Vec<Explanation<'a>> {
         let fits = move || {
             let (Some(values), 0.0) = (evidence.values, self.alpha.0) else { return Ok(false) };
             let unread = evidence
@@ -228,7 +229,7 @@ impl Operation for Matmul {
     }
 
     fn work(&self, inputs: &Inputs) -> Work {
-        let Sizes { output, k, .. } = self.sizes(inputs).expect("the shapes were checked");
+        let ProductSizes { output, k, .. } = self.sizes(inputs).expect("the shapes were checked");
         Work::Flops(2.0 * k as f64 * output.iter().product::<usize>() as f64)
     }
 
@@ -269,7 +270,7 @@ impl Operation for Dot {
     }
 
     fn packing(&self, inputs: &Inputs, _results: &[&Tensor]) -> Result<Option<Packing>> {
-        let support = Support::of(inputs.numbers());
+        let support = SparsityPattern::of(inputs.numbers());
         let support = support.filter(|at| is_worthwhile(at.count() as f64, inputs["a"].len()));
         Ok(support.map(|support| Packing {
             operation: Arc::new(Self {}),

@@ -27,18 +27,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use elementwise::allowance;
-pub use expectation::{Arithmetic, Evidence, Expected, Explanation, admits};
+pub use expectation::{Arithmetic, ExaminedResult, Expected, Explanation, admits};
 pub use inputs::{Input, Inputs, Role};
 pub use linalg::{NormTest, Transform, matrix_at};
 pub use operation::{Form, Operation, Output, Work};
-pub use packing::{Packed, Packing, Sparsity, is_worthwhile};
+pub use packing::{PackedProblem, Packing, Sparsity, is_worthwhile};
 pub use scheme::{InputTreatment, Scheme, Schemes};
 
 use crate::error::{Error, Result};
 use crate::expression::{Definition, Program};
 use crate::keys::{self, Describe};
 
-use written::Written;
+use written::WrittenOperation;
 
 /// The operations with kernels of their own, which keep sparse inputs sparse.
 const TUNED: &[&[Tuned]] =
@@ -77,7 +77,7 @@ enum Implementation {
 }
 
 /// An operation as users name or write it, before its parameters are chosen.
-pub struct Kind {
+pub struct OperationKind {
     /// The name in scenarios and on the command line, or the text of an expression.
     pub name: String,
     /// Its inputs, in the order that the command line takes them.
@@ -85,13 +85,13 @@ pub struct Kind {
     implementation: Implementation,
 }
 
-impl Kind {
+impl OperationKind {
     /// Every named operation.
     pub fn all() -> impl Iterator<Item = &'static Arc<Self>> {
-        static ALL: LazyLock<Vec<Arc<Kind>>> =
+        static ALL: LazyLock<Vec<Arc<OperationKind>>> =
             LazyLock::new(|| {
                 let kind = |name: &str, inputs, implementation| {
-                    Arc::new(Kind { name: name.into(), inputs, implementation })
+                    Arc::new(OperationKind { name: name.into(), inputs, implementation })
                 };
                 let tuned = TUNED.iter().copied().flatten();
                 let tuned =
@@ -156,11 +156,11 @@ impl Kind {
             Implementation::Tuned(tuned) => (tuned.build)(given)?,
             Implementation::Defined(definition) => {
                 let resolved = parameters::resolve(definition, given)?;
-                (Arc::new(Written::calling(definition, &resolved)), resolved)
+                (Arc::new(WrittenOperation::calling(definition, &resolved)), resolved)
             }
             Implementation::Expression(program) => match given.keys().next() {
                 Some(key) => return Err(Error::unknown("key", key, []).at(key)),
-                None => (Arc::new(Written::new(program.clone())), serde_json::json!({})),
+                None => (Arc::new(WrittenOperation::new(program.clone())), serde_json::json!({})),
             },
         };
         Ok(Op { kind: self.clone(), parameters, schemes: [None, None], operation, accepted: None })
@@ -179,7 +179,7 @@ impl Kind {
 #[derive(Clone)]
 pub struct Op {
     /// Its name and inputs.
-    pub kind: Arc<Kind>,
+    pub kind: Arc<OperationKind>,
     /// Every parameter by name, with defaults filled in.
     pub parameters: serde_json::Value,
     /// The schemes that [`Self::quantising`] gave its factors.
@@ -215,7 +215,10 @@ impl Op {
             (Implementation::Tuned(_), Some(definition))
                 if is_complex && self.norm_test().is_none() =>
             {
-                Self { operation: Arc::new(Written::calling(definition, &self.parameters)), ..self }
+                Self {
+                    operation: Arc::new(WrittenOperation::calling(definition, &self.parameters)),
+                    ..self
+                }
             }
             _ => self,
         }

@@ -8,7 +8,7 @@ use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor, shape_text};
 
-use super::{Evidence, Explanation, Inputs, NormTest, Packing, Sparsity};
+use super::{ExaminedResult, Explanation, Inputs, NormTest, Packing, Sparsity};
 
 /// One of an operation's results.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -201,7 +201,7 @@ pub trait Operation: Send + Sync {
     }
 
     /// Its usual conventions, the likeliest first.
-    fn explanations<'a>(&'a self, _evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+    fn explanations<'a>(&'a self, _evidence: ExaminedResult<'a>) -> Vec<Explanation<'a>> {
         Vec::new()
     }
 

@@ -10,7 +10,7 @@ use crate::exact::Reference;
 use crate::number::Format;
 use crate::number::arithmetic::Exceptions;
 use crate::recipe::{self, Recipe, Unstored};
-use crate::tensor::{Csr, Support, Tensor, memory};
+use crate::tensor::{Csr, SparsityPattern, Tensor, memory};
 
 use super::{Form, Inputs, Op, Operation};
 
@@ -38,7 +38,7 @@ pub struct Packing {
     pub inputs: Inputs,
     /// The places of its results, and inputs that give what lies at all other places. Absent where
     /// only terms were left out.
-    pub sparse_result: Option<(Support, Inputs)>,
+    pub sparse_result: Option<(SparsityPattern, Inputs)>,
 }
 
 /// What an operation makes of sparse inputs, given the share of each that is stored.
@@ -62,17 +62,17 @@ impl Sparsity {
 }
 
 /// A problem in packed form.
-pub struct Packed {
+pub struct PackedProblem {
     /// Its operation.
     pub op: Op,
     /// Its inputs.
     pub inputs: Inputs,
     /// The places of its results, unless it has them all.
-    pub support: Option<Support>,
+    pub support: Option<SparsityPattern>,
     background: Option<Inputs>,
 }
 
-impl Packed {
+impl PackedProblem {
     /// Whether the result is zero outside the support. Past [`Tensor::VAST`], -0 counts too.
     fn is_zero_elsewhere(&self, compute: impl Fn(&Inputs) -> Result<Tensor>) -> Result<bool> {
         let (Some(support), Some(inputs)) = (&self.support, &self.background) else {
@@ -96,13 +96,13 @@ impl Packed {
 impl Op {
     /// The problem over what is stored, if that is much smaller. Its support includes the places of
     /// `results`, which are sparse.
-    pub fn packed(&self, inputs: &Inputs, results: &[&Tensor]) -> Result<Option<Packed>> {
+    pub fn packed(&self, inputs: &Inputs, results: &[&Tensor]) -> Result<Option<PackedProblem>> {
         if inputs.numbers().all(|input| input.sparse().is_none()) {
             return Ok(None);
         }
         Ok(self.packing(inputs, results)?.map(|Packing { operation, inputs, sparse_result }| {
             let (support, background) = sparse_result.unzip();
-            Packed {
+            PackedProblem {
                 op: Self { operation, accepted: None, ..self.clone() },
                 inputs,
                 support,
@@ -180,7 +180,7 @@ impl Op {
         inputs: &Inputs,
         recipe: &Recipe,
         declared: Format,
-    ) -> Result<Option<(Packed, Recipe)>> {
+    ) -> Result<Option<(PackedProblem, Recipe)>> {
         let Some(packed) = self.packed(inputs, &[])? else { return Ok(None) };
         let Some(recipe) = packed.recipe(recipe, declared)? else { return Ok(None) };
         let evaluate =

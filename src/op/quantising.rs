@@ -8,7 +8,7 @@ use crate::recipe::InputRounding;
 
 use super::definitions::library;
 use super::scheme::{InputTreatment, Schemes};
-use super::written::Written;
+use super::written::WrittenOperation;
 use super::{Implementation, Op};
 
 impl Op {
@@ -16,8 +16,8 @@ impl Op {
     /// that it names or writes. `None` if it has no such product.
     pub fn quantising(&self, schemes: &Schemes) -> Option<Self> {
         let mut written = match &self.kind.implementation {
-            Implementation::Expression(program) => Written::new(program.clone()),
-            _ => Written::calling(library().get(&*self.kind.name)?, &self.parameters),
+            Implementation::Expression(program) => WrittenOperation::new(program.clone()),
+            _ => WrittenOperation::calling(library().get(&*self.kind.name)?, &self.parameters),
         };
         let text = &written.program.text;
         let mut program = Program::parse(text).expect("it was parsed before");

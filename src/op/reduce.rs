@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::tensor::{Product, Support, Tensor};
+use crate::tensor::{Product, SparsityPattern, Tensor};
 
 use super::axes::Along;
 use super::packing::{is_worthwhile, with_unstored_term};
@@ -56,7 +56,7 @@ impl<const MEAN: bool> Operation for Reduce<MEAN> {
 
     fn packing(&self, inputs: &Inputs, _results: &[&Tensor]) -> Result<Option<Packing>> {
         let (x, terms) = (&inputs["x"], self.0.split(inputs["x"].shape())?.row_length());
-        let support = Support::of([x])
+        let support = SparsityPattern::of([x])
             .filter(|at| terms == x.len() && is_worthwhile(at.count() as f64, terms));
         let shape = self.outputs(inputs)?.swap_remove(0).shape;
         let divisor = if MEAN { terms as f64 } else { 1.0 };

@@ -13,10 +13,10 @@ use crate::exact::Reference;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise;
 use crate::recipe::{self, Magnitudes, NanPolicy, Recipe, Subnormals, Ties};
-use crate::tensor::{CHUNK, Csr, Dtype, Support, Tensor, stored_row};
+use crate::tensor::{CHUNK, Csr, Dtype, SparsityPattern, Tensor, stored_row};
 
 use super::axes::{Along, Split};
-use super::{Evidence, Explanation, Input, Inputs, Operation, Output, Sparsity, Tuned};
+use super::{ExaminedResult, Explanation, Input, Inputs, Operation, Output, Sparsity, Tuned};
 
 const X: &[Input] = &[Input::operand("x")];
 
@@ -246,7 +246,7 @@ impl Selection {
 
     /// Whether each row of a result picks the right values under some policy for NaN, with any
     /// choice among equals; in any order too, unless `in_order`. Values below `tiny` count as zero.
-    fn is_valid(&self, evidence: Evidence, in_order: bool, tiny: f64) -> bool {
+    fn is_valid(&self, evidence: ExaminedResult, in_order: bool, tiny: f64) -> bool {
         let flushed = |x: f64| if x.abs() < tiny { 0.0 } else { x };
         let (rows, length, keep) =
             (self.split.rows(&evidence.inputs["x"]), self.split.row_length(), self.keep);
@@ -316,7 +316,7 @@ impl<T: Selects> Operation for T {
         policies.chain((least < floor).then_some(flushing)).collect()
     }
 
-    fn explanations<'a>(&'a self, evidence: Evidence<'a>) -> Vec<Explanation<'a>> {
+    fn explanations<'a>(&'a self, evidence: ExaminedResult<'a>) -> Vec<Explanation<'a>> {
         let shape = evidence.inputs["x"].shape();
         let explanation = |in_order: bool, tiny: f64, summary: &str, next_step: &str| Explanation {
             summary: summary.into(),
@@ -382,7 +382,7 @@ impl<T: Selects> Operation for T {
             ..Recipe::default()
         };
         let read = |x: Tensor| recipe::elementwise(Elementwise::Cast, &[x], &reading, declared);
-        let x = match Support::of([&inputs["x"]]) {
+        let x = match SparsityPattern::of([&inputs["x"]]) {
             _ if reading == Recipe::default() => inputs["x"].clone(),
             Some(stored) => stored.unpack(&read(stored.pack(&inputs["x"]))?),
             None => read(inputs["x"].clone())?,

@@ -4,22 +4,22 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::recipe::Magnitudes;
-use crate::tensor::{Csr, Product, Support, Tensor, memory, stored_row};
+use crate::tensor::{Csr, Product, SparsityPattern, Tensor, memory, stored_row};
 
 use super::packing::is_worthwhile;
 
 /// A sparse product as a sparse matrix times a vector: a row for each place of the result, which
 /// holds the left factors of its terms, and a vector of the right factors.
-pub struct Terms {
+pub struct SparseTerms {
     /// The places of the result.
-    pub support: Support,
+    pub support: SparsityPattern,
     /// The left factors.
     pub left: Tensor,
     /// The right factors.
     pub right: Tensor,
 }
 
-impl Terms {
+impl SparseTerms {
     /// The terms of a product of two sparse factors, unless it is better left dense. The support
     /// includes the places of `others`, which are sparse and have the result's shape.
     pub fn of(product: &Product, shape: &[usize], others: &[&Tensor]) -> Result<Option<Self>> {
@@ -39,24 +39,25 @@ impl Terms {
         }
         memory::require(64.0 * count as f64, "listing the terms of the sparse product")?;
 
-        let band = |mut band: Band, row: usize| {
+        let band = |mut band: RowBand, row: usize| {
             let (terms, values) = stored_row(a, row);
             for (&term, &value) in terms.iter().zip(values) {
                 band.row.extend(partners(row, term).map(|at| (b.indices()[at], at, value)));
             }
             let places = others.iter().flat_map(|other| stored_row(other, row).0);
-            band.row.extend(places.map(|&column| (column, Band::NO_TERM, 0.0)));
+            band.row.extend(places.map(|&column| (column, RowBand::NO_TERM, 0.0)));
             band.finish_row()
         };
-        let bands: Vec<Band> = (0..a.rows()).into_par_iter().fold(Band::default, band).collect();
-        let starts = |lengths: fn(&Band) -> &Vec<usize>| {
+        let bands: Vec<RowBand> =
+            (0..a.rows()).into_par_iter().fold(RowBand::default, band).collect();
+        let starts = |lengths: fn(&RowBand) -> &Vec<usize>| {
             let ends = bands.iter().flat_map(lengths).scan(0, |end, length| {
                 *end += length;
                 Some(*end)
             });
             [0].into_iter().chain(ends).collect::<Vec<_>>()
         };
-        fn joined<T: Copy>(bands: &[Band], field: fn(&Band) -> &[T]) -> Vec<T> {
+        fn joined<T: Copy>(bands: &[RowBand], field: fn(&RowBand) -> &[T]) -> Vec<T> {
             bands.iter().map(field).collect::<Vec<_>>().concat()
         }
         let columns = joined(&bands, |band| &band.columns);
@@ -69,7 +70,11 @@ impl Terms {
             joined(&bands, |band| &band.factors),
         );
         Ok(Some(Self {
-            support: Support::from_rows(shape, starts(|band| &band.places_of_rows), columns),
+            support: SparsityPattern::from_rows(
+                shape,
+                starts(|band| &band.places_of_rows),
+                columns,
+            ),
             left: Tensor::from_sparse(&[sides.0, sides.1], product.a.dtype(), left),
             right: Tensor::from_values(&[sides.1], right.dtype(), &factors),
         }))
@@ -78,7 +83,7 @@ impl Terms {
 
 /// The terms of consecutive rows of a product.
 #[derive(Default)]
-struct Band {
+struct RowBand {
     /// The row in hand: each term's column, its right factor's position, and its left factor.
     row: Vec<(usize, usize, f64)>,
     places_of_rows: Vec<usize>,
@@ -88,7 +93,7 @@ struct Band {
     factors: Vec<f64>,
 }
 
-impl Band {
+impl RowBand {
     /// In place of a right factor's position, marks a place that only another tensor stores.
     const NO_TERM: usize = usize::MAX;
 

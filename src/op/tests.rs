@@ -7,7 +7,7 @@ use dashu_float::round::mode::HalfEven;
 use crate::exact::elementary::Elementary as Function;
 use crate::number::vector::at_each_width;
 use crate::number::{Format, power_of_two};
-use crate::op::{Inputs, Kind, Op};
+use crate::op::{Inputs, Op, OperationKind};
 use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Dtype, Tensor};
 
@@ -52,7 +52,7 @@ fn listed(shape: &[usize], values: &[f64]) -> Tensor {
 }
 
 fn prepare(name: &str, parameters: &str, tensors: &[&Tensor]) -> (Op, Inputs) {
-    let op = Kind::named(name).unwrap().with(parameters.parse().unwrap()).unwrap();
+    let op = OperationKind::named(name).unwrap().with(parameters.parse().unwrap()).unwrap();
     let inputs =
         Inputs(op.kind.inputs.iter().copied().zip(tensors.iter().copied().cloned()).collect());
     op.outputs(&inputs).unwrap();

@@ -43,7 +43,7 @@ const RECIPE_KEYS: &[&str] = &[
     "unstored",
 ];
 
-pub struct Written {
+pub struct WrittenOperation {
     pub(super) program: Arc<Program>,
     /// A definition's options, and `None` for its optional inputs. Absent for a user's text.
     options: Option<serde_json::Map<String, serde_json::Value>>,
@@ -108,7 +108,7 @@ pub fn free_names(program: &Program) -> Vec<Input> {
     free.into_iter().map(input).collect()
 }
 
-impl Written {
+impl WrittenOperation {
     /// A user's expression.
     pub fn new(program: Arc<Program>) -> Self {
         Self { program, options: None }
@@ -179,7 +179,7 @@ fn formulas(graph: &Graph) -> Vec<&'static str> {
     all.into_iter().collect()
 }
 
-impl Operation for Written {
+impl Operation for WrittenOperation {
     fn outputs(&self, inputs: &Inputs) -> Result<Vec<Output>> {
         // Until they are rounded, the operands of a named operation may be integers.
         let as_real =

@@ -90,10 +90,10 @@ impl Lent {
 
 /// A tensor that was made here.
 #[pyclass(frozen, module = "fpaudit._native")]
-pub struct Owned(pub Tensor);
+pub struct OwnedArray(pub Tensor);
 
 #[pymethods]
-impl Owned {
+impl OwnedArray {
     #[getter]
     fn dtype(&self) -> String {
         match self.0.is_complex() {

@@ -6,18 +6,18 @@ use indexmap::IndexMap;
 use pyo3::prelude::*;
 
 use crate::audit::fuzz::{
-    Content, Fault, FuzzOptions, InputPattern, Observation, Placed, Space, Trial, search,
+    Content, Fault, FuzzOptions, FuzzTrial, InputPattern, Observation, Placed, Space, search,
 };
 use crate::error::{Error, Result};
 use crate::tensor::Dtype;
 
-use super::arrays::Owned;
+use super::arrays::OwnedArray;
 use super::options::Options;
 use super::report::Findings;
 use super::worker;
 
 /// An input's storage, shape, strides and offset.
-type Laid = (Owned, Vec<usize>, Vec<usize>, usize);
+type Laid = (OwnedArray, Vec<usize>, Vec<usize>, usize);
 
 /// Fuzzes a kernel whose inputs each have a name, a shape and a type. Gives the report, and the
 /// inputs that fail.
@@ -47,18 +47,18 @@ pub fn fuzz(
     let inputs = inputs.into_iter().map(pattern).collect::<Result<_>>()?;
     let options = FuzzOptions { sizes: IndexMap::from_iter(sizes), ..options.parse()? };
     let space = Arc::new(Space::new(inputs, &options)?);
-    let draw = |trial: Trial| {
+    let draw = |trial: FuzzTrial| {
         let space = space.clone();
         worker::run(observe.py(), move |_| {
             let tensors = space.draw(&trial)?.into_iter().zip(&trial.layouts);
             let laid = tensors.map(|(tensor, layout)| {
                 let Placed { storage, offset, strides } = layout.place(&tensor);
-                (Owned(storage), tensor.shape().to_vec(), strides, offset)
+                (OwnedArray(storage), tensor.shape().to_vec(), strides, offset)
             });
             Ok(laid.collect::<Vec<Laid>>())
         })
     };
-    let rerun = |trial: &Trial| format!("{rerun}, trial=\"{trial}\")");
+    let rerun = |trial: &FuzzTrial| format!("{rerun}, trial=\"{trial}\")");
     let (cases, failing) = search::<PyErr>(&space, name, rerun, |trial| {
         let seen = observe.call1((draw(trial.clone())?, draw(trial.decoy())?))?;
         let (kind, detail, runs): (String, String, Vec<PyRef<Findings>>) = seen.extract()?;

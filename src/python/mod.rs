@@ -16,17 +16,17 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::audit::compare::{Criteria, ModuleTensor, Plan, StepAxis, compare_modules};
-use crate::audit::{Call, Declaration, InputKey, Request, Run, Settings};
+use crate::audit::compare::{ComparisonPlan, Criteria, ModuleTensor, StepAxis, compare_modules};
+use crate::audit::{Call, Declaration, InputKey, Request, RunPlan, Settings};
 use crate::error::{Error, Result};
 use crate::files::{Entry, Listing};
 use crate::measure::Tolerance;
 use crate::number::{Format, Real};
-use crate::op::{Kind, Op};
+use crate::op::{Op, OperationKind};
 use crate::scenario::{Scenario, builtin};
 use crate::tensor::Tensor;
 
-use arrays::{Lent, Owned};
+use arrays::{Lent, OwnedArray};
 use options::Options;
 use report::Findings;
 
@@ -36,7 +36,7 @@ mod module {
     use super::watch::SharedLedger;
     #[pymodule_export]
     use super::{
-        Findings, Owned, accept, compare, compare_checkpoints, digest, exact, fuzz::fuzz,
+        Findings, OwnedArray, accept, compare, compare_checkpoints, digest, exact, fuzz::fuzz,
         input_names, judge, main, run,
     };
 
@@ -61,7 +61,7 @@ fn operation(text: &str, parameters: Options) -> Result<Op> {
     if let Some(op) = PARSED.with_borrow(|parsed| parsed.get(&key).cloned()) {
         return Ok(op);
     }
-    let op = Kind::named(text)?.with(parameters.0).map_err(options::name_the_key)?;
+    let op = OperationKind::named(text)?.with(parameters.0).map_err(options::name_the_key)?;
     PARSED.with_borrow_mut(|parsed| {
         if parsed.len() == KEPT {
             parsed.clear();
@@ -119,11 +119,11 @@ fn exact(
     parameters: Options,
     inputs: &Bound<PyDict>,
     options: Options,
-) -> PyResult<Vec<(Owned, Option<f64>)>> {
+) -> PyResult<Vec<(OwnedArray, Option<f64>)>> {
     let inputs = lend_inputs(inputs)?;
     worker::run(py, move |_| {
         let references = call(operation(&op, parameters)?, inputs, options.parse()?)?.exact()?;
-        Ok(references.into_iter().map(|it| (Owned(it.rounded), it.bound)).collect())
+        Ok(references.into_iter().map(|it| (OwnedArray(it.rounded), it.bound)).collect())
     })
 }
 
@@ -151,7 +151,9 @@ fn digest(array: &Bound<PyAny>) -> PyResult<String> {
 /// The names of an operation's inputs, in their order.
 #[pyfunction]
 fn input_names(py: Python, op: String) -> PyResult<Vec<String>> {
-    worker::run(py, move |_| Ok(Kind::named(&op)?.inputs.iter().map(|it| it.name.into()).collect()))
+    worker::run(py, move |_| {
+        Ok(OperationKind::named(&op)?.inputs.iter().map(|it| it.name.into()).collect())
+    })
 }
 
 /// Compares two sets of named arrays, with any reference and then any sound runs after them.
@@ -181,7 +183,7 @@ fn compare(py: Python, sides: Vec<Bound<PyDict>>, mut options: Options) -> PyRes
         let names = &["left", "right", "reference"][..found.len() - runs];
         let found = found.into_iter().map(|entries| Listing { entries, ..Listing::default() });
         let criteria = Criteria { tolerance, dtype, sound, along, logits, ..Criteria::default() };
-        let plan = Plan::over(found.collect(), names, criteria)?;
+        let plan = ComparisonPlan::over(found.collect(), names, criteria)?;
         Ok(Findings::of(plan.run(|| caller.stop_if_gone())?.cases))
     })
 }
@@ -223,7 +225,7 @@ fn run(
         let assignments = assignments.iter().map(|text| text.parse()).collect::<Result<_>>()?;
         let settings = Settings { save, maps: true, ..Settings::default() };
         let request = Request { assignments, filters, allow_exec, settings, ..Request::default() };
-        Ok(Run::new(found, request)?.execute(Vec::new(), &|_| caller.stop_if_gone()).into())
+        Ok(RunPlan::new(found, request)?.execute(Vec::new(), &|_| caller.stop_if_gone()).into())
     })
 }
 

@@ -16,11 +16,11 @@ use super::report::Findings;
 use super::{call, lend_inputs, operation, worker};
 
 /// A call's module, its source line, and whether it belongs to their backward.
-type Place = (Option<String>, Option<String>, bool);
+type WatchedSite = (Option<String>, Option<String>, bool);
 /// An output's position, its expression and that one's inputs, the output, and the declared formats.
-type Check<'py> = (usize, String, Bound<'py, PyDict>, Bound<'py, PyAny>, Options);
+type WatchedOutput<'py> = (usize, String, Bound<'py, PyDict>, Bound<'py, PyAny>, Options);
 
-fn site(operator: String, (module, source, backward): Place) -> CallSite {
+fn site(operator: String, (module, source, backward): WatchedSite) -> CallSite {
     CallSite { operator, module, source, backward }
 }
 
@@ -52,10 +52,10 @@ impl SharedLedger {
         &self,
         py: Python,
         operator: String,
-        place: Place,
-        checks: Vec<Check>,
+        place: WatchedSite,
+        checks: Vec<WatchedOutput>,
     ) -> PyResult<()> {
-        let lend = |(position, text, inputs, result, options): Check| {
+        let lend = |(position, text, inputs, result, options): WatchedOutput| {
             Ok((position, text, lend_inputs(&inputs)?, Lent::of(&result)?, options))
         };
         let lent = checks.into_iter().map(lend).collect::<PyResult<Vec<_>>>()?;
@@ -70,7 +70,13 @@ impl SharedLedger {
     }
 
     /// Counts a call that cannot be judged.
-    fn skip(&self, py: Python, operator: String, place: Place, reason: String) -> PyResult<()> {
+    fn skip(
+        &self,
+        py: Python,
+        operator: String,
+        place: WatchedSite,
+        reason: String,
+    ) -> PyResult<()> {
         self.with(py, move |mut ledger| ledger.skip(site(operator, place), reason))
     }
 
@@ -79,7 +85,7 @@ impl SharedLedger {
         &self,
         py: Python,
         name: String,
-        place: Place,
+        place: WatchedSite,
         reason: String,
         calls: u64,
     ) -> PyResult<()> {
@@ -91,7 +97,7 @@ impl SharedLedger {
         &self,
         py: Python,
         operator: String,
-        place: Place,
+        place: WatchedSite,
         nan: bool,
         finite_inputs: bool,
     ) -> PyResult<()> {

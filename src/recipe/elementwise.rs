@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use crate::error::Result;
 use crate::exact::elementwise::for_each_block;
 use crate::number::Format;
-use crate::number::arithmetic::{Elementwise, Exceptions, Flags, Unit};
+use crate::number::arithmetic::{Elementwise, Exceptions, Flags, Fpu};
 use crate::tensor::{CHUNK, Tensor, memory};
 use crate::vectorized;
 
@@ -13,7 +13,7 @@ use super::{Recipe, Unstored};
 
 impl Recipe {
     /// The arithmetic of an elementwise operation whose first operand is in the format `operand`.
-    pub fn elementwise_unit(&self, operand: Format, output: Format) -> Unit {
+    pub fn elementwise_unit(&self, operand: Format, output: Format) -> Fpu {
         let unit = self.unit(self.accumulate.unwrap_or(output));
         // With no conversion before the operation, operands are subnormal in their own format.
         let reads_own = unit.flushes_inputs() && self.accumulate.is_none();
@@ -22,18 +22,18 @@ impl Recipe {
 }
 
 /// A recipe checked against one elementwise operation.
-struct Steps<'a> {
+struct ElementwiseRecipe<'a> {
     operation: Elementwise,
     /// Whether an FMA is a multiplication and then an addition.
     unfused: bool,
-    inputs: Option<Unit>,
-    unit: Unit,
-    output: Unit,
+    inputs: Option<Fpu>,
+    unit: Fpu,
+    output: Fpu,
     /// The operands whose unstored entries make the result +0.
     masks: Vec<&'a Tensor>,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> ElementwiseRecipe<'a> {
     fn new(
         operation: Elementwise,
         operands: &'a [Tensor],
@@ -56,7 +56,7 @@ impl<'a> Steps<'a> {
         Ok(Self {
             operation,
             unfused: operation == Elementwise::Fma && recipe.fma == Some(false),
-            inputs: recipe.round_inputs.map(|inputs| Unit::new(inputs.rounder())),
+            inputs: recipe.round_inputs.map(|inputs| Fpu::new(inputs.rounder())),
             unit,
             output: recipe.conversion(output),
             masks: operands[..masking]
@@ -73,7 +73,7 @@ impl<'a> Steps<'a> {
 
     /// Whether this is the processor's own arithmetic in `format`, from operands to result.
     fn is_native(&self, operands: &[Tensor], format: Format) -> bool {
-        [self.unit, self.output] == [Unit::nearest(format); 2]
+        [self.unit, self.output] == [Fpu::nearest(format); 2]
             && self.inputs.is_none()
             && self.masks.is_empty()
             && operands.iter().all(|operand| operand.format() == Some(format))
@@ -149,7 +149,7 @@ pub fn elementwise(
     recipe: &Recipe,
     declared: Format,
 ) -> Result<Tensor> {
-    let steps = Steps::new(operation, operands, recipe, declared)?;
+    let steps = ElementwiseRecipe::new(operation, operands, recipe, declared)?;
     let output = steps.output.format();
     memory::require(operands[0].len() as f64 * output.bytes() as f64, "the result")?;
     let in_place = operands.iter().all(|operand| operand.contiguous_bytes().is_some());
@@ -187,7 +187,8 @@ pub fn elementwise_exceptions(
     recipe: &Recipe,
     declared: Format,
 ) -> Result<Exceptions> {
-    let (steps, count) = (Steps::new(operation, operands, recipe, declared)?, operands[0].len());
+    let (steps, count) =
+        (ElementwiseRecipe::new(operation, operands, recipe, declared)?, operands[0].len());
     let of_chunk = |start: usize| {
         let mut found = Exceptions::default();
         for_each_block(operands, start, CHUNK.min(count - start), |offset, [a, b, c]| {

@@ -9,8 +9,8 @@ use crate::tensor::{Product, stored_row};
 
 use super::execute::product_bits;
 use super::range::Magnitudes;
-use super::scalar::{Machine, Terms, read_column};
-use super::{Recipe, Settled};
+use super::scalar::{ElementInputs, PlanMachine, read_column};
+use super::{Recipe, ResolvedRecipe};
 
 /// The exceptions of [`super::product`] on the same arguments.
 pub fn product_exceptions(
@@ -51,8 +51,8 @@ pub fn product_exceptions(
             if is_quiet(&settled[which], product, factors, row_results[column]) {
                 return Exceptions::default();
             }
-            let (index, mut machine) = (row * n + column, Machine::new(&settled[which]));
-            machine.evaluate(&plans[which], &Terms::of(product, index), &mut |_, _, _| {});
+            let (index, mut machine) = (row * n + column, PlanMachine::new(&settled[which]));
+            machine.evaluate(&plans[which], &ElementInputs::of(product, index), &mut |_, _, _| {});
             Exceptions::of_element(index, machine.flags)
         };
         (0..n).map(of_element).fold(Exceptions::default(), Exceptions::merge)
@@ -65,7 +65,7 @@ pub fn product_exceptions(
 
 /// Whether the result and the range of the factors prove that an element raised nothing.
 fn is_quiet(
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     product: &Product,
     [left, right]: [Magnitudes; 2],
     result: f64,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::number::arithmetic::Unit;
+use crate::number::arithmetic::Fpu;
 use crate::number::{Format, Rounder, Rounding};
 
 use super::tensor_core::{Generation, Instruction};
@@ -194,19 +194,19 @@ choice! {
 
 impl Recipe {
     /// The recipe's arithmetic in `format`: its direction of rounding and its flushing.
-    pub fn unit(&self, format: Format) -> Unit {
+    pub fn unit(&self, format: Format) -> Fpu {
         let rounder = self.conversion(format).rounder();
         match self.subnormals.unwrap_or_default() {
-            Subnormals::Keep => Unit::new(rounder),
-            Subnormals::Flush => Unit::new(rounder.flushing()).flushing_inputs(format),
-            Subnormals::FlushInputs => Unit::new(rounder).flushing_inputs(format),
-            Subnormals::FlushResults => Unit::new(rounder.flushing()),
+            Subnormals::Keep => Fpu::new(rounder),
+            Subnormals::Flush => Fpu::new(rounder.flushing()).flushing_inputs(format),
+            Subnormals::FlushInputs => Fpu::new(rounder).flushing_inputs(format),
+            Subnormals::FlushResults => Fpu::new(rounder.flushing()),
         }
     }
 
     /// The recipe's conversion to `format`, which never flushes.
-    pub fn conversion(&self, format: Format) -> Unit {
-        Unit::new(Rounder::new(format, self.rounding.unwrap_or_default()))
+    pub fn conversion(&self, format: Format) -> Fpu {
+        Fpu::new(Rounder::new(format, self.rounding.unwrap_or_default()))
     }
 }
 

@@ -19,14 +19,14 @@ mod trace;
 
 pub use elementwise::{elementwise, elementwise_exceptions};
 pub use exceptions::product_exceptions;
-pub use execute::{Sample, needs_only_stored_terms, product, submatrix};
+pub use execute::{SampledTerms, needs_only_stored_terms, product, submatrix};
 pub use keys::{
     Divide, Epilogue, InputRounding, NanPolicy, Prescale, Recipe, Subnormals, Ties, Unstored,
 };
 pub use order::Order;
-pub use plan::{Plan, Step};
+pub use plan::{Plan, PlanStep};
 pub use range::Magnitudes;
 pub use region::{Indices, Region};
-pub use settled::Settled;
-pub use stage::{Operand, Operation, Stage};
+pub use settled::ResolvedRecipe;
+pub use stage::{RoundedOperation, Stage, StageOperand};
 pub use trace::{PartialSum, Parting, Trace, trace};

@@ -4,11 +4,11 @@ use crate::error::Result;
 use crate::tensor::memory;
 use crate::{bail, error};
 
-use super::order::{Layout, Order, Running, Tail, Tree, lane_values};
+use super::order::{Order, OrderForm, Running, Tail, Tree, lane_values};
 
 /// One instruction of a [`Plan`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Step {
+pub enum PlanStep {
     /// Pushes +0.
     Zero,
     /// Pushes `beta * c`. Only in plans whose sum starts from it.
@@ -41,7 +41,7 @@ pub struct Plan {
     /// The index of each term, in the order taken. `None` is index order.
     pub permutation: Option<Vec<u32>>,
     /// The program.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlanStep>,
     /// The most values that the stack holds.
     pub depth: usize,
 }
@@ -70,10 +70,10 @@ impl Plan {
         if *order != Order::SEQUENTIAL {
             memory::require(k as f64 * 16.0, "the order of summation")?;
         }
-        let mut builder = Builder { plan: Self::default(), taken: 0, height: 0, misfit: None };
-        let addend = |builder: &mut Builder| builder.push(Step::Addend);
+        let mut builder = PlanBuilder { plan: Self::default(), taken: 0, height: 0, misfit: None };
+        let addend = |builder: &mut PlanBuilder| builder.push(PlanStep::Addend);
         let terms =
-            Items { parts: None, picks: None, first: 0, stride: 1, count: k, add: Step::Add };
+            Items { parts: None, picks: None, first: 0, stride: 1, count: k, add: PlanStep::Add };
         builder.sum(order, terms, from_addend.then_some(&addend), marks_parts);
         match builder.misfit {
             Some((terms, needed)) => {
@@ -85,22 +85,22 @@ impl Plan {
 }
 
 /// Emits the steps that push the value which a sum continues.
-type Start<'a> = Option<&'a dyn Fn(&mut Builder)>;
+type Start<'a> = Option<&'a dyn Fn(&mut PlanBuilder)>;
 
 /// Emits the steps that push the partial sum with a given index.
-type Part<'a> = &'a dyn Fn(&mut Builder, usize);
+type PartialEmitter<'a> = &'a dyn Fn(&mut PlanBuilder, usize);
 
 /// Terms, or partial sums that are computed when they are needed.
 #[derive(Clone, Copy)]
 struct Items<'a> {
-    parts: Option<Part<'a>>,
+    parts: Option<PartialEmitter<'a>>,
     /// Where they are not evenly spaced, the indices that `first` and `stride` choose among.
     picks: Option<&'a [u32]>,
     first: usize,
     stride: usize,
     count: usize,
     /// The step that adds two sums of these items.
-    add: Step,
+    add: PlanStep,
 }
 
 impl<'a> Items<'a> {
@@ -118,13 +118,13 @@ impl<'a> Items<'a> {
         }
     }
 
-    fn partial_sums(self, part: Part<'a>, count: usize, marked: bool) -> Self {
-        let add = if marked { Step::Combine } else { self.add };
+    fn partial_sums(self, part: PartialEmitter<'a>, count: usize, marked: bool) -> Self {
+        let add = if marked { PlanStep::Combine } else { self.add };
         Self { parts: Some(part), picks: None, first: 0, stride: 1, count, add }
     }
 }
 
-struct Builder {
+struct PlanBuilder {
     plan: Plan,
     taken: usize,
     height: usize,
@@ -132,18 +132,18 @@ struct Builder {
     misfit: Option<(usize, usize)>,
 }
 
-impl Builder {
-    fn push(&mut self, step: Step) {
+impl PlanBuilder {
+    fn push(&mut self, step: PlanStep) {
         match step {
-            Step::Zero | Step::Addend => self.height += 1,
-            Step::Terms { .. } | Step::Store => {}
+            PlanStep::Zero | PlanStep::Addend => self.height += 1,
+            PlanStep::Terms { .. } | PlanStep::Store => {}
             _ => self.height -= 1,
         }
         self.plan.depth = self.plan.depth.max(self.height);
         match (self.plan.steps.last_mut(), step) {
             (
-                Some(Step::Terms { count, running: Running::Plain }),
-                Step::Terms { count: more, running: Running::Plain },
+                Some(PlanStep::Terms { count, running: Running::Plain }),
+                PlanStep::Terms { count: more, running: Running::Plain },
             ) => *count += more,
             _ => self.plan.steps.push(step),
         }
@@ -170,16 +170,16 @@ impl Builder {
         }
         let store = |builder: &mut Self| {
             if marks_parts {
-                builder.push(Step::Store);
+                builder.push(PlanStep::Store);
             }
         };
         match order.layout(items.count) {
-            Layout::Running(running) => self.run(running, items, 0..items.count, start),
-            Layout::Backward => self.run(Running::Plain, items, (0..items.count).rev(), start),
-            Layout::Picked(picks) => {
+            OrderForm::Running(running) => self.run(running, items, 0..items.count, start),
+            OrderForm::Backward => self.run(Running::Plain, items, (0..items.count).rev(), start),
+            OrderForm::Picked(picks) => {
                 self.run(Running::Plain, items, picks.iter().map(|&at| at as usize), start);
             }
-            Layout::Blocks { cuts, inner, combine } => {
+            OrderForm::Blocks { cuts, inner, combine } => {
                 let block = |builder: &mut Self, block| {
                     let range = cuts.range(block);
                     builder.sum(inner, items.select(range.start, 1, range.len()), None, false);
@@ -192,7 +192,7 @@ impl Builder {
                     false,
                 );
             }
-            Layout::Lanes { count, take, body, inner, combine, tail } => {
+            OrderForm::Lanes { count, take, body, inner, combine, tail } => {
                 let leftover = |builder: &mut Self, start: Start| {
                     builder.run(Running::Plain, items, body..items.count, start);
                 };
@@ -244,13 +244,13 @@ impl Builder {
                     self.push(items.add);
                 }
             }
-            Layout::Chain(taken, first, rest) => {
+            OrderForm::Chain(taken, first, rest) => {
                 let head = |builder: &mut Self| {
                     builder.sum(first, items.select(0, 1, taken), start, false)
                 };
                 self.sum(rest, items.select(taken, 1, items.count - taken), Some(&head), false);
             }
-            Layout::Unrolled(size, inner) => {
+            OrderForm::Unrolled(size, inner) => {
                 let groups = items.count / size;
                 let mut start = start;
                 for group in 0..groups {
@@ -259,7 +259,7 @@ impl Builder {
                 }
                 self.run(Running::Plain, items, groups * size..items.count, start);
             }
-            Layout::Tree(tree) => {
+            OrderForm::Tree(tree) => {
                 if tree.terms() != items.count {
                     self.misfit = Some((tree.terms(), items.count));
                     return self.sum(&Order::SEQUENTIAL, items, start, false);
@@ -284,22 +284,22 @@ impl Builder {
         {
             part(self, index);
         } else {
-            self.push(Step::Zero);
+            self.push(PlanStep::Zero);
         }
         let compensated = running == Running::Kahan;
         if compensated {
-            self.push(Step::Zero);
+            self.push(PlanStep::Zero);
         }
         if let Some(part) = items.parts {
             for index in indices {
                 part(self, index);
-                self.push(if compensated { Step::KahanAdd } else { items.add });
+                self.push(if compensated { PlanStep::KahanAdd } else { items.add });
             }
         } else if let count @ 1.. = self.take(indices) as u32 {
-            self.push(Step::Terms { count, running });
+            self.push(PlanStep::Terms { count, running });
         }
         if compensated {
-            self.push(Step::Drop);
+            self.push(PlanStep::Drop);
         }
     }
 

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Fma, Mul, Sub};
-use crate::number::arithmetic::{Flags, Unit};
+use crate::number::arithmetic::{Flags, Fpu};
 use crate::tensor::{Product, Tensor, stored_row};
 
 use super::order::Running;
-use super::{Plan, Settled, Step, Unstored};
+use super::{Plan, PlanStep, ResolvedRecipe, Unstored};
 
 /// The inputs of one element of a product, as given.
-pub struct Terms {
+pub struct ElementInputs {
     /// The left factors.
     pub a: Vec<f64>,
     /// The right factors: ones for a plain sum.
@@ -34,7 +34,7 @@ pub fn read_column(matrix: &Tensor, column: usize, out: &mut [f64]) {
     }
 }
 
-impl Terms {
+impl ElementInputs {
     /// The inputs of the element with this row-major index.
     pub fn of(product: &Product, index: usize) -> Self {
         let (m, k, n) = product.sizes();
@@ -62,8 +62,8 @@ impl Terms {
 }
 
 /// The stack machine of a [`Plan`].
-pub struct Machine<'a> {
-    settled: &'a Settled,
+pub struct PlanMachine<'a> {
+    settled: &'a ResolvedRecipe,
     stack: Vec<f64>,
     /// The exceptions raised so far.
     pub flags: Flags,
@@ -71,25 +71,25 @@ pub struct Machine<'a> {
 
 /// Is told of each step once it is done, with the sum that it changed. A step of terms is told
 /// once for each rounding of that sum, with the positions of the terms that it took in.
-pub type Observer<'a> = &'a mut dyn FnMut(Step, Range<usize>, f64);
+pub type Observer<'a> = &'a mut dyn FnMut(PlanStep, Range<usize>, f64);
 
-impl<'a> Machine<'a> {
+impl<'a> PlanMachine<'a> {
     /// A machine with the arithmetic of a recipe.
-    pub fn new(settled: &'a Settled) -> Self {
+    pub fn new(settled: &'a ResolvedRecipe) -> Self {
         Self { settled, stack: Vec::new(), flags: Flags::default() }
     }
 
     /// The element of the result.
-    pub fn evaluate(&mut self, plan: &Plan, terms: &Terms, observe: Observer) -> f64 {
+    pub fn evaluate(&mut self, plan: &Plan, terms: &ElementInputs, observe: Observer) -> f64 {
         let settled = self.settled;
         let mut taken = 0;
         for &step in &plan.steps {
-            let Step::Terms { count, running } = step else {
+            let PlanStep::Terms { count, running } = step else {
                 self.step(step, terms.c);
                 observe(
                     step,
                     0..0,
-                    self.stack[self.stack.len() - 1 - usize::from(step == Step::KahanAdd)],
+                    self.stack[self.stack.len() - 1 - usize::from(step == PlanStep::KahanAdd)],
                 );
                 continue;
             };
@@ -117,7 +117,7 @@ impl<'a> Machine<'a> {
     }
 
     /// A term's factors as the sum reads them, unless it is skipped. An unstored factor stays +0.
-    fn factors(&mut self, terms: &Terms, term: usize) -> Option<(f64, f64)> {
+    fn factors(&mut self, terms: &ElementInputs, term: usize) -> Option<(f64, f64)> {
         let stored = terms.stored.as_ref().map_or([true; 2], |stored| stored[term]);
         if self.settled.unstored == Unstored::Skip && stored != [true; 2] {
             return None;
@@ -136,7 +136,7 @@ impl<'a> Machine<'a> {
     fn take_group(
         &mut self,
         running: Running,
-        terms: &Terms,
+        terms: &ElementInputs,
         group: &mut dyn Iterator<Item = usize>,
     ) {
         if let Some(unit) = self.settled.tensor_core {
@@ -151,7 +151,7 @@ impl<'a> Machine<'a> {
             }
         }
         if matches!(running, Running::Fused(_) | Running::Wide(_)) {
-            let (wide, unit) = (self.pop(), Unit::new(self.settled.unit.rounder()));
+            let (wide, unit) = (self.pop(), Fpu::new(self.settled.unit.rounder()));
             self.stack.push(unit.apply_flagged(Cast, [wide; 3], &mut self.flags));
         }
     }
@@ -164,33 +164,33 @@ impl<'a> Machine<'a> {
         self.settled.unit.apply_flagged(operation, [a, b, c], &mut self.flags)
     }
 
-    fn step(&mut self, step: Step, c: Option<f64>) {
+    fn step(&mut self, step: PlanStep, c: Option<f64>) {
         let settled = self.settled;
         let value = match step {
-            Step::Zero => 0.0,
-            Step::Addend => match (c, &settled.starting) {
+            PlanStep::Zero => 0.0,
+            PlanStep::Addend => match (c, &settled.starting) {
                 (Some(c), Some(stage)) => stage.apply(c, 0.0, &mut self.flags),
                 _ => 0.0,
             },
-            Step::Add => {
+            PlanStep::Add => {
                 let (right, left) = (self.pop(), self.pop());
                 self.apply(Add, left, right, 0.0)
             }
-            Step::Combine => {
+            PlanStep::Combine => {
                 let (part, total) = (self.pop(), self.pop());
                 settled.combining.apply(total, part, &mut self.flags)
             }
-            Step::Store => settled.storing.apply(self.pop(), 0.0, &mut self.flags),
-            Step::KahanAdd => {
+            PlanStep::Store => settled.storing.apply(self.pop(), 0.0, &mut self.flags),
+            PlanStep::KahanAdd => {
                 let (part, error) = (self.pop(), self.pop());
                 let corrected = self.apply(Sub, part, error, 0.0);
                 self.compensate(corrected)
             }
-            Step::Drop => {
+            PlanStep::Drop => {
                 self.pop();
                 return;
             }
-            Step::Terms { .. } => unreachable!("terms are taken one by one"),
+            PlanStep::Terms { .. } => unreachable!("terms are taken one by one"),
         };
         self.stack.push(value);
     }
@@ -236,6 +236,6 @@ impl<'a> Machine<'a> {
     }
 
     fn widely(&mut self, operands: [f64; 3]) -> f64 {
-        Unit::nearest(Format::F64).apply_flagged(Fma, operands, &mut self.flags)
+        Fpu::nearest(Format::F64).apply_flagged(Fma, operands, &mut self.flags)
     }
 }

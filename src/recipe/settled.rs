@@ -2,11 +2,11 @@
 
 use crate::error;
 use crate::error::{Error, Result};
-use crate::number::arithmetic::{Elementwise, Unit};
+use crate::number::arithmetic::{Elementwise, Fpu};
 use crate::number::{Format, Rounding};
 use crate::tensor::{Product, Tensor};
 
-use super::Operand::{Constant, Other, Value};
+use super::StageOperand::{Constant, Other, Value};
 use super::order::Running;
 use super::{
     Divide, Epilogue, Order, Plan, Prescale, Recipe, Region, Stage, Subnormals, Unstored,
@@ -16,7 +16,7 @@ use super::{
 /// Everything that an executor needs. An element of the result is: [`Self::factors`], summed by
 /// [`Self::plan`], then [`Self::finishing`]. Regions are settled apart, through [`Recipe::within`].
 #[derive(Debug, Clone, PartialEq)]
-pub struct Settled {
+pub struct ResolvedRecipe {
     /// The order of summation.
     pub order: Order,
     /// Whether a plain running sum takes its products unrounded. Always so for a sum without right
@@ -25,9 +25,9 @@ pub struct Settled {
     /// Whether there are right factors. Without them, no term is rounded as a product.
     pub multiplies: bool,
     /// The accumulator's arithmetic.
-    pub unit: Unit,
+    pub unit: Fpu,
     /// The tensor core that sums each part, or all the terms.
-    pub tensor_core: Option<tensor_core::Unit>,
+    pub tensor_core: Option<tensor_core::CoreUnit>,
     /// What each left and each right factor goes through first.
     pub preparing: [Stage; 2],
     /// If the sum starts from the addend, what an element of `c` goes through to become it. Without
@@ -47,7 +47,7 @@ pub struct Settled {
     pub unstored: Unstored,
 }
 
-impl Settled {
+impl ResolvedRecipe {
     /// The plan for `k` terms.
     pub fn plan(&self, k: usize) -> Result<Plan> {
         Plan::compile(&self.order, k, self.starting.is_some(), self.marks_parts)
@@ -105,7 +105,11 @@ impl Recipe {
     }
 
     /// The settled recipe outside the regions, then that of each region.
-    pub fn settle_regions(&self, product: &Product, declared: Format) -> Result<Vec<Settled>> {
+    pub fn settle_regions(
+        &self,
+        product: &Product,
+        declared: Format,
+    ) -> Result<Vec<ResolvedRecipe>> {
         let regions = self.regions.as_deref().unwrap_or_default();
         if regions.len() > Region::LIMIT {
             return refuse("regions", error!("a recipe has at most {} regions", Region::LIMIT));
@@ -118,7 +122,7 @@ impl Recipe {
     }
 
     /// Checks the recipe against a product and fills in its defaults, leaving out the regions.
-    pub fn settle(&self, product: &Product, declared: Format) -> Result<Settled> {
+    pub fn settle(&self, product: &Product, declared: Format) -> Result<ResolvedRecipe> {
         let order = self.order.clone().unwrap_or_default();
         let accumulate = self.accumulate.unwrap_or(match self.tensor_core {
             Some(_) => Format::F32,
@@ -166,7 +170,7 @@ impl Recipe {
         };
         let output = self.output.unwrap_or(declared);
         self.divide_and_convert(&mut finishing, outer, product.divisor, output);
-        Ok(Settled {
+        Ok(ResolvedRecipe {
             tensor_core: self.settle_tensor_core(&order, product, accumulate)?,
             preparing: self.settle_factors(product, unit)?,
             fma: self.fma.unwrap_or(false) || product.b.is_none(),
@@ -239,7 +243,7 @@ impl Recipe {
         }
     }
 
-    fn divide_and_convert(&self, stage: &mut Stage, unit: Unit, divisor: f64, output: Format) {
+    fn divide_and_convert(&self, stage: &mut Stage, unit: Fpu, divisor: f64, output: Format) {
         match self.divide.unwrap_or_default() {
             _ if divisor == 1.0 => {}
             Divide::Division => {
@@ -259,7 +263,7 @@ impl Recipe {
         }
     }
 
-    fn settle_factors(&self, product: &Product, unit: Unit) -> Result<[Stage; 2]> {
+    fn settle_factors(&self, product: &Product, unit: Fpu) -> Result<[Stage; 2]> {
         let mut stages: [Stage; 2] = Default::default();
         let held = |factor: &Tensor, format: Format| {
             factor.format().is_some_and(|own| format.contains(own))
@@ -268,7 +272,7 @@ impl Recipe {
             if let Some(rounding) =
                 self.round_inputs.filter(|to| factor.format() != Some(to.format))
             {
-                stage.push(Value, Unit::new(rounding.rounder()), Elementwise::Cast, &[Value]);
+                stage.push(Value, Fpu::new(rounding.rounder()), Elementwise::Cast, &[Value]);
             }
         }
         if let Some(operand) = self.prescale {
@@ -297,7 +301,7 @@ impl Recipe {
         order: &Order,
         product: &Product,
         accumulate: Format,
-    ) -> Result<Option<tensor_core::Unit>> {
+    ) -> Result<Option<tensor_core::CoreUnit>> {
         let Some(generation) = self.tensor_core else {
             return match self.instruction {
                 Some(_) => refuse("instruction", error!("`instruction` needs a `tensor_core`")),
@@ -331,12 +335,12 @@ impl Recipe {
             self.round_inputs.map(|to| to.format).or(factor.format()).unwrap_or(Format::F64)
         };
         let formats = [&product.a, product.b.as_ref().unwrap_or(&product.a)].map(read_as);
-        tensor_core::Unit::mixed(generation, self.instruction, formats, accumulate).map(Some)
+        tensor_core::CoreUnit::mixed(generation, self.instruction, formats, accumulate).map(Some)
     }
 }
 
 /// `alpha * sum + beta * c`, after the sum. `beta` is `None` without a `c`.
-fn scaling(epilogue: Epilogue, unit: Unit, alpha: f64, beta: Option<f64>) -> Stage {
+fn scaling(epilogue: Epilogue, unit: Fpu, alpha: f64, beta: Option<f64>) -> Stage {
     let mut stage = Stage::default();
     if alpha != 1.0 && (epilogue != Epilogue::Fused || beta.is_none()) {
         stage.push(Value, unit, Elementwise::Mul, &[Value, Constant(alpha)]);

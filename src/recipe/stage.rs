@@ -1,10 +1,10 @@
 //! The few scalar operations around a sum, as data, so that every executor runs the same ones.
 
-use crate::number::arithmetic::{Elementwise, Flags, Unit};
+use crate::number::arithmetic::{Elementwise, Flags, Fpu};
 
 /// What an [`Operation`] reads or writes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Operand {
+pub enum StageOperand {
     /// The value being worked on, which holds the result at the end.
     Value,
     /// A second value: an element of `c`, or a partial sum.
@@ -15,43 +15,43 @@ pub enum Operand {
 
 /// One correctly rounded operation.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Operation {
+pub struct RoundedOperation {
     /// The arithmetic.
-    pub unit: Unit,
+    pub unit: Fpu,
     /// The operation.
     pub kind: Elementwise,
     /// The operands. Those beyond the arity are ignored.
-    pub operands: [Operand; 3],
+    pub operands: [StageOperand; 3],
     /// Where the result goes.
-    pub target: Operand,
+    pub target: StageOperand,
 }
 
 /// Operations in sequence.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Stage(pub Vec<Operation>);
+pub struct Stage(pub Vec<RoundedOperation>);
 
 impl Stage {
     pub(super) fn push(
         &mut self,
-        target: Operand,
-        unit: Unit,
+        target: StageOperand,
+        unit: Fpu,
         kind: Elementwise,
-        operands: &[Operand],
+        operands: &[StageOperand],
     ) {
         let operands = std::array::from_fn(|at| operands[at % operands.len()]);
-        self.0.push(Operation { unit, kind, operands, target });
+        self.0.push(RoundedOperation { unit, kind, operands, target });
     }
 
     /// The result for one element, adding the exceptions raised to `flags`.
     pub fn apply(&self, value: f64, other: f64, flags: &mut Flags) -> f64 {
         let mut values = [value, other];
-        for Operation { unit, kind, operands, target } in &self.0 {
+        for RoundedOperation { unit, kind, operands, target } in &self.0 {
             let operands = operands.map(|operand| match operand {
-                Operand::Value => values[0],
-                Operand::Other => values[1],
-                Operand::Constant(x) => x,
+                StageOperand::Value => values[0],
+                StageOperand::Other => values[1],
+                StageOperand::Constant(x) => x,
             });
-            values[usize::from(*target == Operand::Other)] =
+            values[usize::from(*target == StageOperand::Other)] =
                 unit.apply_flagged(*kind, operands, flags);
         }
         values[0]
@@ -69,9 +69,9 @@ impl Stage {
             if !others.is_empty() {
                 other.copy_from_slice(&others[block * BLOCK..][..value.len()]);
             }
-            for Operation { unit, kind, operands, target } in &self.0 {
+            for RoundedOperation { unit, kind, operands, target } in &self.0 {
                 if *kind == Elementwise::Cast
-                    && operands[0] == Operand::Value
+                    && operands[0] == StageOperand::Value
                     && !unit.flushes_inputs()
                 {
                     unit.rounder().round_all(value);
@@ -79,17 +79,17 @@ impl Stage {
                 }
                 // No operation has two different constants.
                 for operand in operands {
-                    if let Operand::Constant(x) = operand {
+                    if let StageOperand::Constant(x) = operand {
                         constant[..value.len()].fill(*x);
                     }
                 }
                 let operands = operands.map(|operand| match operand {
-                    Operand::Value => &*value,
-                    Operand::Other => &*other,
-                    Operand::Constant(_) => &constant[..],
+                    StageOperand::Value => &*value,
+                    StageOperand::Other => &*other,
+                    StageOperand::Constant(_) => &constant[..],
                 });
                 unit.apply_all(*kind, operands, result);
-                if *target == Operand::Other { &mut *other } else { &mut *value }
+                if *target == StageOperand::Other { &mut *other } else { &mut *value }
                     .copy_from_slice(result);
             }
         }

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::number::Format;
 use crate::tensor::{Product, memory};
 
-use super::scalar::{Machine, Terms};
-use super::{Indices, Plan, Recipe, Step};
+use super::scalar::{ElementInputs, PlanMachine};
+use super::{Indices, Plan, PlanStep, Recipe};
 
 /// One value of an accumulator.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,19 +56,19 @@ pub fn trace(product: &Product, recipe: &Recipe, declared: Format, index: usize)
     let plan = settled.plan(k)?;
     // For each place on the machine's stack, the step that it holds.
     let (mut steps, mut stack): (Vec<PartialSum>, Vec<Option<usize>>) = Default::default();
-    let result = Machine::new(settled).evaluate(
+    let result = PlanMachine::new(settled).evaluate(
         &plan,
-        &Terms::of(product, index),
+        &ElementInputs::of(product, index),
         &mut |step, taken, value| {
             let (popped, below_top) = match step {
-                Step::Zero | Step::Addend => return stack.push(None),
-                Step::Drop => return stack.truncate(stack.len() - 1),
-                Step::Terms { running, .. } => {
+                PlanStep::Zero | PlanStep::Addend => return stack.push(None),
+                PlanStep::Drop => return stack.truncate(stack.len() - 1),
+                PlanStep::Terms { running, .. } => {
                     (None, usize::from(running == super::order::Running::Kahan))
                 }
-                Step::Store => (None, 0),
-                Step::Add | Step::Combine => (stack.pop().flatten(), 0),
-                Step::KahanAdd => (stack.pop().flatten(), 1),
+                PlanStep::Store => (None, 0),
+                PlanStep::Add | PlanStep::Combine => (stack.pop().flatten(), 0),
+                PlanStep::KahanAdd => (stack.pop().flatten(), 1),
             };
             let place = stack.len() - 1 - below_top;
             let from = [stack[place], popped];

@@ -30,12 +30,12 @@ pub struct Baseline {
     /// The cases that are no longer there, which fails the run.
     pub gone: Vec<String>,
     /// How the environment differs, which fails nothing.
-    pub environment: Vec<Change>,
+    pub environment: Vec<EnvironmentChange>,
 }
 
 /// One fact of the environment that differs from the baseline's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Change {
+pub struct EnvironmentChange {
     /// Its name.
     pub name: String,
     /// Its value in the baseline, if it had one.
@@ -104,7 +104,7 @@ impl Report {
         for name in self.environment.keys().chain(lost.filter(|_| is_whole)) {
             let [before, now] = [old, self].map(|report| report.environment.get(name).cloned());
             if before != now {
-                baseline.environment.push(Change { name: name.clone(), before, now });
+                baseline.environment.push(EnvironmentChange { name: name.clone(), before, now });
             }
         }
         self.baseline = Some(baseline);

@@ -12,7 +12,7 @@ use crate::number::{Format, Real};
 use crate::tensor::Dtype;
 
 use super::watch::{CallSite, Watch};
-use super::{Baseline, Point, Shard, Sweep};
+use super::{Baseline, Point, Shard, SweepSummary};
 
 /// Everything that one command found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ pub struct Report {
     pub baseline: Option<Baseline>,
     /// How error varies over each sweep.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sweeps: Vec<Sweep>,
+    pub sweeps: Vec<SweepSummary>,
     /// Of a watched program, the counts of its calls. Its cases are the calls that failed.
     #[serde(flatten)]
     pub watch: Option<Watch>,
@@ -333,7 +333,7 @@ impl Report {
             && is_checked
             && !self.is_unfinished()
             && self.baseline.as_ref().is_none_or(|baseline| baseline.gone.is_empty());
-        self.sweeps = Sweep::all(&self.cases);
+        self.sweeps = SweepSummary::all(&self.cases);
     }
 
     /// Whether cases, ranks or the rest of a watched script are lacking.

@@ -114,7 +114,7 @@ impl Case {
     }
 
     /// Fails the case for each limit of its scenario that it breaks.
-    pub(crate) fn hold_to_limits(&mut self, scenario: &scenario::Case) {
+    pub(crate) fn hold_to_limits(&mut self, scenario: &scenario::CaseSpec) {
         let mut findings = Vec::new();
         for (variant, asked) in self.variants.iter().zip(&scenario.variants) {
             let diffs = variant.error.iter().chain(&variant.indices_error);

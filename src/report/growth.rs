@@ -20,7 +20,7 @@ pub struct Point {
 
 /// What the cases of one sweep show together.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Sweep {
+pub struct SweepSummary {
     /// The scenario's name.
     pub scenario: String,
     /// How many of its cases the report has.
@@ -30,12 +30,12 @@ pub struct Sweep {
     /// The failing case with the fewest input elements.
     pub smallest_failing: Option<String>,
     /// Each key that takes more than one value.
-    pub axes: Vec<Axis>,
+    pub axes: Vec<GrowthCurve>,
 }
 
 /// Error against one swept key.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Axis {
+pub struct GrowthCurve {
     /// The key.
     pub key: String,
     /// Its values.
@@ -63,7 +63,7 @@ pub fn text(value: &serde_json::Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-impl Sweep {
+impl SweepSummary {
     /// A summary of each sweep that has more than one of these cases.
     pub(super) fn all(cases: &[Case]) -> Vec<Self> {
         let mut groups = IndexMap::<&str, Vec<(&Case, &Point)>>::new();
@@ -80,7 +80,7 @@ impl Sweep {
                 |shape: &Vec<usize>| shape.iter().fold(1u64, |n, &l| n.saturating_mul(l as u64));
             (!case.checked, case.inputs.values().map(lengths).fold(0, u64::saturating_add))
         };
-        let axes = group[0].1.values.keys().map(|key| Axis::of(key, group));
+        let axes = group[0].1.values.keys().map(|key| GrowthCurve::of(key, group));
         Self {
             scenario: group[0].1.scenario.clone(),
             cases: group.len(),
@@ -118,7 +118,7 @@ impl Mean {
     }
 }
 
-impl Axis {
+impl GrowthCurve {
     fn of(key: &str, group: &[(&Case, &Point)]) -> Self {
         let mut values = IndexMap::<String, Vec<&Case>>::new();
         for (case, point) in group {

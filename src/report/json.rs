@@ -14,7 +14,8 @@ use super::Report;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    report.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Layout::default()))?;
+    report
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut out, CompactJson::default()))?;
     out.write_all(b"\n")?;
     out.flush()
 }
@@ -59,14 +60,14 @@ impl Report {
 
 /// Gives each field of a variant or a pair one line, so that saved reports are small and diff well.
 #[derive(Default)]
-struct Layout {
+struct CompactJson {
     /// For each open object or list, whether it has been broken over lines.
     open: Vec<bool>,
     /// Whether a list has just had its bracket or a comma.
     before_item: bool,
 }
 
-impl Layout {
+impl CompactJson {
     /// The depth of a variant: in a list, in a case, in a list, in the report.
     const BROKEN: usize = 5;
 
@@ -88,7 +89,7 @@ impl Layout {
     }
 }
 
-impl Formatter for Layout {
+impl Formatter for CompactJson {
     fn begin_object<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
         if std::mem::take(&mut self.before_item) && self.open.len() < Self::BROKEN {
             self.break_line(out)?;

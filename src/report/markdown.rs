@@ -2,9 +2,9 @@
 
 use crate::measure::words::counted;
 
-use super::outline::{Rows, rows};
+use super::outline::{TableRows, rows};
 use super::text::printable;
-use super::{Case, Report, Sweep};
+use super::{Case, Report, SweepSummary};
 
 /// GitHub takes 65,536 characters in a comment. This leaves room for the environment.
 const ROOM: usize = 56_000;
@@ -44,9 +44,9 @@ pub fn render(report: &Report, verbose: bool) -> String {
     format!("{}\n\n<details><summary>Environment</summary>\n\n{facts}</details>\n", out.trim_end())
 }
 
-fn sweep(sweep: &Sweep, cases: &[&Case]) -> String {
+fn sweep(sweep: &SweepSummary, cases: &[&Case]) -> String {
     let mut out = format!("### {}\n\n{}\n\n", name(&sweep.scenario), escaped(&sweep.summary()));
-    out += &table(&Sweep::tally(cases));
+    out += &table(&SweepSummary::tally(cases));
     out += &table(&sweep.losses(cases));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         out += &format!("{}:\n\n{}", escaped(&axis.caption()), table(&axis.rows()));
@@ -95,7 +95,7 @@ fn block(text: &str) -> String {
     format!("    {}\n", printable(text).replace('\n', "\n    "))
 }
 
-fn table(rows: &Rows) -> String {
+fn table(rows: &TableRows) -> String {
     let [header, body @ ..] = &rows[..] else { return String::new() };
     let line = |row: &Vec<String>| {
         format!("| {} |\n", row.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))

@@ -16,7 +16,7 @@ use super::{Baseline, Case, Report};
 
 /// `I/N`: one of N equal parts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Part {
+pub struct ShardPart {
     /// Which part, from 1.
     pub index: usize,
     /// How many there are.
@@ -28,14 +28,14 @@ pub struct Part {
 pub struct Shard {
     /// Which part it is.
     #[serde(flatten)]
-    pub part: Part,
+    pub part: ShardPart,
     /// How many cases the whole run has.
     pub cases: usize,
     /// A hash of the version, scenarios, files and flags, which all the parts share.
     pub fingerprint: String,
 }
 
-impl Part {
+impl ShardPart {
     /// The positions in a run of `cases` that belong to this part.
     ///
     /// Cases are dealt out in rounds. Each round starts one part further on, so that the costly
@@ -51,7 +51,7 @@ impl Part {
     }
 }
 
-impl FromStr for Part {
+impl FromStr for ShardPart {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -186,13 +186,14 @@ impl Baseline {
 
 #[cfg(test)]
 mod tests {
-    use super::Part;
+    use super::ShardPart;
 
     #[test]
     fn shards_cover_each_case_once_and_evenly() {
         for (cases, count) in (0..40).flat_map(|cases| (1..9).map(move |count| (cases, count))) {
-            let parts: Vec<Vec<usize>> =
-                (1..=count).map(|index| Part { index, count }.positions(cases).collect()).collect();
+            let parts: Vec<Vec<usize>> = (1..=count)
+                .map(|index| ShardPart { index, count }.positions(cases).collect())
+                .collect();
             assert!(parts.iter().all(|part| part.len().abs_diff(cases / count) <= 1));
             let mut all = parts.concat();
             all.sort_unstable();

@@ -22,14 +22,14 @@ pub mod wrap;
 
 use std::io::{self, Write};
 
-pub use baseline::{Accept, Baseline, Change};
+pub use baseline::{Accept, Baseline, EnvironmentChange};
 pub use data::{
     Case, Element, InputError, Invariance, Pair, Repeats, Report, Setting, Status, Timing, Variant,
 };
 pub use gate::FailOn;
-pub use growth::{Axis, Curve, Point, Sweep};
-pub use merge::{Part, Shard, merge, merge_environment};
-pub use screen::Screen;
+pub use growth::{Curve, GrowthCurve, Point, SweepSummary};
+pub use merge::{Shard, ShardPart, merge, merge_environment};
+pub use screen::Terminal;
 
 /// A way to render a report.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

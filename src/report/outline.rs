@@ -11,13 +11,13 @@ use crate::number::Real;
 use crate::tensor::unravel;
 
 use super::text::{compact, list, number};
-use super::{Axis, Case, Curve, Element, Pair, Report, Status, Sweep, Variant};
+use super::{Case, Curve, Element, GrowthCurve, Pair, Report, Status, SweepSummary, Variant};
 
 /// Rows of cells. The first is the header.
-pub type Rows = Vec<Vec<String>>;
+pub type TableRows = Vec<Vec<String>>;
 
 /// Puts a header over a body.
-pub fn rows(header: &[&str], body: impl IntoIterator<Item = Vec<String>>) -> Rows {
+pub fn rows(header: &[&str], body: impl IntoIterator<Item = Vec<String>>) -> TableRows {
     std::iter::once(header.iter().map(ToString::to_string).collect()).chain(body).collect()
 }
 
@@ -38,7 +38,7 @@ pub fn bins(diff: &Diff) -> String {
 
 impl Report {
     /// Each sweep with its cases, by the name of its scenario.
-    pub(super) fn swept(&self) -> IndexMap<&str, (&Sweep, Vec<&Case>)> {
+    pub(super) fn swept(&self) -> IndexMap<&str, (&SweepSummary, Vec<&Case>)> {
         let mut swept: IndexMap<_, _> =
             self.sweeps.iter().map(|sweep| (&*sweep.scenario, (sweep, Vec::new()))).collect();
         for case in &self.cases {
@@ -60,7 +60,7 @@ impl Report {
     }
 }
 
-impl Sweep {
+impl SweepSummary {
     /// Whether it has too many cases to list those that pass.
     pub(super) fn is_big(&self) -> bool {
         self.cases > 24
@@ -86,7 +86,7 @@ impl Sweep {
     }
 
     /// For each variant of its cases, how often it got each verdict, and its largest error.
-    pub(super) fn tally(cases: &[&Case]) -> Rows {
+    pub(super) fn tally(cases: &[&Case]) -> TableRows {
         let mut all = IndexMap::<&str, (BTreeMap<_, (&Variant, u64)>, Option<f64>)>::new();
         for variant in cases.iter().flat_map(|case| &case.variants) {
             let (outcomes, largest) = all.entry(&variant.name).or_default();
@@ -109,7 +109,7 @@ impl Sweep {
     }
 
     /// The cases that quantise, from the least loss to the most, unless there are too many to list.
-    pub(super) fn losses(&self, cases: &[&Case]) -> Rows {
+    pub(super) fn losses(&self, cases: &[&Case]) -> TableRows {
         let loss = |case: &&Case| {
             Some((case.ran().find_map(Variant::quantisation_loss)?, case.name.clone()))
         };
@@ -122,14 +122,14 @@ impl Sweep {
     }
 }
 
-impl Axis {
+impl GrowthCurve {
     /// What its table and its chart show.
     pub(super) fn caption(&self) -> String {
         format!("Relative rms error along {}", self.key)
     }
 
     /// Each variant's error at a few of the values and its exponent, or its scatter over seeds.
-    pub(super) fn rows(&self) -> Rows {
+    pub(super) fn rows(&self) -> TableRows {
         const SHOWN: usize = 5;
         let cell = |error: Option<&Real>| error.map_or("-".into(), |error| number(error.0));
         if self.is_seed() {
@@ -223,7 +223,7 @@ impl Case {
 
     /// The elements of a small result, from the exact answer and from each variant, with their bits
     /// where there are few.
-    pub(super) fn value_rows(&self) -> Rows {
+    pub(super) fn value_rows(&self) -> TableRows {
         let named = self.ran().map(|variant| (variant.name.as_str(), &variant.values));
         let named = std::iter::once(("exact", &self.exact)).chain(named);
         let named: Vec<_> = named.filter(|(_, outputs)| !outputs.is_empty()).collect();
@@ -254,7 +254,7 @@ impl Case {
     }
 
     /// How each two variants differ. Of many pairs only the first variant's, unless `all`.
-    pub(super) fn pair_rows(&self, all: bool) -> Rows {
+    pub(super) fn pair_rows(&self, all: bool) -> TableRows {
         const FEW: usize = 6;
         let is_shown =
             |pair: &&Pair| all || self.pairs.len() <= FEW || pair.left == self.pairs[0].left;

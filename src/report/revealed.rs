@@ -5,7 +5,7 @@ use crate::measure::words::grouped;
 use crate::number::Format;
 use crate::recipe::{Recipe, Subnormals};
 
-use super::outline::Rows;
+use super::outline::TableRows;
 use super::text::count;
 use super::{Case, Variant};
 
@@ -13,7 +13,7 @@ use super::{Case, Variant};
 pub struct Revealed<'a> {
     pub variant: &'a Variant,
     /// Each fact's name and value.
-    pub facts: Rows,
+    pub facts: TableRows,
     /// Each order of summation: where it is used, and a drawing of its tree.
     pub orders: Vec<(String, String)>,
 }

@@ -9,16 +9,16 @@ use crate::diagnose::Verdict;
 
 /// Where text is to be shown.
 #[derive(Debug, Clone, Copy)]
-pub struct Screen {
+pub struct Terminal {
     /// The most columns that a line takes.
     pub width: usize,
     /// Whether verdicts are coloured.
     pub colour: bool,
 }
 
-thread_local!(static CURRENT: Cell<Screen> = const { Cell::new(Screen::FILE) });
+thread_local!(static CURRENT: Cell<Terminal> = const { Cell::new(Terminal::FILE) });
 
-impl Screen {
+impl Terminal {
     /// A file or a pipe.
     pub const FILE: Self = Self { width: 100, colour: false };
 
@@ -54,7 +54,7 @@ pub(super) fn coloured_verdicts(cell: &str) -> String {
 }
 
 fn coloured(text: &str, colour: AnsiColor) -> String {
-    let style = if Screen::current().colour { colour.on_default() } else { Style::new() };
+    let style = if Terminal::current().colour { colour.on_default() } else { Style::new() };
     let (words, rest) = text.split_at(text.trim_end_matches([' ', ',', '\n']).len());
     format!("{style}{words}{style:#}{rest}")
 }

@@ -2,7 +2,7 @@
 
 use crate::measure::{Comparison, SoundSpread, SpreadReading, SpreadStanding};
 
-use super::outline::{Rows, rows};
+use super::outline::{TableRows, rows};
 use super::text::{compact, count, list, number};
 use super::{Case, Report};
 
@@ -66,9 +66,9 @@ impl Case {
     }
 
     /// The difference beside the sound runs': at a few steps, with those around the deciding one.
-    pub(super) fn spread_rows(&self) -> Rows {
+    pub(super) fn spread_rows(&self) -> TableRows {
         const SHOWN: usize = 6;
-        let Some(spread) = self.spread() else { return Rows::new() };
+        let Some(spread) = self.spread() else { return TableRows::new() };
         let (name, readings) = match &spread.along {
             Some(along) => (&*along.name, &along.readings[..]),
             None => ("", std::slice::from_ref(&spread.deciding)),
@@ -94,7 +94,7 @@ impl Case {
     }
 
     /// The first rows of logits in which the top choice flips.
-    pub(super) fn flip_rows(&self) -> Rows {
+    pub(super) fn flip_rows(&self) -> TableRows {
         const SHOWN: usize = 8;
         let logits = self.comparison().and_then(|found| found.logits.as_ref());
         let body = logits.iter().flat_map(|it| &it.listed).take(SHOWN).map(|flip| {

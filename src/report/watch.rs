@@ -11,15 +11,15 @@ use crate::diagnose::Verdict;
 use crate::error::Result;
 use crate::measure::words::{counted, grouped};
 
-use super::outline::{Rows, rows};
+use super::outline::{TableRows, rows};
 use super::text::list;
-use super::{Case, Part};
+use super::{Case, ShardPart};
 
 /// The calls of a watched program.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Watch {
     /// The calls of each operator.
-    pub operators: Vec<Tally>,
+    pub operators: Vec<OperatorTally>,
     /// The same, by the innermost module that made them.
     pub modules: Vec<ModuleTally>,
     /// What was not judged, and why.
@@ -28,7 +28,7 @@ pub struct Watch {
     pub non_finite: Vec<NonFinite>,
     /// The processes of a distributed run that this covers, numbered from 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ranks: Vec<Part>,
+    pub ranks: Vec<ShardPart>,
     /// How the script ended, if it did not finish.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -49,7 +49,7 @@ pub struct CallSite {
 
 /// How the calls of one operator went.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tally {
+pub struct OperatorTally {
     /// The operator.
     pub operator: String,
     /// The calls that gave floating-point values, other than views, allocations and random draws.
@@ -69,7 +69,7 @@ pub struct ModuleTally {
     pub module: Option<String>,
     /// The operator and its counts.
     #[serde(flatten)]
-    pub tally: Tally,
+    pub tally: OperatorTally,
 }
 
 /// Calls that got no verdict, or work that the dispatcher never saw.
@@ -113,7 +113,7 @@ impl CallSite {
     }
 }
 
-impl Tally {
+impl OperatorTally {
     /// Adds other calls to these.
     pub(crate) fn add(&mut self, more: &Self) {
         self.calls = self.calls.saturating_add(more.calls);
@@ -136,7 +136,7 @@ impl Tally {
 /// One table of calls.
 pub(super) struct CallTable {
     pub caption: &'static str,
-    pub rows: Rows,
+    pub rows: TableRows,
     /// How many rows at the top of its body have failures.
     pub failing: usize,
 }
@@ -148,14 +148,15 @@ impl Watch {
     pub(crate) fn settle(&mut self) {
         let (mut modules, mut operators) = (IndexMap::new(), IndexMap::new());
         for ModuleTally { module, tally } in self.modules.drain(..) {
-            let fresh = || Tally { operator: tally.operator.clone(), ..Tally::default() };
+            let fresh =
+                || OperatorTally { operator: tally.operator.clone(), ..OperatorTally::default() };
             operators.entry(tally.operator.clone()).or_insert_with(fresh).add(&tally);
             modules.entry((module, tally.operator.clone())).or_insert_with(fresh).add(&tally);
         }
         self.modules =
             modules.into_iter().map(|((module, _), tally)| ModuleTally { module, tally }).collect();
         self.operators = operators.into_values().collect();
-        self.operators.sort_by_key(Tally::urgency);
+        self.operators.sort_by_key(OperatorTally::urgency);
     }
 
     /// Adds another process's calls, or another block's.
@@ -193,8 +194,8 @@ impl Watch {
     }
 
     /// All the calls together.
-    pub(super) fn total(&self) -> Tally {
-        let mut total = Tally::default();
+    pub(super) fn total(&self) -> OperatorTally {
+        let mut total = OperatorTally::default();
         self.operators.iter().for_each(|tally| total.add(tally));
         total
     }
@@ -211,7 +212,7 @@ impl Watch {
 
     /// The outcome, as a sentence without its full stop.
     pub(super) fn summary(&self, passed: bool) -> String {
-        let Tally { calls, judged, failed, .. } = self.total();
+        let OperatorTally { calls, judged, failed, .. } = self.total();
         let all = counted(calls, "operator call");
         let mut text = match (&self.stopped, failed) {
             (Some(how), _) => format!(

@@ -7,19 +7,19 @@ use textwrap::core::Word;
 use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-use super::screen::{Screen, coloured_verdicts};
+use super::screen::{Terminal, coloured_verdicts};
 use super::text::printable;
 
 /// Whether a line needs no wrapping.
 pub fn fits(line: &str) -> bool {
-    line.width() <= Screen::current().width
+    line.width() <= Terminal::current().width
 }
 
 /// The words of a line. A path or a list that no line could hold counts as its parts.
 fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
     const USUAL_INDENT: usize = 6;
     Box::new(line.split_inclusive(' ').flat_map(|word| {
-        let is_long = word.width() + USUAL_INDENT > Screen::current().width;
+        let is_long = word.width() + USUAL_INDENT > Terminal::current().width;
         word.split_inclusive(move |mark| is_long && "/:,".contains(mark)).map(Word::from)
     }))
 }
@@ -33,7 +33,7 @@ fn within(width: usize) -> Options<'static> {
 
 /// Text in lines, the first indented by `first` and the others by `rest`.
 fn filled(text: &str, first: usize, rest: usize) -> String {
-    let lines = textwrap::wrap(text, within(Screen::current().width - rest));
+    let lines = textwrap::wrap(text, within(Terminal::current().width - rest));
     let indents = std::iter::once(first).chain(std::iter::repeat(rest));
     lines.iter().zip(indents).map(|(line, indent)| format!("{:indent$}{line}\n", "")).collect()
 }
@@ -50,7 +50,7 @@ pub fn hanging(text: &str) -> String {
             return format!("{line}\n");
         }
         let words = line.trim_start_matches(' ');
-        let indent = (line.len() - words.len()).min(Screen::current().width / 4);
+        let indent = (line.len() - words.len()).min(Terminal::current().width / 4);
         filled(words, indent, indent + 4)
     };
     printable(text).lines().map(fitted).collect()
@@ -65,9 +65,9 @@ const GAP: &str = "  ";
 /// are dealt out to several tables, so that names and figures stay whole.
 pub fn columns(mut rows: Vec<Vec<String>>, indent: usize) -> String {
     // Sentences read badly in less than a third of a line, and a word of over twice that is broken.
-    let narrow = (Screen::current().width / 3).clamp(20, 32);
+    let narrow = (Terminal::current().width / 3).clamp(20, 32);
     let count = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let room = Screen::current().width - indent;
+    let room = Terminal::current().width - indent;
     let mut least = vec![1; count];
     for row in &mut rows {
         row.resize(count, String::new());
@@ -101,7 +101,7 @@ fn draw(rows: Vec<Vec<String>>, least: &[usize], indent: usize) -> String {
     const BORDER: char = '\u{1f}';
     const LONG_NAME: &str = "\u{1e}";
     let verdicts = rows[0].iter().position(|title| title == "verdict" || title == "verdicts");
-    let room = Screen::current().width - indent - (GAP.len() - 1) * (least.len() - 1);
+    let room = Terminal::current().width - indent - (GAP.len() - 1) * (least.len() - 1);
     let mut table = Table::new();
     table
         .load_style(TableStyle::new().content_lines(ContentLineStyle::none().junction(BORDER)))
@@ -178,7 +178,7 @@ pub fn toml_table(header: &str, keys: &toml::Table, indent: usize) -> String {
             }
             toml::Value::String(text) if !text.contains(['"', '\\']) => {
                 // A backslash drops the spaces after it, so one that matters goes before it.
-                let room = within(Screen::current().width - indent - 4);
+                let room = within(Terminal::current().width - indent - 4);
                 out += &format!("{margin}{key} = \"\"\"\\\n");
                 for line in textwrap::wrap(&printable(text), room.preserve_trailing_space(true)) {
                     out += &format!("{margin}  {line}\\\n");
@@ -202,7 +202,7 @@ mod tests {
     #[track_caller]
     fn assert_fits(text: &str) {
         let columns = |line: &str| line.chars().count() + line.matches('層').count();
-        assert!(text.lines().all(|line| columns(line) <= Screen::current().width), "{text}");
+        assert!(text.lines().all(|line| columns(line) <= Terminal::current().width), "{text}");
     }
 
     fn marks(text: &str) -> Vec<char> {
@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn any_text_fits_any_screen_and_none_of_it_is_lost() {
         for width in [40, 80, 100, 211] {
-            Screen { width, colour: false }.show(check_random_text);
+            Terminal { width, colour: false }.show(check_random_text);
         }
     }
 

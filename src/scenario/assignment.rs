@@ -8,7 +8,7 @@ use crate::error;
 use crate::error::{Error, Result};
 
 /// The keys and list positions that lead to one value, outermost first.
-pub type Path = Vec<String>;
+pub type KeyPath = Vec<String>;
 
 /// As deep as TOML may nest, which is enough to reach one element of a literal with every axis.
 const MAX_PARTS: usize = 80;
@@ -38,7 +38,7 @@ impl FromStr for Assignment {
 }
 
 /// Splits `a."b.c".d[0]` into `a`, `b.c`, `d` and `0`.
-pub fn segments(key: &str) -> Path {
+pub fn segments(key: &str) -> KeyPath {
     let stretches = key.split('"').enumerate();
     let parts = stretches.flat_map(|(position, stretch)| {
         let is_quoted = position % 2 == 1;
@@ -48,7 +48,7 @@ pub fn segments(key: &str) -> Path {
 }
 
 /// The values of a scenario that a key stands for: several, if it has `*` for a name.
-pub fn resolve(scenario: &Table, key: &str) -> Result<Vec<Path>> {
+pub fn resolve(scenario: &Table, key: &str) -> Result<Vec<KeyPath>> {
     let parts = segments(key);
     let (group, rest) = match &parts[..] {
         [] => return Err(error!("a key is empty")),
@@ -89,7 +89,7 @@ fn is_size(scenario: &Table, name: &str) -> bool {
 }
 
 /// Puts `value` at `path`, making the tables that lead to it. The error's key is the path.
-pub fn assign(scenario: &mut Table, path: &Path, value: &Value) -> Result<()> {
+pub fn assign(scenario: &mut Table, path: &KeyPath, value: &Value) -> Result<()> {
     let empty = || Value::Table(Table::new());
     let refuse = |error: Error| Error { key: path.clone(), ..error };
     let mut place = scenario.entry(&path[0]).or_insert_with(empty);

@@ -12,16 +12,16 @@ use crate::number::power_of_two;
 use crate::{bail, error, keys};
 
 use super::Sweep;
-use super::assignment::{Path, resolve, segments};
+use super::assignment::{KeyPath, resolve, segments};
 
 /// One key of a sweep, and the values that it takes.
-pub struct Axis {
+pub struct SweptKey {
     /// Its key as cases' names have it.
     pub label: String,
     /// The values of the scenario that it sets.
-    pub paths: Vec<Path>,
+    pub paths: Vec<KeyPath>,
     /// Where it was written.
-    pub written: Path,
+    pub written: KeyPath,
     /// Each value, and its text in cases' names.
     pub values: Vec<(Value, String)>,
 }
@@ -47,7 +47,7 @@ pub struct Range {
 }
 
 /// The entries under `[sweep]`, each with the keys that lead to it, whether dotted or nested.
-pub fn entries(written: Path, value: Value, found: &mut Vec<(Path, Value)>) {
+pub fn entries(written: KeyPath, value: Value, found: &mut Vec<(KeyPath, Value)>) {
     let is_range = |table: &Table| {
         ["from", "to", "step", "factor", "powers_of_two"].iter().any(|key| table.contains_key(*key))
     };
@@ -61,9 +61,9 @@ pub fn entries(written: Path, value: Value, found: &mut Vec<(Path, Value)>) {
     }
 }
 
-impl Axis {
+impl SweptKey {
     /// Reads a list or a range. `written` is the place to blame for a fault.
-    pub fn new(scenario: &Table, key: &str, values: Value, written: Path) -> Result<Self> {
+    pub fn new(scenario: &Table, key: &str, values: Value, written: KeyPath) -> Result<Self> {
         let read = || {
             let paths = resolve(scenario, key)?;
             let values = match values {
@@ -193,7 +193,7 @@ mod tests {
     use super::*;
 
     fn values(range: &str) -> Result<String> {
-        let axis = Axis::new(&Table::new(), "seed", range.parse().unwrap(), Path::new())?;
+        let axis = SweptKey::new(&Table::new(), "seed", range.parse().unwrap(), KeyPath::new())?;
         Ok(axis.values.into_iter().map(|value| value.1).collect::<Vec<_>>().join(" "))
     }
 

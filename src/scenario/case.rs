@@ -13,7 +13,7 @@ use crate::tensor::{LARGEST_COPY, Tensor, memory};
 use crate::{error, keys};
 
 use super::input::InputOptions;
-use super::{Limits, PairLimits, Scenario, Source, Variant};
+use super::{InputSource, Limits, PairLimits, Scenario, VariantSpec};
 
 /// The keys at the top of a scenario. The operation's parameters stand beside them.
 #[derive(Deserialize, JsonSchema)]
@@ -56,7 +56,7 @@ pub struct CaseOptions {
 }
 
 /// An operation, its inputs, and the variants that compute it.
-pub struct Case {
+pub struct CaseSpec {
     /// A name that stays the same from run to run.
     pub name: String,
     /// What the case asks, in a line.
@@ -68,9 +68,9 @@ pub struct Case {
     /// The format that inputs are rounded to. Without it each keeps its own.
     pub dtype: Option<Format>,
     /// Where each input comes from, in the operation's order.
-    pub inputs: Vec<(Input, Source)>,
+    pub inputs: Vec<(Input, InputSource)>,
     /// The ways to compute it.
-    pub variants: Vec<Variant>,
+    pub variants: Vec<VariantSpec>,
     /// Limits on the differences between them.
     pub pairs: Vec<PairLimits>,
     /// How many timed runs follow a warm-up. With 0, the only run is timed.
@@ -81,7 +81,7 @@ pub struct Case {
     pub scenario: Option<Arc<Scenario>>,
 }
 
-impl Case {
+impl CaseSpec {
     /// A case over tensors at hand, with no variants yet.
     pub fn over(name: &str, op: Op, dtype: Option<Format>, inputs: Inputs) -> Self {
         Self {
@@ -93,7 +93,7 @@ impl Case {
             inputs: inputs
                 .0
                 .into_iter()
-                .map(|(input, tensor)| (input, Source::Given(tensor)))
+                .map(|(input, tensor)| (input, InputSource::Given(tensor)))
                 .collect(),
             variants: Vec::new(),
             pairs: Vec::new(),
@@ -107,7 +107,7 @@ impl Case {
     pub(super) fn read(scenario: &Arc<Scenario>, name: String, table: toml::Table) -> Result<Self> {
         let mut options: CaseOptions =
             keys::parse(table.clone()).map_err(|error| misspelling(&table, error))?;
-        let kind = op::Kind::named(&options.op).map_err(|error| error.at("op"))?;
+        let kind = op::OperationKind::named(&options.op).map_err(|error| error.at("op"))?;
         let op = kind.with(options.parameters).map_err(|error| {
             let sweep = || schemars::json_schema!({ "properties": { "sweep": true } });
             keys::suggest_among(
@@ -157,7 +157,7 @@ impl Case {
         }
         let op = op.taking(&inputs.iter().map(|(_, source)| source.outline()).collect::<Vec<_>>());
         let variant = |(name, table): (String, toml::Table)| {
-            let mut variant = Variant::new(&name, table, &scenario.folder)
+            let mut variant = VariantSpec::new(&name, table, &scenario.folder)
                 .map_err(|error| error.at(&name).at("variants"))?;
             variant.options.limits = variant.options.limits.or(options.limits);
             Ok(variant)
@@ -190,7 +190,7 @@ impl Case {
         for (position, pair) in self.pairs.iter().enumerate() {
             pair.check(&names).map_err(|error| error.at(position.to_string()).at("pairs"))?;
         }
-        let outline = self.inputs_by(Source::outline);
+        let outline = self.inputs_by(InputSource::outline);
         memory::require(self.memory()?, &self.name)
             .map_err(|error| error.help("use smaller shapes or fewer variants").at("inputs"))?;
         let is_complex = outline.tensors().any(Tensor::is_complex);
@@ -226,12 +226,12 @@ impl Case {
 
     /// The names and shapes of its results.
     pub fn outputs(&self) -> Result<Vec<op::Output>> {
-        self.op.outputs(&self.inputs_by(Source::outline))
+        self.op.outputs(&self.inputs_by(InputSource::outline))
     }
 
     /// About the most bytes that auditing it holds at once.
     pub fn memory(&self) -> Result<f64> {
-        let outlines = self.inputs_by(Source::outline);
+        let outlines = self.inputs_by(InputSource::outline);
         let outputs = self.op.outputs(&outlines)?;
         let density = |name: &str| {
             let named = self.inputs.iter().find(|(input, _)| input.name == name);
@@ -242,8 +242,8 @@ impl Case {
         for output in &outputs {
             results += sparsity.cost_of(Tensor::checked_len(&output.shape)?);
         }
-        let held = |(input, source): &(Input, Source)| {
-            let is_dense = |variant: &Variant| {
+        let held = |(input, source): &(Input, InputSource)| {
+            let is_dense = |variant: &VariantSpec| {
                 variant.options.layout.of(input.name).is_some_and(|layout| !layout.is_sparse())
             };
             let is_made_dense = sparsity == Sparsity::Lost || self.variants.iter().any(is_dense);
@@ -282,7 +282,8 @@ impl Case {
             }
         };
         // What was given is mapped or held already, but a backend may copy it.
-        let are_given = self.inputs.iter().all(|(_, source)| matches!(source, Source::Given(_)));
+        let are_given =
+            self.inputs.iter().all(|(_, source)| matches!(source, InputSource::Given(_)));
         if streams_inputs && are_given && computed == 0 {
             bytes[0] = bytes[0].min(WORKING_SET);
         }
@@ -290,15 +291,15 @@ impl Case {
 
     /// The inputs before any rounding.
     pub fn draw(&self) -> Inputs {
-        self.inputs_by(Source::tensor)
+        self.inputs_by(InputSource::tensor)
     }
 
-    fn inputs_by(&self, tensor: impl Fn(&Source) -> Tensor) -> Inputs {
+    fn inputs_by(&self, tensor: impl Fn(&InputSource) -> Tensor) -> Inputs {
         Inputs(self.inputs.iter().map(|(input, source)| (*input, tensor(source))).collect())
     }
 
     /// The format that a variant computes in.
-    pub fn declared(&self, variant: &Variant, inputs: &Inputs) -> Format {
+    pub fn declared(&self, variant: &VariantSpec, inputs: &Inputs) -> Format {
         variant.options.dtype.or(self.dtype).unwrap_or_else(|| inputs.widest_format())
     }
 

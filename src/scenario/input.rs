@@ -16,7 +16,7 @@ use super::Scenario;
 use super::literal::{self, Notation};
 
 /// Where an input comes from.
-pub enum Source {
+pub enum InputSource {
     /// A tensor at hand.
     Given(Tensor),
     /// A tensor that is drawn when its case runs.
@@ -32,7 +32,7 @@ pub enum Source {
     },
 }
 
-impl Source {
+impl InputSource {
     /// The tensor.
     pub fn tensor(&self) -> Tensor {
         match self {
@@ -154,7 +154,7 @@ impl InputOptions {
         dtype: Option<Format>,
         seed: u64,
         scenario: &Scenario,
-    ) -> Result<Source> {
+    ) -> Result<InputSource> {
         let mut reading = toml::Table::new();
         if table.contains_key("file") {
             reading.extend(
@@ -198,13 +198,13 @@ impl InputOptions {
         }
         let tensor = if options.complex { tensor.with_complex(true) } else { tensor };
         if !options.sparse || tensor.sparse().is_some() {
-            return Ok(Source::Given(tensor));
+            return Ok(InputSource::Given(tensor));
         }
         let rows: f64 = tensor.shape().iter().rev().skip(1).map(|&length| length as f64).product();
         let columns = tensor.shape().last().map_or(1.0, |&length| length as f64);
         memory::require(16.0 * (rows + columns + tensor.len() as f64), "making it sparse")
             .map_err(|error| error.at("sparse"))?;
-        Ok(Source::Given(tensor.to_sparse()))
+        Ok(InputSource::Given(tensor.to_sparse()))
     }
 
     fn random(&self) -> Option<Random> {
@@ -239,7 +239,13 @@ impl InputOptions {
         Ok((kind, [own, &["random", "shape", "dtype", "special", "seed", "complex"]].concat()))
     }
 
-    fn drawn(self, input: &Input, op: &Op, dtype: Option<Format>, seed: u64) -> Result<Source> {
+    fn drawn(
+        self,
+        input: &Input,
+        op: &Op,
+        dtype: Option<Format>,
+        seed: u64,
+    ) -> Result<InputSource> {
         let shape = self.shape.clone().ok_or_else(|| {
             error!("a random input needs a `shape`").help("for example shape = [64, 64]")
         })?;
@@ -277,7 +283,7 @@ impl InputOptions {
         }
         let shape: Vec<usize> = shape.into_iter().chain(self.complex.then_some(2)).collect();
         Tensor::checked_len(&shape).map_err(|error| error.at("shape"))?;
-        Ok(Source::Drawn { generator, shape, dtype, is_complex: self.complex })
+        Ok(InputSource::Drawn { generator, shape, dtype, is_complex: self.complex })
     }
 
     fn distribution(

@@ -13,10 +13,10 @@ mod sweep;
 mod variant;
 
 pub use assignment::Assignment;
-pub use case::Case;
-pub use input::Source;
+pub use case::CaseSpec;
+pub use input::InputSource;
 pub use limits::{Limits, PairLimits};
 pub use schema::schema;
 pub use source::Scenario;
 pub use sweep::Sweep;
-pub use variant::{Variant, VariantOptions};
+pub use variant::{VariantOptions, VariantSpec};

@@ -22,11 +22,13 @@ pub fn schema() -> Value {
     input["properties"]["shape"]["items"] =
         json!({ "anyOf": [length, { "type": "string", "description": "A name from `sizes`." }] });
 
-    let backends =
-        backend::Kind::all().map(|kind| (kind.name, keys::properties(kind.options))).collect();
+    let backends = backend::BackendKind::all()
+        .map(|kind| (kind.name, keys::properties(kind.options)))
+        .collect();
     let variant = closed(keys::describe::<VariantOptions>, "backend", backends);
 
-    let operations = op::Kind::all().map(|kind| (&*kind.name, kind.parameters())).collect();
+    let operations =
+        op::OperationKind::all().map(|kind| (&*kind.name, kind.parameters())).collect();
     let mut scenario = closed(keys::describe::<CaseOptions>, "op", operations);
     let names = scenario["properties"]["op"].as_object_mut().and_then(|op| op.remove("enum"));
     scenario["properties"]["op"]["anyOf"] = json!([{ "enum": names }, { "pattern": "\\W" }]);

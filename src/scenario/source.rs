@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, memory};
 use super::builtin;
 
 /// A tensor's address, and how it is to be read.
-type Reading = (String, ReadOptions);
+type FileSource = (String, ReadOptions);
 
 /// A scenario as it was written.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub struct Scenario {
     pub table: toml::Table,
     text: String,
     /// The file that each input read last, so that the cases of a sweep need not read it again.
-    loaded: Mutex<HashMap<&'static str, (Reading, Tensor)>>,
+    loaded: Mutex<HashMap<&'static str, (FileSource, Tensor)>>,
 }
 
 impl Scenario {

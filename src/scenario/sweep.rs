@@ -11,9 +11,9 @@ use crate::error::{Error, Result};
 use crate::files::Guard;
 use crate::measure::words::grouped;
 
-use super::assignment::{Path, assign, resolve, segments};
-use super::axis::{self, Axis};
-use super::{Assignment, Case, Scenario};
+use super::assignment::{KeyPath, assign, resolve, segments};
+use super::axis::{self, SweptKey};
+use super::{Assignment, CaseSpec, Scenario};
 
 /// The cases of a scenario: one for each combination under `[sweep]`, the last key varying fastest.
 pub struct Sweep {
@@ -23,8 +23,8 @@ pub struct Sweep {
     pub pinned: bool,
     /// The scenario's keys without the sweep.
     base: Table,
-    axes: Vec<Axis>,
-    assignments: Vec<(Path, Assignment)>,
+    axes: Vec<SweptKey>,
+    assignments: Vec<(KeyPath, Assignment)>,
 }
 
 const MAX_KEYS: usize = 100;
@@ -71,7 +71,7 @@ impl Sweep {
         }
         for (written, values) in entries {
             let key = written[1..].join(".");
-            self.axes.push(Axis::new(&self.base, &key, values, written.clone())?);
+            self.axes.push(SweptKey::new(&self.base, &key, values, written.clone())?);
             // Before any is pinned, so that ranges cannot fill the memory.
             let listed: usize = self.axes.iter().map(|axis| axis.values.len()).sum();
             if self.axes.len() > MAX_KEYS {
@@ -85,7 +85,7 @@ impl Sweep {
         }
         for given in swept {
             let key = segments(&given.key)[1..].join(".");
-            let axis = Axis::new(&self.base, &key, given.value.clone(), typed(given))?;
+            let axis = SweptKey::new(&self.base, &key, given.value.clone(), typed(given))?;
             match self.axes.iter_mut().find(|other| other.paths == axis.paths) {
                 Some(other) => (other.values, other.written) = (axis.values, axis.written),
                 None => self.axes.push(axis),
@@ -97,7 +97,7 @@ impl Sweep {
             if let Some(path) = axis.paths.iter().find(|&path| !paths.insert(path.clone())) {
                 return refuse(error!("`{}` is swept twice", path.join(".")));
             }
-            let given = |path: &Path| {
+            let given = |path: &KeyPath| {
                 self.assignments.iter().rfind(|(set, _)| set == path).map(|(_, given)| &given.value)
             };
             let first = given(&axis.paths[0]);
@@ -120,7 +120,7 @@ impl Sweep {
         self.axes.iter().map(|axis| axis.values.len()).product()
     }
 
-    fn choices(&self, index: usize) -> impl Iterator<Item = (&Axis, &(Value, String))> {
+    fn choices(&self, index: usize) -> impl Iterator<Item = (&SweptKey, &(Value, String))> {
         let mut stride = self.count();
         self.axes.iter().map(move |axis| {
             stride /= axis.values.len();
@@ -144,8 +144,8 @@ impl Sweep {
     }
 
     /// One case, checked as far as it can be without running it.
-    pub fn case(&self, index: usize) -> Result<Case> {
-        let mut swept: Vec<(&Path, &Value)> = self
+    pub fn case(&self, index: usize) -> Result<CaseSpec> {
+        let mut swept: Vec<(&KeyPath, &Value)> = self
             .choices(index)
             .flat_map(|(axis, (value, _))| axis.paths.iter().map(move |path| (path, value)))
             .collect();
@@ -159,7 +159,7 @@ impl Sweep {
         let mut table = self.base.clone();
         (swept.iter().copied().chain(overwritten))
             .try_for_each(|(path, value)| assign(&mut table, path, value))
-            .and_then(|()| Case::read(&self.scenario, self.name(index), table))
+            .and_then(|()| CaseSpec::read(&self.scenario, self.name(index), table))
             .map_err(|error| self.locate(error))
     }
 
@@ -217,7 +217,7 @@ impl Sweep {
 
     /// Blames the assignment or the sweep's line, where the value at fault came from one.
     fn locate(&self, error: Error) -> Error {
-        let made = |path: &Path| {
+        let made = |path: &KeyPath| {
             error.key.starts_with(path)
                 || error.message.starts_with("unknown key") && path.starts_with(&error.key)
         };

@@ -43,7 +43,7 @@ pub struct VariantOptions {
 }
 
 /// One way to compute a case.
-pub struct Variant {
+pub struct VariantSpec {
     /// Its name, unique in its case.
     pub name: String,
     /// The name of its backend.
@@ -54,27 +54,28 @@ pub struct Variant {
     pub options: VariantOptions,
 }
 
-impl Variant {
+impl VariantSpec {
     /// Reads a variant's keys. Paths are relative to `folder`.
     pub fn new(name: &str, table: toml::Table, folder: &Path) -> Result<Self> {
         let mut options: VariantOptions = keys::parse(table)?;
         let implied =
             ["command", "file"].into_iter().find(|key| options.backend_options.contains_key(*key));
-        let kind = backend::Kind::named(options.backend.as_deref().or(implied).unwrap_or("cpu"))
-            .map_err(|error| error.at("backend"))?;
+        let kind =
+            backend::BackendKind::named(options.backend.as_deref().or(implied).unwrap_or("cpu"))
+                .map_err(|error| error.at("backend"))?;
         let backend = (kind.configure)(std::mem::take(&mut options.backend_options), folder)
             .map_err(|error| {
                 let error = keys::suggest_among(
                     error,
                     &[keys::describe::<VariantOptions>, kind.options].map(keys::properties),
                 );
-                let takes_key = |other: &&backend::Kind| {
+                let takes_key = |other: &&backend::BackendKind| {
                     error
                         .key
                         .first()
                         .is_some_and(|key| keys::properties(other.options).contains_key(key))
                 };
-                match backend::Kind::all().find(takes_key).filter(|_| !takes_key(&kind)) {
+                match backend::BackendKind::all().find(takes_key).filter(|_| !takes_key(&kind)) {
                     Some(other) => {
                         crate::error!("the {} backend has no option `{}`", kind.name, error.key[0])
                             .help(format!(

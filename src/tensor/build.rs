@@ -11,9 +11,9 @@ use crate::{bail, vectorized};
 
 use super::{Buffer, CHUNK, Csr, Dtype, Storage, Strided, Tensor, row_major_strides, shape_text};
 
-struct Owned<T>(Vec<T>);
+struct OwnedBytes<T>(Vec<T>);
 
-impl<T: Pod> AsRef<[u8]> for Owned<T> {
+impl<T: Pod> AsRef<[u8]> for OwnedBytes<T> {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
@@ -77,7 +77,7 @@ impl Tensor {
     ) -> Self {
         let dtype = dtype.into();
         assert_eq!(size_of_val(&stored[..]), shape.iter().product::<usize>() * dtype.bytes());
-        let storage = Storage::Dense(Strided::row_major(Arc::new(Owned(stored)), 0, shape));
+        let storage = Storage::Dense(Strided::row_major(Arc::new(OwnedBytes(stored)), 0, shape));
         Self { shape: shape.to_vec(), dtype, storage, last_places: None, field: Default::default() }
     }
 
@@ -114,7 +114,7 @@ impl Tensor {
                 dtype.encode_all(values, out);
             },
         );
-        let storage = Storage::Dense(Strided::row_major(Arc::new(Owned(words)), 0, shape));
+        let storage = Storage::Dense(Strided::row_major(Arc::new(OwnedBytes(words)), 0, shape));
         Self { shape: shape.to_vec(), dtype, storage, last_places: None, field: Default::default() }
     }
 

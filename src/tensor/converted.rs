@@ -9,14 +9,14 @@ use super::{Dtype, Storage, Tensor};
 /// A copy of more bytes is not made. Below this, the copy is quicker to read again and again.
 pub const LARGEST_COPY: usize = 1 << 27;
 
-type Change = Arc<dyn Fn(&mut [f64]) + Send + Sync>;
+type ElementChange = Arc<dyn Fn(&mut [f64]) + Send + Sync>;
 
 /// A change of each element alone commutes with every view, so views apply to the source.
 #[derive(Clone)]
 pub(super) struct Converted {
     pub source: Arc<Tensor>,
     pub format: Format,
-    change: Change,
+    change: ElementChange,
 }
 
 impl Converted {

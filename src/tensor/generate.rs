@@ -229,7 +229,7 @@ fn ln(x: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::number::Class;
+    use crate::number::FloatClass;
     use crate::number::vector::at_each_width;
 
     const NORMAL: Distribution = Distribution::Normal { mean: 0.0, std: 1.0 };
@@ -269,7 +269,7 @@ mod tests {
                 .draw(&[500])
                 .to_format(format);
             assert!(
-                values.to_f64().iter().all(|&x| format.class(x) == Class::Subnormal),
+                values.to_f64().iter().all(|&x| format.class(x) == FloatClass::Subnormal),
                 "{format}"
             );
         }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use converted::LARGEST_COPY;
 pub use dtype::Dtype;
 pub use product::Product;
-pub use support::{Support, stored_row};
+pub use support::{SparsityPattern, stored_row};
 pub use view::{broadcast_shapes, long_axes, row_major_strides, shape_text, unravel};
 
 use crate::number::Format;

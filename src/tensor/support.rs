@@ -6,7 +6,7 @@ use super::{Csr, Tensor, row_major_strides};
 
 /// Some places of a shape, in row-major order. A packed vector has one element for each.
 #[derive(Debug, Clone)]
-pub struct Support(Tensor);
+pub struct SparsityPattern(Tensor);
 
 /// The columns and values of the entries that one row stores.
 #[inline(always)]
@@ -19,7 +19,7 @@ fn same_places(left: &Csr, right: &Csr) -> bool {
     left.indptr() == right.indptr() && left.indices() == right.indices()
 }
 
-impl Support {
+impl SparsityPattern {
     /// Where any of these tensors of one shape stores an entry, if all of them are sparse.
     pub fn of<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Option<Self> {
         let tensors: Vec<&Tensor> = tensors.into_iter().collect();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::process::Stdio;
 
-use fpaudit::audit::{Request, Run, Settings};
+use fpaudit::audit::{Request, RunPlan, Settings};
 use fpaudit::number::Format;
 use fpaudit::scenario::Scenario;
 
@@ -122,7 +122,8 @@ fn a_caller_of_the_library_cannot_save_over_an_input_either() {
     let sandbox = with_inputs();
     let scenarios = Scenario::find(sandbox.path("in").to_str().unwrap()).unwrap();
     let settings = Settings { save: Some(sandbox.path("data")), ..Settings::default() };
-    let refusal = Run::new(scenarios, Request { settings, ..Request::default() }).err().unwrap();
+    let refusal =
+        RunPlan::new(scenarios, Request { settings, ..Request::default() }).err().unwrap();
     assert!(refusal.message.contains("would overwrite the input"), "{refusal}");
 }
 

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use fpaudit::diagnose::{Diagnosis, Measured, Origin, Subject, Verdict, diagnose};
 use fpaudit::measure;
 use fpaudit::number::Format;
-use fpaudit::op::{Inputs, Kind};
+use fpaudit::op::{Inputs, OperationKind};
 use fpaudit::recipe::Recipe;
 use fpaudit::tensor::Tensor;
 use fpaudit::tensor::generate::{Distribution, Generator};
@@ -43,7 +43,7 @@ const ORDERS: &[&str] = &[
 
 /// The diagnosis of `a @ b` as `recipe` computes it and `corrupt` then changes it.
 fn judged(factors: [&Tensor; 2], recipe: &Recipe, corrupt: impl Fn(&mut [f64])) -> Diagnosis {
-    let op = Kind::named("matmul").unwrap().with(toml::Table::new()).unwrap();
+    let op = OperationKind::named("matmul").unwrap().with(toml::Table::new()).unwrap();
     let format = factors[0].format().unwrap();
     let inputs = Inputs(op.kind.inputs.iter().copied().zip(factors.map(Tensor::clone)).collect());
     let result = op.evaluate(&inputs, recipe, format).unwrap().remove(0);

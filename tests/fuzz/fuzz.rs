@@ -9,7 +9,7 @@ use fpaudit::files::{self, DecimalMark, ReadOptions};
 use fpaudit::inspect::{Anatomy, Census};
 use fpaudit::number::parse;
 use fpaudit::recipe::Order;
-use fpaudit::scenario::{Case, Scenario, Sweep};
+use fpaudit::scenario::{CaseSpec, Scenario, Sweep};
 use fpaudit::{Format, Status, Verdict, audit};
 
 static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("FPAUDIT_PARSER").unwrap());
@@ -65,7 +65,7 @@ fn order(text: &str) {
 
 /// An expression's exact result is judged `exact`, whatever the expression.
 fn expression(text: &str) {
-    let Ok(kind) = fpaudit::op::Kind::named(text) else { return };
+    let Ok(kind) = fpaudit::op::OperationKind::named(text) else { return };
     let x = fpaudit::Tensor::from_values(&[2, 2], Format::F32, &[0.5, -1.25, 3.0, 0.0]);
     let inputs = vec![x; kind.inputs.len()];
     // Long numbers ask for long work, which is no fault.
@@ -108,7 +108,7 @@ fn scenario(text: &str) {
     }
 }
 
-fn last_case(text: &str) -> Option<Case> {
+fn last_case(text: &str) -> Option<CaseSpec> {
     let sweep = Scenario::parse("s", "s", Path::new(""), text).and_then(|it| Sweep::new(it, &[]));
     sweep.and_then(|sweep| sweep.case(sweep.count() - 1)).ok()
 }

@@ -12,7 +12,7 @@ use crate::tensor::Tensor;
 use crate::{bail, error};
 
 use super::labels::{Remarks, shown};
-use super::{Match, Plan};
+use super::{ComparisonPlan, NamedSides};
 
 /// How many of the numbers that fail are given with their lines.
 const LISTED: usize = 5;
@@ -26,7 +26,7 @@ pub fn is_text(file: &OtherFile) -> bool {
     file.bytes().is_ok_and(|bytes| files::is_text(&bytes))
 }
 
-impl Plan {
+impl ComparisonPlan {
     /// The case of two files that were named as logs.
     pub(super) fn named_logs(&self) -> Option<Result<(Case, Remarks)>> {
         let [left, right, reference @ ..] = &self.logs[..] else { return None };
@@ -74,7 +74,7 @@ impl Plan {
             (tensor, Some(format)) => tensor.read_as(format),
             (tensor, None) => tensor,
         });
-        let found = Match { name: name.into(), ..Match::default() };
+        let found = NamedSides { name: name.into(), ..NamedSides::default() };
         let mut case = self.pair(&found, tensors.each_ref(), truth, Default::default())?;
         if tensors[0].is_empty() && left.lines() + right.lines() > 0 {
             (case.checked, case.passed) = (true, true);

@@ -58,14 +58,14 @@ pub struct Criteria {
 }
 
 /// Two files or folders, matched up by tensor name.
-pub struct Plan {
+pub struct ComparisonPlan {
     title: String,
     criteria: Criteria,
     has_reference: bool,
     /// Whether the report is of one tensor, so that there is none if that cannot be read.
     is_single: bool,
     /// In the natural order of their names.
-    matches: Vec<Match>,
+    matches: Vec<NamedSides>,
     /// The files that are not read as tensors, by name.
     others: IndexMap<String, [Option<OtherFile>; 2]>,
     left_out: Vec<(&'static str, usize)>,
@@ -75,7 +75,7 @@ pub struct Plan {
 
 /// The tensors that go by one name.
 #[derive(Default)]
-struct Match {
+struct NamedSides {
     name: String,
     sides: [Option<Entry>; 2],
     reference: Option<Entry>,
@@ -85,9 +85,9 @@ struct Match {
 }
 
 /// The left side, the right side and the reference of a match, in memory.
-type Loaded = [Option<Result<Contents>>; 3];
+type LoadedSides = [Option<Result<Contents>>; 3];
 
-impl Plan {
+impl ComparisonPlan {
     /// Finds the tensors, and the other files of folders.
     pub fn new(
         [left, right]: [&str; 2],
@@ -148,7 +148,7 @@ impl Plan {
             unopened.iter().any(holds)
         };
 
-        let mut matches = IndexMap::<String, Match>::new();
+        let mut matches = IndexMap::<String, NamedSides>::new();
         let mut others = IndexMap::<String, [Option<OtherFile>; 2]>::new();
         for (side, listing) in found.into_iter().enumerate() {
             if side >= 2 && !listing.entries.iter().any(|it| matches.contains_key(&it.name)) {
@@ -161,7 +161,7 @@ impl Plan {
             for entry in listing.entries {
                 let name = entry.name.clone();
                 if side < 2 {
-                    let empty = || Match { name: name.clone(), ..Match::default() };
+                    let empty = || NamedSides { name: name.clone(), ..NamedSides::default() };
                     matches.entry(name.clone()).or_insert_with(empty).sides[side] = Some(entry);
                 } else if let Some(found) = matches.get_mut(&name) {
                     match side < specs.len() {
@@ -180,7 +180,7 @@ impl Plan {
         let mut others: IndexMap<_, _> =
             others.into_iter().map(|(name, files)| (distinct(name), files)).collect();
         others.sort_by(|a, _, b, _| natural_order(a, b));
-        let mut matches: Vec<Match> = matches.into_values().collect();
+        let mut matches: Vec<NamedSides> = matches.into_values().collect();
         matches.retain(|it| it.sides.iter().all(Option::is_some) || !is_unknown(&it.name));
         matches.sort_by(|a, b| natural_order(&a.name, &b.name));
         advise_on_prefixes(&mut matches, [left, right]);
@@ -257,7 +257,7 @@ impl Plan {
         Ok(report)
     }
 
-    fn load(&self, found: &Match) -> Loaded {
+    fn load(&self, found: &NamedSides) -> LoadedSides {
         let in_dtype = |Contents { tensor, labels }| {
             let tensor = match self.criteria.dtype.filter(|_| tensor.format().is_some()) {
                 Some(format) if tensor.last_places().is_some() => tensor.read_as(format),
@@ -272,7 +272,11 @@ impl Plan {
         [left, right, reference.map(Entry::read)]
     }
 
-    fn case(&self, found: &Match, [left, right, truth]: Loaded) -> Result<(Case, Remarks)> {
+    fn case(
+        &self,
+        found: &NamedSides,
+        [left, right, truth]: LoadedSides,
+    ) -> Result<(Case, Remarks)> {
         let mut remarks = Remarks::default();
         if let Some([Some(left), Some(right)]) = self.doubtful_files(found).map(|it| it.1)
             && self.criteria.as_logs
@@ -325,7 +329,7 @@ impl Plan {
     }
 
     /// The files of a match and their name, if they have one name and may hold no tensor.
-    fn doubtful_files(&self, found: &Match) -> Option<(String, [Option<OtherFile>; 2])> {
+    fn doubtful_files(&self, found: &NamedSides) -> Option<(String, [Option<OtherFile>; 2])> {
         let paths = found.sides.iter().flatten().map(|entry| entry.doubtful_file.as_ref());
         let paths: Vec<&PathBuf> = paths.collect::<Option<_>>()?;
         let own = paths[0]
@@ -337,7 +341,7 @@ impl Plan {
     }
 
     /// The case of a name that a side fails to give a tensor for.
-    fn unread(&self, found: &Match, errors: [Option<Option<Error>>; 2]) -> Result<Case> {
+    fn unread(&self, found: &NamedSides, errors: [Option<Option<Error>>; 2]) -> Result<Case> {
         let error = errors.iter().flatten().flatten().next().expect("a side has failed").clone();
         // Text and raw files may hold anything, so they are compared by their bytes instead.
         match self.doubtful_files(found) {
@@ -354,7 +358,7 @@ impl Plan {
 
     fn pair(
         &self,
-        found: &Match,
+        found: &NamedSides,
         [left, right]: [&Tensor; 2],
         truth: Option<Result<Contents>>,
         masks: Masks,
@@ -444,7 +448,7 @@ fn left_out(sides: &[Listing]) -> Vec<(&'static str, usize)> {
     counts.into_iter().chain(members).chain(attributes).collect()
 }
 
-fn lone(found: &Match, side: &str, tensor: &Tensor) -> Case {
+fn lone(found: &NamedSides, side: &str, tensor: &Tensor) -> Case {
     Case {
         name: found.name.clone(),
         shape: tensor.value_shape().to_vec(),
@@ -492,13 +496,13 @@ fn name_lone_tensors(found: &mut [Listing], specs: &[&str], name: &str) -> Resul
 }
 
 /// Notes a prefix that keeps names apart, as a checkpoint's `model.` or a wrapper's `module.` does.
-fn advise_on_prefixes(matches: &mut [Match], specs: [&str; 2]) {
+fn advise_on_prefixes(matches: &mut [NamedSides], specs: [&str; 2]) {
     let advice = |side: usize| {
         let lone =
             |side: usize| matches.iter().filter(move |found| found.sides[1 - side].is_none());
         let others: HashSet<&str> = lone(1 - side).map(|found| found.name.as_str()).collect();
         let mut prefixes = IndexMap::<&str, usize>::new();
-        for Match { name, .. } in lone(side) {
+        for NamedSides { name, .. } in lone(side) {
             let ends = name.match_indices(['.', ':', '/']).map(|(at, _)| at);
             for end in ends.filter(|end| others.contains(&name[end + 1..])) {
                 *prefixes.entry(&name[..end]).or_default() += 1;

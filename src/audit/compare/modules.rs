@@ -9,7 +9,7 @@ use crate::measure::SoundSpread;
 use crate::report::Case;
 use crate::tensor::Tensor;
 
-use super::{Criteria, Plan};
+use super::{ComparisonPlan, Criteria};
 
 /// A tensor that a module's own code made: an output, or an argument for another module.
 pub struct ModuleTensor {
@@ -52,7 +52,8 @@ pub fn compare_modules(checkpoints: &[ModuleTensor]) -> Result<Vec<Case>> {
         Listing { entries, ..Listing::default() }
     };
     let criteria = Criteria { sound: vec!["a sound run".into(); runs - 2], ..Criteria::default() };
-    let plan = Plan::over((0..runs).map(listing).collect(), &["port", "original"], criteria)?;
+    let plan =
+        ComparisonPlan::over((0..runs).map(listing).collect(), &["port", "original"], criteria)?;
     let mut cases = plan.run(|| ())?.cases;
     for (case, checkpoint) in cases.iter_mut().zip(chosen) {
         case.name.clone_from(&checkpoint.module);

@@ -6,7 +6,7 @@ use crate::number::Format::{self, Bf16, F16, F32, F64, Tf32};
 use crate::tensor::Tensor;
 use crate::tensor::generate::Distribution::{Integers, Uniform};
 
-use super::{Check, Recording, Sample, Standard, draw};
+use super::{CheckProblem, CheckStandard, DeviceCheck, Recording, draw};
 
 const TERMS: usize = 37;
 const MATRICES: &[&[usize]] = &[&[45, TERMS], &[TERMS, 29]];
@@ -17,9 +17,9 @@ const VECTORS: &[&[usize]] = &[&[3, 45, TERMS], &[3, TERMS, 1], &[45, 1]];
 const NO_TERMS: &[&[usize]] = &[&[45, 0], &[0, 29], &[45, 29]];
 
 /// The format, the options, the shapes, and the least precise format that may hold a sum or a factor.
-type Row = (Format, &'static str, &'static [&'static [usize]], Format);
+type LibraryCase = (Format, &'static str, &'static [&'static [usize]], Format);
 
-const CUBLAS: &[Row] = &[
+const CUBLAS: &[LibraryCase] = &[
     (F64, "", MATRICES, F64),
     (F64, "math = 'pedantic'", BATCHED, F64),
     (F32, "", MATRICES, F32),
@@ -39,7 +39,7 @@ const CUBLAS: &[Row] = &[
     (Bf16, "output = 'f32', math = 'pedantic'", MATRICES, F32),
 ];
 
-const CUSPARSE: &[Row] = &[
+const CUSPARSE: &[LibraryCase] = &[
     (F64, "", MATRICES, F64),
     (F32, "", BATCHED, F32),
     (F32, "algorithm = 'csr-alg1', layout = { b = 'column-major' }", SHARED, F32),
@@ -72,10 +72,11 @@ const CUSPARSE_16_BIT: &[(&str, &[&[usize]])] = &[
     ("output = 'f32'", VECTOR),
 ];
 
-pub fn all() -> Vec<Check> {
-    let rows =
-        |backend, rows: &'static [Row]| rows.iter().map(move |row| against_exact(backend, *row));
-    let ties = Check::new("cublas", "probe: how TF32 rounds a tie", tf32_ties);
+pub fn all() -> Vec<DeviceCheck> {
+    let rows = |backend, rows: &'static [LibraryCase]| {
+        rows.iter().map(move |row| against_exact(backend, *row))
+    };
+    let ties = DeviceCheck::new("cublas", "probe: how TF32 rounds a tie", tf32_ties);
     let narrow = [F16, Bf16].into_iter().flat_map(|format| {
         CUSPARSE_16_BIT.iter().map(move |&(options, shapes)| {
             let least = if options.starts_with("output") { F32 } else { format };
@@ -85,9 +86,12 @@ pub fn all() -> Vec<Check> {
     rows("cublas", CUBLAS).chain([ties]).chain(rows("cusparse", CUSPARSE)).chain(narrow).collect()
 }
 
-fn against_exact(backend: &'static str, (format, options, shapes, least): Row) -> Check {
+fn against_exact(
+    backend: &'static str,
+    (format, options, shapes, least): LibraryCase,
+) -> DeviceCheck {
     let name = format!("{format} matmul of {:?} and {:?}", shapes[0], shapes[1]);
-    Check::new(
+    DeviceCheck::new(
         backend,
         if options.is_empty() { name } else { format!("{name}: {options}") },
         move |recording| {
@@ -96,11 +100,11 @@ fn against_exact(backend: &'static str, (format, options, shapes, least): Row) -
             let bound = (TERMS + 4) as f64 * least.epsilon();
             let sample = |values| {
                 let tensors = draw(values, &[(0.0, 0.4)], shapes);
-                Sample::new("matmul alpha = 2, beta = 3", format, tensors)
+                CheckProblem::new("matmul alpha = 2, beta = 3", format, tensors)
             };
             let samples = [
-                (sample(Integers { low: -2.0, high: 3.0 })?, Standard::Near(0.0)),
-                (sample(Uniform { low: 0.5, high: 1.0 })?, Standard::Near(bound)),
+                (sample(Integers { low: -2.0, high: 3.0 })?, CheckStandard::Near(0.0)),
+                (sample(Uniform { low: 0.5, high: 1.0 })?, CheckStandard::Near(bound)),
             ];
             recording.measure_all(backend, options, samples)
         },
@@ -115,9 +119,13 @@ fn tf32_ties(recording: &mut Recording) -> Result<Option<String>> {
     };
     let ties = matrix(&|at| 1.0 + ((at % 2) as f64 + 0.5) * Tf32.epsilon());
     let identity = matrix(&|at| f64::from(at / SIDE == at % SIDE));
-    let sample = Sample::new("matmul", F32, vec![ties, identity])?;
-    let got =
-        recording.measure("cublas", "math = 'tf32'", &sample, Standard::Near(Tf32.epsilon()))?;
+    let sample = CheckProblem::new("matmul", F32, vec![ties, identity])?;
+    let got = recording.measure(
+        "cublas",
+        "math = 'tf32'",
+        &sample,
+        CheckStandard::Near(Tf32.epsilon()),
+    )?;
     let seen = match [0, 1].map(|at| (got.get(at) - 1.0) / Tf32.epsilon()) {
         [0.0, 2.0] => "to even",
         [1.0, 2.0] => "away from zero",

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use recording::Recording;
 
-use crate::backend::{self, Job, Layouts, Run};
+use crate::backend::{self, BackendRun, Job, Layouts};
 use crate::error::{Context, Result};
 use crate::number::Format;
 use crate::op::{self, Inputs, Op};
@@ -19,21 +19,21 @@ use crate::tensor::{Tensor, shape_text, unravel};
 use crate::{bail, error, keys};
 
 /// One thing to try on the GPU.
-pub struct Check {
+pub struct DeviceCheck {
     /// The backend that it needs.
     pub backend: &'static str,
     /// What it tries.
     pub name: String,
-    test: Box<Test>,
+    test: Box<CheckBody>,
 }
 
 /// Computes through the recording, and gives what it saw if that is worth showing.
-type Test = dyn Fn(&mut Recording) -> Result<Option<String>>;
+type CheckBody = dyn Fn(&mut Recording) -> Result<Option<String>>;
 
 /// How a check ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum CheckStatus {
     /// The GPU gave what it should.
     Passed,
     /// It gave something else, or an error.
@@ -44,29 +44,29 @@ pub enum Status {
 
 /// What a check found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Finding {
+pub struct CheckFinding {
     /// The backend that was tried.
     pub backend: String,
     /// What was tried.
     pub name: String,
     /// How it ended.
-    pub status: Status,
+    pub status: CheckStatus,
     /// Why it failed or was skipped, or what the hardware did.
     pub detail: Option<String>,
 }
 
-impl Finding {
+impl CheckFinding {
     fn new(backend: &str, name: &str, outcome: Result<Option<String>>) -> Self {
         let (status, detail) = match outcome {
-            Ok(seen) => (Status::Passed, seen),
-            Err(error) if error.is_unsupported => (Status::Skipped, Some(error.message)),
-            Err(error) => (Status::Failed, Some(error.message)),
+            Ok(seen) => (CheckStatus::Passed, seen),
+            Err(error) if error.is_unsupported => (CheckStatus::Skipped, Some(error.message)),
+            Err(error) => (CheckStatus::Failed, Some(error.message)),
         };
         Self { backend: backend.into(), name: name.into(), status, detail }
     }
 }
 
-impl Check {
+impl DeviceCheck {
     fn new(
         backend: &'static str,
         name: impl Into<String>,
@@ -89,17 +89,17 @@ impl Check {
 
     /// Tries it, and adds what the GPU gave and the finding to `recording`.
     pub fn run(self, recording: &mut Recording) {
-        let usable = backend::Kind::named(self.backend).and_then(|kind| (kind.probe)());
+        let usable = backend::BackendKind::named(self.backend).and_then(|kind| (kind.probe)());
         let outcome =
             usable.map_err(error::Error::unsupported).and_then(|_| (self.test)(recording));
-        recording.conclude(Finding::new(self.backend, &self.name, outcome));
+        recording.conclude(CheckFinding::new(self.backend, &self.name, outcome));
     }
 }
 
 /// What a result is held to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Standard {
+enum CheckStandard {
     /// The bits of the `cpu` backend under this recipe.
     Bits(String),
     /// The same, but any NaN stands for any other.
@@ -108,8 +108,8 @@ enum Standard {
     Near(f64),
 }
 
-impl Standard {
-    fn require(&self, sample: &Sample, got: &Tensor) -> Result<()> {
+impl CheckStandard {
+    fn require(&self, sample: &CheckProblem, got: &Tensor) -> Result<()> {
         match self {
             Self::Bits(recipe) | Self::BitsOrNan(recipe) => {
                 let expected = sample.compute("cpu", recipe)?.outputs.remove(0);
@@ -129,7 +129,7 @@ impl Standard {
 }
 
 /// An operation on some inputs.
-struct Sample {
+struct CheckProblem {
     /// A name, then any parameters as TOML keys.
     operation: String,
     op: Op,
@@ -137,10 +137,10 @@ struct Sample {
     format: Format,
 }
 
-impl Sample {
+impl CheckProblem {
     fn new(operation: &str, format: Format, tensors: Vec<Tensor>) -> Result<Self> {
         let (name, parameters) = operation.split_once(' ').unwrap_or((operation, ""));
-        let op = op::Kind::named(name)?.with(table(parameters)?)?;
+        let op = op::OperationKind::named(name)?.with(table(parameters)?)?;
         if op.kind.inputs.iter().skip(tensors.len()).any(|input| !input.optional) {
             bail!("{name} lacks an input");
         }
@@ -155,11 +155,11 @@ impl Sample {
     }
 
     /// Runs a variant whose keys are `options`.
-    fn compute(&self, backend: &str, options: &str) -> Result<Run> {
+    fn compute(&self, backend: &str, options: &str) -> Result<BackendRun> {
         let mut options = table(options)?;
         let layouts: &Layouts =
             &options.remove("layout").map_or(Ok(Layouts::Unchanged), keys::parse)?;
-        let backend = (backend::Kind::named(backend)?.configure)(options, Path::new(""))?;
+        let backend = (backend::BackendKind::named(backend)?.configure)(options, Path::new(""))?;
         backend.check(&self.op, self.format, layouts)?;
         let output = backend.standard(self.format).output.unwrap_or(self.format);
         let inputs = &layouts.apply(&self.rounded(output));

@@ -2,11 +2,11 @@
 
 use crate::error::Result;
 use crate::number::Format::{self, Bf16, E4m3, E5m2, F16, F32, F64};
-use crate::recipe::tensor_core::{Generation, Instruction, Unit, probes};
+use crate::recipe::tensor_core::{CoreUnit, Generation, Instruction, probes};
 use crate::tensor::Tensor;
 use crate::tensor::generate::Distribution::{Integers, Normal, Uniform, WideRange};
 
-use super::{Check, Recording, Sample, Standard, draw};
+use super::{CheckProblem, CheckStandard, DeviceCheck, Recording, draw};
 
 const SCALED: &str = "matmul alpha = 0.3, beta = -1.7";
 
@@ -77,7 +77,7 @@ fn shapes(operation: &str) -> &'static [&'static [usize]] {
 }
 
 /// Ordinary values; values of every size and class; and values whose products are about subnormal.
-fn samples(operation: &str, format: Format) -> Result<Vec<Sample>> {
+fn samples(operation: &str, format: Format) -> Result<Vec<CheckProblem>> {
     let (least, largest) = (format.ulp(0.0), format.max_finite());
     let extremes = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, largest, least, -least];
     let special: Vec<_> =
@@ -103,7 +103,7 @@ fn samples(operation: &str, format: Format) -> Result<Vec<Sample>> {
         // NaNs that are infinities once their low bits are cut off.
         sets.push(vec![Tensor::from_stored(&[2], F32, vec![0x7f80_0001u32, 0xff80_1000])]);
     }
-    sets.into_iter().map(|tensors| Sample::new(operation, format, tensors)).collect()
+    sets.into_iter().map(|tensors| CheckProblem::new(operation, format, tensors)).collect()
 }
 
 fn title(operation: &str, format: Format, options: &str) -> String {
@@ -114,23 +114,31 @@ fn title(operation: &str, format: Format, options: &str) -> String {
 }
 
 /// The check that `cuda` under some options gives the bits of `cpu` under a recipe.
-fn equal_bits(operation: &'static str, format: Format, options: String, recipe: String) -> Check {
+fn equal_bits(
+    operation: &'static str,
+    format: Format,
+    options: String,
+    recipe: String,
+) -> DeviceCheck {
     // Under compiler options the GPU's own NaN comes through.
-    let standard =
-        if options == recipe { Standard::Bits(recipe) } else { Standard::BitsOrNan(recipe) };
-    Check::new("cuda", title(operation, format, &options), move |recording| {
+    let standard = if options == recipe {
+        CheckStandard::Bits(recipe)
+    } else {
+        CheckStandard::BitsOrNan(recipe)
+    };
+    DeviceCheck::new("cuda", title(operation, format, &options), move |recording| {
         let samples = samples(operation, format)?.into_iter();
         recording.measure_all("cuda", &options, samples.map(|sample| (sample, standard.clone())))
     })
 }
 
 /// Everything but tensor cores.
-pub fn scalar() -> Vec<Check> {
+pub fn scalar() -> Vec<DeviceCheck> {
     let recipes =
         RECIPES.iter().map(|&(operation, format, recipe)| (operation, format, recipe, recipe));
     let options =
         OPTIONS.iter().map(|&(operation, options, recipe)| (operation, F32, options, recipe));
-    let mut checks: Vec<Check> = recipes
+    let mut checks: Vec<DeviceCheck> = recipes
         .chain(options)
         .map(|(operation, format, options, recipe)| {
             equal_bits(operation, format, options.into(), recipe.into())
@@ -149,39 +157,51 @@ pub fn scalar() -> Vec<Check> {
         ("dot", F16, "atomics = true, accumulate = 'f16'", integers, 0.0),
         ("matmul", F64, "atomics = true, order = 'split-k(4)', epilogue = 'start'", integers, 0.0),
     ] {
-        checks.push(Check::new("cuda", title(operation, format, options), move |recording| {
-            let sample = Sample::new(operation, format, draw(values, &[], shapes(operation)))?;
-            recording.measure_all("cuda", options, [(sample, Standard::Near(tolerance))])
-        }));
+        checks.push(DeviceCheck::new(
+            "cuda",
+            title(operation, format, options),
+            move |recording| {
+                let sample =
+                    CheckProblem::new(operation, format, draw(values, &[], shapes(operation)))?;
+                recording.measure_all("cuda", options, [(sample, CheckStandard::Near(tolerance))])
+            },
+        ));
     }
-    checks.push(Check::new("cuda", "probe: f32 atomic addition flushes subnormals", |recording| {
-        let sample =
-            Sample::new("sum", F32, vec![Tensor::from_values(&[3], F32, &[F32.ulp(0.0); 3])])?;
-        observe(recording, &sample, "atomics = true", "subnormals = 'flush'")
-    }));
+    checks.push(DeviceCheck::new(
+        "cuda",
+        "probe: f32 atomic addition flushes subnormals",
+        |recording| {
+            let sample = CheckProblem::new(
+                "sum",
+                F32,
+                vec![Tensor::from_values(&[3], F32, &[F32.ulp(0.0); 3])],
+            )?;
+            observe(recording, &sample, "atomics = true", "subnormals = 'flush'")
+        },
+    ));
     checks
 }
 
 /// Compares one element, and gives the hardware's bits.
 fn observe(
     recording: &mut Recording,
-    sample: &Sample,
+    sample: &CheckProblem,
     options: &str,
     recipe: &str,
 ) -> Result<Option<String>> {
-    let got = recording.measure("cuda", options, sample, Standard::Bits(recipe.into()))?;
+    let got = recording.measure("cuda", options, sample, CheckStandard::Bits(recipe.into()))?;
     Ok(Some(format!("{:#010x}", got.bits(0))))
 }
 
 /// Every instruction and format that has a kernel, and the probes.
-pub fn tensor_cores(generation: Generation) -> Vec<Check> {
+pub fn tensor_cores(generation: Generation) -> Vec<DeviceCheck> {
     let has_kernel = |instruction: &Instruction| match instruction {
         Instruction::MmaSync => generation != Generation::V100,
         other => *other != Instruction::Tcgen05,
     };
     let instructions: Vec<_> = Instruction::ALL.into_iter().filter(has_kernel).collect();
     let recipe = |instruction: Instruction, format: Format, sum: Format| {
-        Unit::new(generation, Some(instruction), format, sum).ok()?;
+        CoreUnit::new(generation, Some(instruction), format, sum).ok()?;
         Some(format!(
             "tensor_core = '{generation}', instruction = '{instruction}', accumulate = '{sum}', \
              output = '{sum}'"
@@ -205,11 +225,16 @@ pub fn tensor_cores(generation: Generation) -> Vec<Check> {
     for probe in probes::all() {
         let format = if probe.inputs == Format::Tf32 { F32 } else { probe.inputs };
         let Some(recipe) = recipe(instructions[0], format, F32) else { continue };
-        checks.push(Check::new("cuda", format!("probe: {}", probe.rule), move |recording| {
+        checks.push(DeviceCheck::new("cuda", format!("probe: {}", probe.rule), move |recording| {
             let (a, b): (Vec<f64>, Vec<f64>) = probe.terms.iter().copied().unzip();
             let tensors = [(&[a.len()][..], &a[..]), (&[b.len()], &b), (&[], &[probe.c])];
             let tensors = tensors.map(|(shape, values)| Tensor::from_values(shape, F64, values));
-            observe(recording, &Sample::new("matmul", format, tensors.into())?, &recipe, &recipe)
+            observe(
+                recording,
+                &CheckProblem::new("matmul", format, tensors.into())?,
+                &recipe,
+                &recipe,
+            )
         }));
     }
     checks

@@ -17,7 +17,7 @@ use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error, measure};
 
-use super::{Finding, Sample, Standard, Status};
+use super::{CheckFinding, CheckProblem, CheckStandard, CheckStatus};
 
 const MANIFEST: &str = "manifest";
 const VERSION: u32 = 1;
@@ -33,7 +33,7 @@ pub struct Recording {
 struct Manifest {
     version: u32,
     environment: Environment,
-    findings: Vec<Finding>,
+    findings: Vec<CheckFinding>,
     measurements: Vec<Measurement>,
 }
 
@@ -46,7 +46,7 @@ struct Measurement {
     format: Format,
     /// The variant's keys.
     options: String,
-    standard: Standard,
+    standard: CheckStandard,
     inputs: Vec<String>,
     output: String,
     /// The file has no type for tf32.
@@ -55,7 +55,7 @@ struct Measurement {
 
 impl Recording {
     /// What each check found.
-    pub fn findings(&self) -> &[Finding] {
+    pub fn findings(&self) -> &[CheckFinding] {
         &self.manifest.findings
     }
 
@@ -83,8 +83,8 @@ impl Recording {
         &mut self,
         backend: &str,
         options: &str,
-        sample: &Sample,
-        standard: Standard,
+        sample: &CheckProblem,
+        standard: CheckStandard,
     ) -> Result<Tensor> {
         let mut run = sample.compute(backend, options)?;
         let got = run.outputs.remove(0);
@@ -111,7 +111,7 @@ impl Recording {
         &mut self,
         backend: &str,
         options: &str,
-        samples: impl IntoIterator<Item = (Sample, Standard)>,
+        samples: impl IntoIterator<Item = (CheckProblem, CheckStandard)>,
     ) -> Result<Option<String>> {
         let measure = |(sample, standard)| self.measure(backend, options, &sample, standard);
         let outcomes: Vec<_> = samples.into_iter().map(measure).collect();
@@ -119,7 +119,7 @@ impl Recording {
     }
 
     /// Ends the check that the latest measurements belong to.
-    pub(super) fn conclude(&mut self, finding: Finding) {
+    pub(super) fn conclude(&mut self, finding: CheckFinding) {
         self.manifest.findings.push(finding);
     }
 
@@ -168,7 +168,7 @@ impl Recording {
 
     /// Holds the kept outputs to today's emulation and exact results. A check for which the GPU
     /// gave no output is skipped.
-    pub fn replay(&self) -> Result<Vec<Finding>> {
+    pub fn replay(&self) -> Result<Vec<CheckFinding>> {
         let mut outcomes = vec![None; self.findings().len()];
         for measurement in &self.manifest.measurements {
             let (sample, got) = self.restore(measurement).map_err(|x| x.about("the recording"))?;
@@ -177,18 +177,18 @@ impl Recording {
                 *outcome = measurement.standard.require(&sample, &got).map(|()| None);
             }
         }
-        let finding = |(then, outcome): (&Finding, Option<_>)| match outcome {
-            Some(outcome) => Finding::new(&then.backend, &then.name, outcome),
+        let finding = |(then, outcome): (&CheckFinding, Option<_>)| match outcome {
+            Some(outcome) => CheckFinding::new(&then.backend, &then.name, outcome),
             None => {
                 let reason = then.detail.as_deref().unwrap_or_default();
                 let detail = Some(format!("no output was recorded: {reason}"));
-                Finding { status: Status::Skipped, detail, ..then.clone() }
+                CheckFinding { status: CheckStatus::Skipped, detail, ..then.clone() }
             }
         };
         Ok(self.findings().iter().zip(outcomes).map(finding).collect())
     }
 
-    fn restore(&self, measurement: &Measurement) -> Result<(Sample, Tensor)> {
+    fn restore(&self, measurement: &Measurement) -> Result<(CheckProblem, Tensor)> {
         let tensor = |name: &String| {
             self.tensors.get(name).cloned().ok_or_else(|| error!("it lacks the tensor `{name}`"))
         };
@@ -197,7 +197,7 @@ impl Recording {
         if got.dtype().bytes() != format.bytes() {
             bail!("the tensor `{}` is not {format}", measurement.output);
         }
-        let sample = Sample::new(&measurement.operation, measurement.format, inputs)?;
+        let sample = CheckProblem::new(&measurement.operation, measurement.format, inputs)?;
         Ok((sample, got.reinterpreted(format.into())))
     }
 }

@@ -17,6 +17,6 @@ pub use layout::{Placed, Strides};
 pub use outcome::{Fault, Observation};
 pub use search::search;
 pub use space::{Content, FuzzOptions, InputPattern, Length, Space};
-pub use trial::Trial;
-pub use values::Values;
+pub use trial::FuzzTrial;
+pub use values::Filling;
 pub use variants::Campaign;

@@ -35,7 +35,7 @@ pub enum Fault {
 }
 
 /// A trial's cases, with the worst that they show.
-pub(super) struct Finding {
+pub(super) struct FuzzFinding {
     pub cases: Vec<Case>,
     /// The diagnosis of its worst output.
     pub worst: Diagnosis,
@@ -50,7 +50,7 @@ fn passes(variant: &Variant) -> bool {
     variant.passed || verdict.is_some_and(|it| it.passes(None)) && verdict < worst_expected
 }
 
-impl Finding {
+impl FuzzFinding {
     /// The worst of a trial's runs.
     pub fn judged(runs: Vec<Vec<Case>>, is_stale: bool) -> Self {
         let mut runs: Vec<Self> = runs.into_iter().map(|cases| Self::of(cases, None)).collect();

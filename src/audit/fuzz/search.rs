@@ -8,8 +8,8 @@ use crate::measure::words::{counted, listed};
 use crate::report::Case;
 use crate::tensor::shape_text;
 
-use super::outcome::Finding;
-use super::{Observation, Space, Trial};
+use super::outcome::FuzzFinding;
+use super::{FuzzTrial, Observation, Space};
 
 /// A statistical verdict is now and then a false alarm, and a search gives a hundred of them. So
 /// one that fails must fail again on one of this many other draws of the same kind of inputs.
@@ -29,18 +29,18 @@ const SHRINKING_STEPS: usize = 400;
 pub fn search<E: From<Error>>(
     space: &Space,
     name: &str,
-    rerun: impl Fn(&Trial) -> String,
-    mut run: impl FnMut(&Trial) -> Result<Observation, E>,
-) -> Result<(Vec<Case>, Option<Trial>), E> {
-    let mut attempt = |trial: &Trial| {
+    rerun: impl Fn(&FuzzTrial) -> String,
+    mut run: impl FnMut(&FuzzTrial) -> Result<Observation, E>,
+) -> Result<(Vec<Case>, Option<FuzzTrial>), E> {
+    let mut attempt = |trial: &FuzzTrial| {
         Ok::<_, E>(match run(trial)? {
             Observation::Refused(error) => Err(error),
-            Observation::Misbehaved(fault) => Ok(Finding::misbehaved(&fault)),
-            Observation::Judged { runs, is_stale } => Ok(Finding::judged(runs, is_stale)),
+            Observation::Misbehaved(fault) => Ok(FuzzFinding::misbehaved(&fault)),
+            Observation::Judged { runs, is_stale } => Ok(FuzzFinding::judged(runs, is_stale)),
         })
     };
-    let conclude = |trial: Trial, finding: Finding, notes: Vec<String>| {
-        let Finding { mut cases, passed, .. } = finding;
+    let conclude = |trial: FuzzTrial, finding: FuzzFinding, notes: Vec<String>| {
+        let FuzzFinding { mut cases, passed, .. } = finding;
         for case in &mut cases {
             // The case of a kernel that misbehaved was made without an audit.
             if case.op.is_none() {
@@ -65,7 +65,7 @@ pub fn search<E: From<Error>>(
     if let Some(trial) = &space.only {
         return conclude(trial.clone(), attempt(trial)??, Vec::new());
     }
-    let mut tally = Tally::default();
+    let mut tally = CleanTrials::default();
     for (number, trial) in space.plan().enumerate() {
         let finding = match attempt(&trial)? {
             Ok(finding) => finding,
@@ -90,9 +90,13 @@ pub fn search<E: From<Error>>(
     conclude(trial, finding, notes)
 }
 
-type Attempt<'a, E> = dyn FnMut(&Trial) -> Result<Result<Finding, Error>, E> + 'a;
+type TrialRunner<'a, E> = dyn FnMut(&FuzzTrial) -> Result<Result<FuzzFinding, Error>, E> + 'a;
 
-fn is_confirmed<E>(trial: &Trial, found: &Finding, attempt: &mut Attempt<E>) -> Result<bool, E> {
+fn is_confirmed<E>(
+    trial: &FuzzTrial,
+    found: &FuzzFinding,
+    attempt: &mut TrialRunner<E>,
+) -> Result<bool, E> {
     if found.worst.verdict == Some(Verdict::Undecided) {
         return Ok(false);
     }
@@ -110,10 +114,10 @@ fn is_confirmed<E>(trial: &Trial, found: &Finding, attempt: &mut Attempt<E>) -> 
 /// Takes the simplest choice that still fails for each part of a trial, until none can be simpler.
 fn shrink<E>(
     space: &Space,
-    mut trial: Trial,
-    mut found: Finding,
-    attempt: &mut Attempt<E>,
-) -> Result<(Trial, Finding), E> {
+    mut trial: FuzzTrial,
+    mut found: FuzzFinding,
+    attempt: &mut TrialRunner<E>,
+) -> Result<(FuzzTrial, FuzzFinding), E> {
     let (parts, mut steps) = (2 * space.inputs.len() + space.sizes.len(), 0..SHRINKING_STEPS);
     let (mut part, mut unchanged) = (0, 0);
     while unchanged < parts {
@@ -130,8 +134,8 @@ fn shrink<E>(
 
 /// The trials that are simpler in one part, the simplest first. The parts are each input's layout
 /// and values, and then each size.
-fn simplifications(space: &Space, trial: &Trial, part: usize) -> Vec<Trial> {
-    let changed = |change: &dyn Fn(&mut Trial)| {
+fn simplifications(space: &Space, trial: &FuzzTrial, part: usize) -> Vec<FuzzTrial> {
+    let changed = |change: &dyn Fn(&mut FuzzTrial)| {
         let mut simpler = trial.clone();
         change(&mut simpler);
         Some(simpler).filter(|simpler| simpler != trial)
@@ -150,19 +154,19 @@ fn simplifications(space: &Space, trial: &Trial, part: usize) -> Vec<Trial> {
 
 /// The trials that showed no fault.
 #[derive(Default)]
-struct Tally {
+struct CleanTrials {
     passed: BTreeMap<Verdict, u64>,
     unsettled: u64,
     /// Those that the reference has no answer for, or whose result is empty.
     refused: u64,
     first_refusal: Option<Error>,
-    first_unsettled: Option<(Trial, Finding)>,
+    first_unsettled: Option<(FuzzTrial, FuzzFinding)>,
     /// The first with the worst verdict that passed.
-    worst_passed: Option<(Trial, Finding)>,
+    worst_passed: Option<(FuzzTrial, FuzzFinding)>,
 }
 
-impl Tally {
-    fn add(&mut self, trial: Trial, finding: Finding) {
+impl CleanTrials {
+    fn add(&mut self, trial: FuzzTrial, finding: FuzzFinding) {
         match finding.worst.verdict {
             None => self.refused += 1,
             Some(verdict) if finding.passed => {
@@ -199,7 +203,7 @@ impl Tally {
     }
 
     /// The trial that stands for them all, which fails if too many settled nothing.
-    fn representative(self) -> Result<(Trial, Finding), Error> {
+    fn representative(self) -> Result<(FuzzTrial, FuzzFinding), Error> {
         let judged = self.passed.values().sum::<u64>() + self.unsettled;
         let is_settled = self.unsettled as f64 <= MOST_UNSETTLED * judged as f64;
         let shown = if is_settled { self.worst_passed } else { self.first_unsettled };

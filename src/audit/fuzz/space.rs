@@ -14,7 +14,7 @@ use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Dtype, Tensor, memory};
 use crate::{bail, error};
 
-use super::{Strides, Trial, Values};
+use super::{Filling, FuzzTrial, Strides};
 
 /// The length of an axis: `64`, `k` or `2*k`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -88,7 +88,7 @@ pub struct FuzzOptions {
     pub seed: Option<u32>,
     /// Try only these kinds of value
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
-    pub values: Option<Vec<Values>>,
+    pub values: Option<Vec<Filling>>,
     /// Run only this trial, as a failure prints it
     #[arg(long, value_name = "TRIAL")]
     pub trial: Option<String>,
@@ -106,10 +106,10 @@ pub struct Space {
     pub inputs: Vec<InputPattern>,
     /// The lengths of each size, in rising order.
     pub(super) sizes: IndexMap<String, Vec<usize>>,
-    pub(super) values: Vec<Values>,
+    pub(super) values: Vec<Filling>,
     pub(super) layouts: Vec<Strides>,
     /// The one trial that was asked for.
-    pub(super) only: Option<Trial>,
+    pub(super) only: Option<FuzzTrial>,
     pub(super) trials: u32,
     seed: u32,
 }
@@ -144,7 +144,7 @@ impl Space {
             return Err(Error::unknown("size", name, sizes.keys().map(String::as_str)));
         }
         for (name, known) in &mut sizes {
-            if Trial::KEYS.contains(&name.as_str()) {
+            if FuzzTrial::KEYS.contains(&name.as_str()) {
                 bail!("a size may not be called `{name}`");
             }
             match options.sizes.get(name) {
@@ -157,7 +157,7 @@ impl Space {
         let mut space = Self {
             inputs,
             sizes,
-            values: options.values.clone().unwrap_or(Values::value_variants().into()),
+            values: options.values.clone().unwrap_or(Filling::value_variants().into()),
             layouts: options.layouts.clone().unwrap_or(Strides::value_variants().into()),
             only: None,
             trials: options.trials.unwrap_or(100),
@@ -170,13 +170,13 @@ impl Space {
         {
             bail!("there are no {key}, so nothing would be tried");
         }
-        let only = options.trial.as_deref().map(|text| Trial::parse(text, &space));
+        let only = options.trial.as_deref().map(|text| FuzzTrial::parse(text, &space));
         space.only = only.transpose().map_err(|error| error.about("the trial"))?;
         Ok(space)
     }
 
     /// The trials, in which each size takes each of its lengths in turn while the others stay small.
-    pub(super) fn plan(&self) -> impl Iterator<Item = Trial> {
+    pub(super) fn plan(&self) -> impl Iterator<Item = FuzzTrial> {
         let mut random = ChaCha8Rng::seed_from_u64(self.seed.into());
         let mut below = move |count: usize| (random.next_u64() % count as u64) as usize;
         let mut untried = vec![Vec::new(); self.sizes.len()];
@@ -212,7 +212,7 @@ impl Space {
             // Most trials keep the first layout, so that a fault in strides does not hide all others.
             let choices = if below(3) == 0 { self.layouts.len() } else { 1 };
             let layouts = (0..count).map(|_| self.layouts[below(choices)]).collect();
-            Trial { sizes, values, layouts, seed: u64::from(self.seed) * 1000 + number as u64 }
+            FuzzTrial { sizes, values, layouts, seed: u64::from(self.seed) * 1000 + number as u64 }
         })
     }
 
@@ -235,7 +235,7 @@ impl Space {
     /// The shape of each input in a trial.
     pub(super) fn shapes(
         &self,
-        trial: &Trial,
+        trial: &FuzzTrial,
     ) -> impl Iterator<Item = (&InputPattern, Vec<usize>)> {
         let shape =
             |input: &InputPattern| input.shape.iter().map(|it| it.at(&trial.sizes)).collect();
@@ -243,10 +243,10 @@ impl Space {
     }
 
     /// The inputs of a trial, in row-major order.
-    pub fn draw(&self, trial: &Trial) -> Result<Vec<Tensor>> {
+    pub fn draw(&self, trial: &FuzzTrial) -> Result<Vec<Tensor>> {
         /// An element as drawn, rounded, and laid out with gaps.
         const BYTES: f64 = 48.0;
-        let draw = |((input, shape), values): ((&InputPattern, Vec<usize>), &Values)| {
+        let draw = |((input, shape), values): ((&InputPattern, Vec<usize>), &Filling)| {
             memory::require(BYTES * Tensor::checked_len(&shape)? as f64, &input.name)?;
             let plain = |distribution| Generator::new(distribution, trial.seed, &input.name);
             let typed = |generator: Generator, dtype: &Dtype| {

@@ -18,9 +18,9 @@ fn space(shapes: &[&str], options: &FuzzOptions) -> Space {
 }
 
 /// Searches a product whose verdict `judge` gives. Tells whether it passed, and the failing trial.
-fn searched(basis: Basis, judge: impl Fn(&Trial) -> Verdict) -> (bool, Option<Trial>) {
+fn searched(basis: Basis, judge: impl Fn(&FuzzTrial) -> Verdict) -> (bool, Option<FuzzTrial>) {
     let space = space(&["m k", "k n"], &FuzzOptions::default());
-    let (cases, trial) = search::<Error>(&space, "kernel", Trial::to_string, |trial| {
+    let (cases, trial) = search::<Error>(&space, "kernel", FuzzTrial::to_string, |trial| {
         let (verdict, basis) = (Some(judge(trial)), Some(basis));
         let passed = judge(trial).passes(None);
         let diagnosis = Diagnosis { verdict, basis, ..Diagnosis::default() };
@@ -46,20 +46,20 @@ fn every_seed_tries_each_size_at_one_and_past_a_large_tile_and_every_kind_of_inp
             assert!(plan.iter().any(|trial| trial.sizes[size] > 1024), "{seed}");
         }
         for input in 0..2 {
-            let has = |kind: &Values| plan.iter().any(|trial| trial.values[input] == *kind);
-            assert!(Values::value_variants().iter().all(has), "{seed}");
+            let has = |kind: &Filling| plan.iter().any(|trial| trial.values[input] == *kind);
+            assert!(Filling::value_variants().iter().all(has), "{seed}");
             let has = |kind: &Strides| plan.iter().any(|trial| trial.layouts[input] == *kind);
             assert!(Strides::value_variants().iter().all(has), "{seed}");
         }
         assert!(plan.iter().all(|trial| trial.sizes.values().product::<usize>() <= 1 << 19));
-        assert!(plan.iter().all(|it| Trial::parse(&it.to_string(), &space).as_ref() == Ok(it)));
+        assert!(plan.iter().all(|it| FuzzTrial::parse(&it.to_string(), &space).as_ref() == Ok(it)));
     }
 }
 
 #[test]
 fn a_failure_shrinks_to_the_least_that_shows_it() {
-    let judge = |it: &Trial| {
-        wrong_if(it.sizes["k"] > 32 && it.sizes["n"] > 1 && it.values[1] == Values::Negative)
+    let judge = |it: &FuzzTrial| {
+        wrong_if(it.sizes["k"] > 32 && it.sizes["n"] > 1 && it.values[1] == Filling::Negative)
     };
     let trial = searched(Basis::Proven, judge).1.unwrap().to_string();
     assert!(trial.starts_with("m=1,k=33,n=2,values=normal+negative,seed="), "{trial}");
@@ -75,7 +75,7 @@ fn one_statistical_alarm_must_recur_but_one_proof_is_enough() {
 #[test]
 fn a_kernel_that_is_mostly_undecided_does_not_pass() {
     let undecided_every = |period: u64| {
-        move |it: &Trial| {
+        move |it: &FuzzTrial| {
             if it.seed.is_multiple_of(period) { Verdict::Undecided } else { Verdict::Exact }
         }
     };
@@ -86,7 +86,7 @@ fn a_kernel_that_is_mostly_undecided_does_not_pass() {
 #[test]
 fn every_layout_holds_the_tensor_and_nan_everywhere_else() {
     for shape in [&[][..], &[5], &[3, 1], &[2, 3, 4]] {
-        let tensor = Values::Normal.draw(shape, Format::F64, 1, "x");
+        let tensor = Filling::Normal.draw(shape, Format::F64, 1, "x");
         for layout in Strides::value_variants() {
             let Placed { storage, offset, strides } = layout.place(&tensor);
             let buffer = std::sync::Arc::new(storage.read_bytes(0, storage.len()).into_owned());
@@ -102,10 +102,10 @@ fn every_layout_holds_the_tensor_and_nan_everywhere_else() {
 fn only_the_kinds_meant_to_hold_values_that_are_not_finite_do() {
     for (format, kind) in Format::ALL
         .into_iter()
-        .flat_map(|it| Values::value_variants().iter().map(move |kind| (it, kind)))
+        .flat_map(|it| Filling::value_variants().iter().map(move |kind| (it, kind)))
     {
         let is_finite = kind.draw(&[40, 50], format, 1, "x").to_f64().iter().all(|x| x.is_finite());
-        let is_special = [Values::Masked, Values::Special].contains(kind);
+        let is_special = [Filling::Masked, Filling::Special].contains(kind);
         assert!(is_finite || is_special, "{format} {kind:?}");
         assert!(format != Format::F32 || is_finite != is_special, "{kind:?}");
     }

@@ -8,23 +8,23 @@ use indexmap::IndexMap;
 use crate::error;
 use crate::error::{Error, Result};
 
-use super::{Space, Strides, Values};
+use super::{Filling, Space, Strides};
 
 /// Written as `m=1,k=17,values=offset+normal,layouts=transposed,seed=3`. A list has one item for
 /// each input, or one for all.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Trial {
+pub struct FuzzTrial {
     /// The length of each named size.
     pub sizes: IndexMap<String, usize>,
     /// What each input holds.
-    pub values: Vec<Values>,
+    pub values: Vec<Filling>,
     /// How each input lies in memory.
     pub layouts: Vec<Strides>,
     /// The seed of the values.
     pub seed: u64,
 }
 
-impl Trial {
+impl FuzzTrial {
     /// The words that no size may be called.
     pub(super) const KEYS: [&str; 3] = ["values", "layouts", "seed"];
 
@@ -33,7 +33,7 @@ impl Trial {
         let count = space.inputs.len();
         let mut trial = Self {
             sizes: IndexMap::new(),
-            values: vec![Values::default(); count],
+            values: vec![Filling::default(); count],
             layouts: vec![Strides::default(); count],
             seed: 0,
         };
@@ -96,7 +96,7 @@ fn written<T: ValueEnum + Default + PartialEq>(key: &str, items: &[T]) -> String
     }
 }
 
-impl fmt::Display for Trial {
+impl fmt::Display for FuzzTrial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.sizes.iter().try_for_each(|(name, length)| write!(f, "{name}={length},"))?;
         let (values, layouts) =

@@ -10,7 +10,7 @@ use crate::tensor::generate::{Distribution, Generator};
 /// What a floating-point input is filled with. A row is a line along its last axis.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Values {
+pub enum Filling {
     /// Standard normal
     #[default]
     Normal,
@@ -38,7 +38,7 @@ pub enum Values {
     Special,
 }
 
-impl Values {
+impl Filling {
     /// Draws the input called `name`.
     pub(super) fn draw(self, shape: &[usize], format: Format, seed: u64, name: &str) -> Tensor {
         let draw = |distribution, shape: &[usize]| {

@@ -14,16 +14,17 @@ use crate::error::{Error, Result};
 use crate::files::Guard;
 use crate::op::Role;
 use crate::report::{self, Status, merge_environment};
-use crate::scenario::{Case, Limits, Source, Sweep, Variant};
+use crate::scenario::{CaseSpec, InputSource, Limits, Sweep, VariantSpec};
 
 use super::{
-    Content, Fault, FuzzOptions, InputPattern, Length, Observation, Space, Strides, Trial, search,
+    Content, Fault, FuzzOptions, FuzzTrial, InputPattern, Length, Observation, Space, Strides,
+    search,
 };
 
 /// One variant of one case, and the inputs to try it on.
 pub struct Campaign {
     /// The case, with that variant alone.
-    case: Case,
+    case: CaseSpec,
     space: Space,
 }
 
@@ -59,13 +60,13 @@ impl Campaign {
     }
 
     /// The case, whose name is the scenario's and then the variant's.
-    pub fn case(&self) -> &Case {
+    pub fn case(&self) -> &CaseSpec {
         &self.case
     }
 
     /// Fails if its variant cannot be run, or names a program that is not allowed to be.
     pub fn check(&self, allow_exec: bool) -> Result<()> {
-        let Variant { name, backend_name, .. } = &self.case.variants[0];
+        let VariantSpec { name, backend_name, .. } = &self.case.variants[0];
         if *backend_name == "file" {
             let error = error!("the variant `{name}` is a file, which cannot be given new inputs");
             let error = error.help("name the others with --variant");
@@ -84,8 +85,8 @@ impl Campaign {
         self,
         save: Option<&Path>,
         environment: &mut Environment,
-        rerun: impl Fn(&Trial) -> String,
-        on_each: impl Fn(&Trial),
+        rerun: impl Fn(&FuzzTrial) -> String,
+        on_each: impl Fn(&FuzzTrial),
     ) -> Result<Vec<report::Case>> {
         let Self { mut case, space } = self;
         let (name, variant) = (case.name.clone(), &case.variants[0]);
@@ -94,9 +95,9 @@ impl Campaign {
             // The audit reports the variant as skipped or failed, without running it.
             return Ok(vec![audit(&case, &Settings::default())?.0]);
         }
-        let mut audited = |trial: &Trial, settings: &Settings| {
+        let mut audited = |trial: &FuzzTrial, settings: &Settings| {
             for ((_, source), tensor) in case.inputs.iter_mut().zip(space.draw(trial)?) {
-                *source = Source::Given(tensor);
+                *source = InputSource::Given(tensor);
             }
             case.check()?;
             let (audited, seen) = audit(&case, settings)?;
@@ -134,8 +135,8 @@ impl Campaign {
 
 /// The inputs of a case. Its named sizes vary. If it names none, so does each length above 1 that
 /// only random inputs have, with equal lengths staying equal.
-fn patterns(sweep: &Sweep, case: &Case, variant: &Variant) -> Result<Vec<InputPattern>> {
-    let given = case.inputs.iter().filter(|(_, source)| matches!(source, Source::Given(_)));
+fn patterns(sweep: &Sweep, case: &CaseSpec, variant: &VariantSpec) -> Result<Vec<InputPattern>> {
+    let given = case.inputs.iter().filter(|(_, source)| matches!(source, InputSource::Given(_)));
     let fixed: Vec<usize> =
         given.flat_map(|(_, it)| it.outline().shape().to_vec()).chain([0, 1]).collect();
     let is_named = case
@@ -146,8 +147,8 @@ fn patterns(sweep: &Sweep, case: &Case, variant: &Variant) -> Result<Vec<InputPa
     for (input, source) in &case.inputs {
         let names = sweep.size_names(input.name);
         let content = match source {
-            Source::Given(tensor) => Content::Fixed(tensor.clone()),
-            Source::Drawn { generator, dtype, .. } => match dtype.format() {
+            InputSource::Given(tensor) => Content::Fixed(tensor.clone()),
+            InputSource::Drawn { generator, dtype, .. } => match dtype.format() {
                 Some(own) if input.role != Role::Selector => {
                     let declared = variant.options.dtype.or(case.dtype).unwrap_or(own);
                     Content::Floats(own.narrower(declared), generator.density)
@@ -157,7 +158,7 @@ fn patterns(sweep: &Sweep, case: &Case, variant: &Variant) -> Result<Vec<InputPa
         };
         let length = |(axis, &length): (usize, &usize)| {
             let size = match source {
-                Source::Given(_) => None,
+                InputSource::Given(_) => None,
                 _ if is_named => names.get(axis).cloned().flatten(),
                 _ if fixed.contains(&length) => None,
                 _ => Some(unnamed.entry(length).or_insert(format!("{}{axis}", input.name)).clone()),

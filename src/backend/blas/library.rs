@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use libloading::Library;
 use ndarray::Array2;
 
-use crate::backend::ndarray::Native;
+use crate::backend::ndarray::NativeFloat;
 use crate::backend::{Environment, child, timed};
 use crate::error::{Context, Result};
 use crate::number::Format;
@@ -195,7 +195,7 @@ impl Cblas {
     }
 
     /// `c = alpha * a @ b + beta * c`, and the seconds that it took. `c` is row-major.
-    pub fn multiply<T: Native>(
+    pub fn multiply<T: NativeFloat>(
         &self,
         routine: Routine,
         integers: Option<u8>,
@@ -224,14 +224,14 @@ impl Cblas {
     }
 }
 
-type Dot<T, I> = unsafe extern "C" fn(I, *const T, I, *const T, I) -> T;
+type CblasDot<T, I> = unsafe extern "C" fn(I, *const T, I, *const T, I) -> T;
 type Gemv<T, I> =
     unsafe extern "C" fn(c_int, c_int, I, I, T, *const T, I, *const T, I, T, *mut T, I);
-type Gemm<T, I> =
+type CblasGemm<T, I> =
     unsafe extern "C" fn(c_int, c_int, c_int, I, I, I, T, *const T, I, *const T, I, T, *mut T, I);
 
 /// `function` is the routine's, for the element type `T` and the integer type `I`.
-fn call<T: Native, I: TryFrom<usize>>(
+fn call<T: NativeFloat, I: TryFrom<usize>>(
     function: unsafe extern "C" fn(),
     routine: Routine,
     [alpha, beta]: [T; 2],
@@ -254,7 +254,7 @@ fn call<T: Native, I: TryFrom<usize>>(
     let (done, seconds) = timed(|| unsafe {
         match routine {
             Routine::Dot => {
-                let dot: Dot<T, I> = transmute(function);
+                let dot: CblasDot<T, I> = transmute(function);
                 *out = dot(int(k)?, a.as_ptr(), int(1)?, b.as_ptr(), int(1)?);
             }
             // With no terms, gemv returns before it scales c.
@@ -273,7 +273,7 @@ fn call<T: Native, I: TryFrom<usize>>(
             }
             Routine::MatrixMatrix => {
                 let [(a_transposed, _, a_step), (b_transposed, _, b_step)] = [a, b].map(stored);
-                let gemm: Gemm<T, I> = transmute(function);
+                let gemm: CblasGemm<T, I> = transmute(function);
                 #[rustfmt::skip]
                 gemm(
                     ROW_MAJOR, flag(a_transposed), flag(b_transposed), int(m)?, int(n)?, int(k)?,

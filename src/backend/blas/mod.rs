@@ -16,11 +16,11 @@ use crate::op::{Form, Op};
 use crate::tensor::Product;
 
 use super::child::locate;
-use super::ndarray::{Native, each_batch, matrix};
-use super::{Backend, Job, Kind, Layouts, Run, require_format, require_operation};
+use super::ndarray::{NativeFloat, each_batch, matrix};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts, require_format, require_operation};
 use library::{Cblas, Routine};
 
-pub const KIND: Kind = Kind {
+pub const KIND: BackendKind = BackendKind {
     name: "blas",
     options: keys::describe::<Blas>,
     probe: || Blas::default().with(|cblas| Ok(format!("{} ({})", cblas.version, cblas.name))),
@@ -48,7 +48,11 @@ impl Blas {
         library::with(self.library.as_deref().map(Path::as_os_str), work)
     }
 
-    fn multiply<T: Native>(&self, one: &Product, routine: Routine) -> Result<(Array2<T>, f64)> {
+    fn multiply<T: NativeFloat>(
+        &self,
+        one: &Product,
+        routine: Routine,
+    ) -> Result<(Array2<T>, f64)> {
         let (a, b) = (matrix::<T>(&one.a), matrix::<T>(one.b.as_ref().expect("it multiplies")));
         let mut c = match one.addend() {
             Some(c) => matrix::<T>(&c.to_row_major()),
@@ -77,7 +81,7 @@ impl Backend for Blas {
         self.with(|_| Ok(()))
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         job.require_dense()?;
         let Form::Product(product) = job.op.form(job.inputs) else {
             unreachable!("the operation was checked")
@@ -95,7 +99,10 @@ impl Backend for Blas {
         let (name, environment) =
             self.with(|cblas| Ok((cblas.name.clone(), cblas.environment(self.library.is_some()))))?;
         let threads = self.threads.map_or(String::new(), |count| format!(", threads: {count}"));
-        Ok(Run { environment, ..job.finished(&result, seconds, format!("CPU, {name}{threads}"))? })
+        Ok(BackendRun {
+            environment,
+            ..job.finished(&result, seconds, format!("CPU, {name}{threads}"))?
+        })
     }
 
     fn executes(&self) -> Option<String> {

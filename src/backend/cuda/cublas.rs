@@ -7,7 +7,9 @@ use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::backend::{Backend, Job, Kind, Layouts, Run, require_format, require_operation};
+use crate::backend::{
+    Backend, BackendKind, BackendRun, Job, Layouts, require_format, require_operation,
+};
 use crate::error;
 use crate::error::{Context, Error, Result};
 use crate::number::Format::{self, Bf16, F16, F32, F64, Tf32};
@@ -16,11 +18,12 @@ use crate::op::{Form, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::Product;
 
-use super::device::{Address, Gpu, Session};
-use super::library::Library;
+use super::device::{Address, Gpu, GpuSession};
+use super::library::CudaLibrary;
 use super::matrices::{Matrices, initial_result, narrow_size, scales};
 
-pub const KIND: Kind = Kind::new::<Cublas>("cublas", || Gpu::describe(Library::Cublas));
+pub const KIND: BackendKind =
+    BackendKind::new::<Cublas>("cublas", || Gpu::describe(CudaLibrary::Cublas));
 
 /// What cuBLAS is allowed to do for speed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -97,7 +100,7 @@ impl Cublas {
         self.reduced_precision_reduction.unwrap_or(true)
     }
 
-    fn handle(&self, session: &mut Session) -> Result<sys::cublasHandle_t> {
+    fn handle(&self, session: &mut GpuSession) -> Result<sys::cublasHandle_t> {
         // cudarc's enumeration cannot hold a mode together with a flag.
         type SetMathMode = unsafe extern "C" fn(sys::cublasHandle_t, u32) -> sys::cublasStatus_t;
         use sys::cublasMath_t::*;
@@ -124,19 +127,19 @@ impl Backend for Cublas {
     }
 
     fn available(&self) -> Result<()> {
-        Gpu::with(Library::Cublas).map(drop)
+        Gpu::with(CudaLibrary::Cublas).map(drop)
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let Form::Product(product) = job.op.form(job.inputs) else {
             unreachable!("the operation was checked")
         };
         let (formats, compute) = (self.formats(job.declared), self.compute_type(job.declared)?);
-        let gemm = Gemm::new(&product, formats.stored)?;
+        let gemm = ColumnMajorGemm::new(&product, formats.stored)?;
         let initial = initial_result(&product, formats.output)?;
         let shape = job.op.outputs(job.inputs)?.remove(0).shape;
         let bytes = shape.iter().product::<usize>() * formats.output.bytes();
-        let (result, run) = Gpu::run(Library::Cublas, "cuBLAS", |session| {
+        let (result, run) = Gpu::run(CudaLibrary::Cublas, "cuBLAS", |session| {
             let handle = self.handle(session)?;
             let first = session.upload_tensor(&gemm.first.stored)?;
             let second = session.upload_tensor(&gemm.second.stored)?;
@@ -153,7 +156,7 @@ impl Backend for Cublas {
             }
             session.download(result, &shape, formats.output)
         })?;
-        Ok(Run { outputs: vec![result], ..run })
+        Ok(BackendRun { outputs: vec![result], ..run })
     }
 
     fn standard(&self, declared: Format) -> Recipe {
@@ -171,7 +174,7 @@ impl Backend for Cublas {
 
 /// A row-major product in cuBLAS's column-major terms. Memory that holds X by rows holds the
 /// transpose of X by columns, so the call asks for transposed(b) @ transposed(a).
-struct Gemm {
+struct ColumnMajorGemm {
     first: Matrices,
     second: Matrices,
     /// cuBLAS's m, n and k, and the number of products.
@@ -179,7 +182,7 @@ struct Gemm {
     leading: [i32; 2],
 }
 
-impl Gemm {
+impl ColumnMajorGemm {
     fn new(product: &Product, format: Format) -> Result<Self> {
         let (m, k, n) = product.sizes();
         let sizes =
@@ -249,7 +252,13 @@ mod tests {
     use crate::tensor::Tensor;
 
     /// Element (row, column) of op(X) in one matrix of a batch, as the cuBLAS manual defines it.
-    fn element(gemm: &Gemm, side: usize, batch: usize, row: usize, column: usize) -> f64 {
+    fn element(
+        gemm: &ColumnMajorGemm,
+        side: usize,
+        batch: usize,
+        row: usize,
+        column: usize,
+    ) -> f64 {
         let (x, leading) = ([&gemm.first, &gemm.second][side], gemm.leading[side] as usize);
         let is_transposed = gemm.operations()[side] == Operation::CUBLAS_OP_T;
         let (row, column) = if is_transposed { (column, row) } else { (row, column) };
@@ -269,7 +278,7 @@ mod tests {
         };
         for (m, k, n) in [(3, 4, 5), (1, 4, 2), (3, 1, 2), (2, 3, 1)] {
             for (a, b) in layouts(m, k).iter().flat_map(|a| layouts(k, n).map(|b| (a, b))) {
-                let gemm = Gemm::new(&Product::new(a.clone(), b.clone()), F32).unwrap();
+                let gemm = ColumnMajorGemm::new(&Product::new(a.clone(), b.clone()), F32).unwrap();
                 assert_eq!(gemm.sizes, [n, m, k, 2].map(|size| size as i32));
                 for index in 0..2 * m * n {
                     let (batch, i, j) = (index / (m * n), index / n % m, index % n);

@@ -7,7 +7,9 @@ use cudarc::cusparse::{result, sys};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::backend::{Backend, Job, Kind, Layout, Layouts, Run, require_format, require_operation};
+use crate::backend::{
+    Backend, BackendKind, BackendRun, Job, Layout, Layouts, require_format, require_operation,
+};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::number::Format::{self, Bf16, F16, F32, F64};
@@ -15,16 +17,17 @@ use crate::op::{Form, Op};
 use crate::recipe::Recipe;
 use crate::tensor::{Product, Tensor};
 
-use super::device::{Address, Gpu, Session};
-use super::library::Library;
+use super::device::{Address, Gpu, GpuSession};
+use super::library::CudaLibrary;
 use super::matrices::{Matrices, initial_result, narrow_size, scales};
 
-pub const KIND: Kind = Kind::new::<Cusparse>("cusparse", || Gpu::describe(Library::Cusparse));
+pub const KIND: BackendKind =
+    BackendKind::new::<Cusparse>("cusparse", || Gpu::describe(CudaLibrary::Cusparse));
 
 /// cuSPARSE's names for its algorithms.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum Algorithm {
+enum SparseAlgorithm {
     #[default]
     Default,
     CsrAlg1,
@@ -36,7 +39,7 @@ enum Algorithm {
     CooAlg4,
 }
 
-impl Algorithm {
+impl SparseAlgorithm {
     fn is_coo(self) -> bool {
         matches!(self, Self::CooAlg1 | Self::CooAlg2 | Self::CooAlg3 | Self::CooAlg4)
     }
@@ -73,7 +76,7 @@ impl Algorithm {
 struct Cusparse {
     /// The algorithm of SpMM, or of SpMV where the dense factor is a vector
     #[serde(default)]
-    algorithm: Algorithm,
+    algorithm: SparseAlgorithm,
     /// The result's format: the factors' by default, or f32 for f16 and bf16
     output: Option<Format>,
 }
@@ -99,7 +102,7 @@ impl Backend for Cusparse {
         }
         let suits = |layout: &Layout| self.algorithm.is_coo() == (*layout == Layout::Coo);
         let sparse = asked.into_iter().flatten().find(|layout| layout.is_sparse());
-        if self.algorithm != Algorithm::Default && !sparse.as_ref().is_none_or(suits) {
+        if self.algorithm != SparseAlgorithm::Default && !sparse.as_ref().is_none_or(suits) {
             let error = error!("the algorithm is for another sparse layout");
             return Err(error
                 .help("use coo-alg* with coo, and csr-alg* with csr or csc")
@@ -107,7 +110,7 @@ impl Backend for Cusparse {
         }
         let is_csc =
             |side: &&str| layouts.of(side).is_some_and(|x| in_call(side, x) == Layout::Csc);
-        if self.algorithm == Algorithm::CsrAlg3
+        if self.algorithm == SparseAlgorithm::CsrAlg3
             && let Some(side) = ["a", "b"].into_iter().find(is_csc)
         {
             let error = error!("csr-alg3 takes only a csr left factor or a csc right one");
@@ -117,10 +120,10 @@ impl Backend for Cusparse {
     }
 
     fn available(&self) -> Result<()> {
-        Gpu::with(Library::Cusparse).map(drop)
+        Gpu::with(CudaLibrary::Cusparse).map(drop)
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let Form::Product(product) = job.op.form(job.inputs) else {
             unreachable!("the operation was checked")
         };
@@ -139,7 +142,7 @@ impl Backend for Cusparse {
         let sparse = (0..product.batches())
             .map(|at| Sparse::new(&product.a.matrix(at), layout, job.declared));
         let sparse: Vec<Sparse> = sparse.collect::<Result<_>>()?;
-        let call = Call {
+        let call = SparseCall {
             sizes: [m, k, n],
             by_columns: dense.by_columns,
             formats: [job.declared, output],
@@ -152,7 +155,7 @@ impl Backend for Cusparse {
             None => vec![0; sparse.len() * m * n * output.bytes()],
         };
         let method = format!("cuSPARSE {routine}, {side} sparse");
-        let ((), run) = Gpu::run(Library::Cusparse, &method, |session| {
+        let ((), run) = Gpu::run(CudaLibrary::Cusparse, &method, |session| {
             call.multiply_each(session, &sparse, &dense, &mut stored, initial.is_some())
         })
         .map_err(|error| {
@@ -171,7 +174,7 @@ impl Backend for Cusparse {
         let result = Tensor::from_stored(&[sparse.len(), lines[0], lines[1]], output, stored);
         let result = if side == "a" { turn(result) } else { turn(result).transposed() };
         let shape = job.op.outputs(job.inputs)?.remove(0).shape;
-        Ok(Run { outputs: vec![result.to_row_major().reshaped(&shape)], ..run })
+        Ok(BackendRun { outputs: vec![result.to_row_major().reshaped(&shape)], ..run })
     }
 
     fn standard(&self, declared: Format) -> Recipe {
@@ -182,7 +185,7 @@ impl Backend for Cusparse {
     }
 
     fn deterministic(&self) -> bool {
-        self.algorithm == Algorithm::CooAlg2
+        self.algorithm == SparseAlgorithm::CooAlg2
     }
 }
 
@@ -267,7 +270,7 @@ impl Sparse {
 }
 
 /// What every product of a batch shares.
-struct Call {
+struct SparseCall {
     sizes: [usize; 3],
     /// Whether the dense factor and the result lie column by column.
     by_columns: bool,
@@ -278,14 +281,14 @@ struct Call {
     algorithms: (sys::cusparseSpMMAlg_t, Option<sys::cusparseSpMVAlg_t>),
 }
 
-impl Call {
+impl SparseCall {
     /// Replaces each matrix of `results`, which is the addend if there is one, by its product.
     ///
     /// Every matrix gets an allocation of its own. At an offset in a batch it might not be aligned
     /// to 16 bytes, and cuSPARSE 12 faults on such a result.
     fn multiply_each(
         &self,
-        session: &mut Session,
+        session: &mut GpuSession,
         sparse: &[Sparse],
         dense: &Matrices,
         results: &mut [u8],
@@ -319,7 +322,7 @@ impl Call {
     /// `factor` and `result` must each hold a whole matrix of this call's sizes and formats,
     /// where k is 1 for a placeholder.
     #[rustfmt::skip]
-    unsafe fn multiply(&self, session: &mut Session, sparse: &Sparse, factor: Address, result: Address) -> Result<()> {
+    unsafe fn multiply(&self, session: &mut GpuSession, sparse: &Sparse, factor: Address, result: Address) -> Result<()> {
         use sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO as BASE;
         use sys::cusparseIndexType_t::CUSPARSE_INDEX_32I as INDEX;
         use sys::cusparseOperation_t::CUSPARSE_OPERATION_NON_TRANSPOSE as PLAIN;

@@ -8,15 +8,15 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use cudarc::driver::sys::{CUdevice_attribute, CUevent, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, DriverError, result, sys};
 
-use crate::backend::{Environment, Run, timed};
+use crate::backend::{BackendRun, Environment, timed};
 use crate::error;
 use crate::error::{Context, Error, Result};
 use crate::number::Format;
 use crate::recipe::tensor_core::Generation;
 use crate::tensor::{Tensor, memory};
 
-use super::library::{Library, RELEASES};
-use super::nvrtc::{Program, Source};
+use super::library::{CudaLibrary, RELEASES};
+use super::nvrtc::{CompiledKernel, KernelSource};
 
 /// Variables that choose the device or change what NVIDIA's libraries compute.
 const VARIABLES: [&str; 8] = [
@@ -49,7 +49,7 @@ pub struct Gpu {
 /// What lasts as long as the process: handles that are costly to make, and a sticky error.
 #[derive(Default)]
 struct Kept {
-    modules: HashMap<Source, usize>,
+    modules: HashMap<KernelSource, usize>,
     libraries: [Option<usize>; 3],
     /// The work that left the context unusable, and its error.
     fault: Option<String>,
@@ -95,13 +95,13 @@ impl Gpu {
     }
 
     /// The GPU once `library` is loaded, and that library's version.
-    pub fn with(library: Library) -> Result<(&'static Self, &'static str)> {
+    pub fn with(library: CudaLibrary) -> Result<(&'static Self, &'static str)> {
         let gpu = Self::get()?;
         Ok((gpu, guarded(|| library.load(gpu.driver.0, gpu.capability))?))
     }
 
     /// The GPU and a library, in a line.
-    pub fn describe(library: Library) -> Result<String> {
+    pub fn describe(library: CudaLibrary) -> Result<String> {
         let (Self { name, capability, driver: (major, minor), .. }, version) = Self::with(library)?;
         let library = library.name();
         Ok(format!(
@@ -126,10 +126,10 @@ impl Gpu {
     ///
     /// `work` must not use the thread pool, whose other jobs may be waiting for the GPU.
     pub fn run<R>(
-        library: Library,
+        library: CudaLibrary,
         method: &str,
-        work: impl FnOnce(&mut Session) -> Result<R>,
-    ) -> Result<(R, Run)> {
+        work: impl FnOnce(&mut GpuSession) -> Result<R>,
+    ) -> Result<(R, BackendRun)> {
         let (gpu, version) = Self::with(library)?;
         let kept = &mut *gpu.kept.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(fault) = &kept.fault {
@@ -139,7 +139,7 @@ impl Gpu {
         let outcome = guarded(|| {
             gpu.context.bind_to_thread().map_err(failure)?;
             let mut session =
-                Session { gpu, kept, library, allocations: Vec::new(), seconds: [0.0; 3] };
+                GpuSession { gpu, kept, library, allocations: Vec::new(), seconds: [0.0; 3] };
             Ok((work(&mut session)?, session.seconds))
         });
         let (result, [upload, compute, download]) = outcome.map_err(|error| {
@@ -158,16 +158,16 @@ impl Gpu {
         let set = VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
         let environment: Environment =
             facts.into_iter().chain(set).map(|(key, value)| (key.into(), value)).collect();
-        let run = Run::new(Vec::new(), compute, format!("{}, {method}", gpu.name));
-        Ok((result, Run { transfers: Some((upload, download)), environment, ..run }))
+        let run = BackendRun::new(Vec::new(), compute, format!("{}, {method}", gpu.name));
+        Ok((result, BackendRun { transfers: Some((upload, download)), environment, ..run }))
     }
 }
 
 /// One use of the GPU. Its memory is freed when it ends.
-pub struct Session<'a> {
+pub struct GpuSession<'a> {
     gpu: &'a Gpu,
     kept: &'a mut Kept,
-    library: Library,
+    library: CudaLibrary,
     allocations: Vec<Address>,
     /// The time spent on uploads, computation and downloads.
     seconds: [f64; 3],
@@ -177,7 +177,7 @@ pub struct Session<'a> {
 #[derive(Clone, Copy)]
 pub struct Kernel(sys::CUfunction);
 
-impl Session<'_> {
+impl GpuSession<'_> {
     /// Threads in a block: one warp group.
     pub const BLOCK: usize = 128;
 
@@ -301,9 +301,9 @@ impl Session<'_> {
     }
 
     /// A kernel of `source`, which is compiled the first time.
-    pub fn kernel(&mut self, source: &Source, name: &str) -> Result<Kernel> {
+    pub fn kernel(&mut self, source: &KernelSource, name: &str) -> Result<Kernel> {
         if !self.kept.modules.contains_key(source) {
-            let cubin = Program::compile(source, self.gpu.capability)?.cubin()?;
+            let cubin = CompiledKernel::compile(source, self.gpu.capability)?.cubin()?;
             // SAFETY: the image is a whole cubin.
             let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
             self.kept.modules.insert(source.clone(), module.map_err(failure)? as usize);
@@ -344,7 +344,7 @@ impl Session<'_> {
     }
 }
 
-impl Drop for Session<'_> {
+impl Drop for GpuSession<'_> {
     fn drop(&mut self) {
         self.free_from(0);
     }

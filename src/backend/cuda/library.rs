@@ -22,13 +22,13 @@ const OLDEST_IN_13: i32 = 75;
 
 /// A library that comes with the CUDA toolkit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Library {
+pub enum CudaLibrary {
     Nvrtc,
     Cublas,
     Cusparse,
 }
 
-impl Library {
+impl CudaLibrary {
     /// NVIDIA's spelling.
     pub fn name(self) -> &'static str {
         ["NVRTC", "cuBLAS", "cuSPARSE"][self as usize]
@@ -200,7 +200,7 @@ mod tests {
             }
             folder
         });
-        for library in [Library::Nvrtc, Library::Cusparse] {
+        for library in [CudaLibrary::Nvrtc, CudaLibrary::Cusparse] {
             for (driver, capability, release) in [(13, 75, 13), (13, 70, 12), (12, 90, 12)] {
                 let found = library.find(&folders, newest_release(driver, capability));
                 assert_eq!(found, Some((&folders[release as usize - 12], release)));

@@ -23,7 +23,7 @@ mod nvrtc;
 
 pub use device::Gpu;
 
-use super::Kind;
+use super::BackendKind;
 
 /// The GPU backends.
-pub const KINDS: &[Kind] = &[kernel::KIND, cublas::KIND, cusparse::KIND];
+pub const KINDS: &[BackendKind] = &[kernel::KIND, cublas::KIND, cusparse::KIND];

@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 
 /// Source text and the options to compile it with.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Source {
+pub struct KernelSource {
     /// The whole program. It includes no header.
     pub text: String,
     /// Every option but the architecture.
@@ -39,11 +39,11 @@ pub fn architectures() -> Result<Vec<i32>> {
 }
 
 /// A compiled program.
-pub struct Program(sys::nvrtcProgram);
+pub struct CompiledKernel(sys::nvrtcProgram);
 
-impl Program {
+impl CompiledKernel {
     /// Compiles for a compute capability, such as 90. NVRTC must be loaded.
-    pub fn compile(source: &Source, capability: i32) -> Result<Self> {
+    pub fn compile(source: &KernelSource, capability: i32) -> Result<Self> {
         let text = CString::new(&*source.text).about("the kernel")?;
         let program = Self(result::create_program(&text, Some(c"fpaudit.cu")).about("NVRTC")?);
         let target = format!("sm_{capability}{}", if source.is_specific { "a" } else { "" });
@@ -78,7 +78,7 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for CompiledKernel {
     fn drop(&mut self) {
         // SAFETY: the program was created by NVRTC, and is not used again.
         _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };

@@ -17,15 +17,17 @@ use crate::op::{Op, Role};
 use crate::recipe::Recipe;
 
 use super::child::locate;
-use super::{Backend, Job, Kind, Layouts, Run, require_format};
-use options::{Jax, Library, Numpy, Scipy, Torch};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts, require_format};
+use options::{Jax, Numpy, PythonLibrary, Scipy, Torch};
 use session::Interpreter;
 
 /// The Python backends.
-pub const KINDS: &[Kind] = &[kind::<Numpy>(), kind::<Scipy>(), kind::<Torch>(), kind::<Jax>()];
+pub const KINDS: &[BackendKind] =
+    &[kind::<Numpy>(), kind::<Scipy>(), kind::<Torch>(), kind::<Jax>()];
 
-const fn kind<L: Library + DeserializeOwned + schemars::JsonSchema + Default>() -> Kind {
-    Kind {
+const fn kind<L: PythonLibrary + DeserializeOwned + schemars::JsonSchema + Default>() -> BackendKind
+{
+    BackendKind {
         name: L::NAME,
         options: keys::describe::<L>,
         probe: || Ok(Python::new(L::default(), Path::new("")).load()?.summary),
@@ -41,7 +43,7 @@ struct Python<L> {
     interpreter: Interpreter,
 }
 
-impl<L: Library> Python<L> {
+impl<L: PythonLibrary> Python<L> {
     fn new(library: L, folder: &Path) -> Self {
         let program = match &library.process().python {
             Some(name) => locate(folder, name),
@@ -51,12 +53,12 @@ impl<L: Library> Python<L> {
         Self { interpreter: Interpreter { program, flushing, fixed_workspace }, library }
     }
 
-    fn load(&self) -> Result<session::Loaded> {
+    fn load(&self) -> Result<session::LoadedLibrary> {
         self.interpreter.load(L::NAME, self.library.device(), self.library.process().timeout)
     }
 }
 
-impl<L: Library> Backend for Python<L> {
+impl<L: PythonLibrary> Backend for Python<L> {
     fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
         self.library.check()?;
         require_format(L::NAME, declared, L::FORMATS)?;
@@ -68,7 +70,7 @@ impl<L: Library> Backend for Python<L> {
         self.load().map(drop)
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         let mut environment = self.load()?.environment;
         if let Some(python) = &self.library.process().python {
             let own = |(key, value)| (format!("{key}({python})"), value);
@@ -102,7 +104,7 @@ impl<L: Library> Backend for Python<L> {
         let payloads: Vec<&[u8]> = payloads.iter().map(wire::stored_bytes).collect();
         let (reply, buffers): (wire::Computed, _) =
             self.interpreter.ask(request, &payloads, self.library.process().timeout)?;
-        Ok(Run {
+        Ok(BackendRun {
             outputs: wire::unpack(&reply.outputs, buffers, &job.op.outputs(job.inputs)?)?,
             seconds: Some(reply.seconds),
             transfers: reply.transfers,

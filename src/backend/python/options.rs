@@ -12,7 +12,7 @@ use crate::number::Rounding;
 use crate::recipe::{InputRounding, Recipe};
 
 /// A library's options. Serialised, they go to its module in the adapter.
-pub trait Library: Clone + Serialize + Send + Sync + 'static {
+pub trait PythonLibrary: Clone + Serialize + Send + Sync + 'static {
     /// The backend's name, which is also the module's.
     const NAME: &str;
     /// The formats that it has arrays of.
@@ -72,7 +72,7 @@ pub struct Numpy {
     process: Process,
 }
 
-impl Library for Numpy {
+impl PythonLibrary for Numpy {
     const NAME: &str = "numpy";
     const FORMATS: &[Format] = &[F64, F32, F16];
 
@@ -91,7 +91,7 @@ pub struct Scipy {
     process: Process,
 }
 
-impl Library for Scipy {
+impl PythonLibrary for Scipy {
     const NAME: &str = "scipy";
     const FORMATS: &[Format] = &[F64, F32];
     const SPARSE: bool = true;
@@ -105,7 +105,7 @@ impl Library for Scipy {
 /// The least precision that the factors of an f32 product may be cut to.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum Precision {
+enum MatmulPrecision {
     /// f32.
     #[serde(alias = "float32")]
     Highest,
@@ -117,10 +117,10 @@ enum Precision {
     Medium,
 }
 
-fn cutting(precision: Option<Precision>, declared: Format) -> Recipe {
+fn cutting(precision: Option<MatmulPrecision>, declared: Format) -> Recipe {
     let format = match (precision, declared) {
-        (Some(Precision::High), F32) => Some(Tf32),
-        (Some(Precision::Medium), F32) => Some(Bf16),
+        (Some(MatmulPrecision::High), F32) => Some(Tf32),
+        (Some(MatmulPrecision::Medium), F32) => Some(Bf16),
         _ => None,
     };
     let rounding = |format| InputRounding { format, direction: Rounding::NearestEven };
@@ -136,7 +136,7 @@ pub struct Torch {
     /// On CUDA, whether cuBLAS and cuDNN may read f32 as tf32.
     tf32: Option<bool>,
     /// The argument of torch.set_float32_matmul_precision.
-    matmul_precision: Option<Precision>,
+    matmul_precision: Option<MatmulPrecision>,
     /// On CUDA, whether f16 and bf16 products may keep partial sums in their own format.
     reduced_precision_reduction: Option<bool>,
     /// On the CPU, the argument of torch.set_flush_denormal.
@@ -148,7 +148,7 @@ pub struct Torch {
     process: Process,
 }
 
-impl Library for Torch {
+impl PythonLibrary for Torch {
     const NAME: &str = "torch";
     const FORMATS: &[Format] = &[F64, F32, F16, Bf16, E4m3, E5m2];
     const SPARSE: bool = true;
@@ -195,7 +195,7 @@ impl Library for Torch {
     }
 
     fn standard(&self, declared: Format) -> Recipe {
-        let precision = (self.tf32 == Some(true)).then_some(Precision::High);
+        let precision = (self.tf32 == Some(true)).then_some(MatmulPrecision::High);
         let narrow =
             self.reduced_precision_reduction == Some(true) && matches!(declared, F16 | Bf16);
         Recipe {
@@ -210,12 +210,12 @@ pub struct Jax {
     /// The device: cpu (the default), gpu, gpu:1, tpu.
     device: Option<String>,
     /// The default precision of f32 products.
-    matmul_precision: Option<Precision>,
+    matmul_precision: Option<MatmulPrecision>,
     #[serde(flatten, skip_serializing)]
     process: Process,
 }
 
-impl Library for Jax {
+impl PythonLibrary for Jax {
     const NAME: &str = "jax";
     const FORMATS: &[Format] = &[F64, F32, F16, Bf16, E4m3, E5m2];
 

@@ -40,7 +40,7 @@ pub struct Interpreter {
 
 /// What the adapter says of a library on a device.
 #[derive(Clone, Deserialize)]
-pub struct Loaded {
+pub struct LoadedLibrary {
     pub summary: String,
     pub environment: Environment,
 }
@@ -56,13 +56,13 @@ struct Envelope {
 
 /// An interpreter's process, which is started when needed and again after a failure.
 #[derive(Default)]
-struct Session {
+struct PythonSession {
     process: Option<(Child, BufReader<UnixStream>)>,
     /// By library, device and time limit, since a short limit may be all that failed.
-    loaded: HashMap<(&'static str, String, Duration), Result<Loaded>>,
+    loaded: HashMap<(&'static str, String, Duration), Result<LoadedLibrary>>,
 }
 
-type Sessions = Mutex<HashMap<Interpreter, Arc<Mutex<Session>>>>;
+type Sessions = Mutex<HashMap<Interpreter, Arc<Mutex<PythonSession>>>>;
 
 static SESSIONS: LazyLock<Sessions> = LazyLock::new(|| {
     /// The guards would act a moment after we have gone; this makes it a moment before.
@@ -80,12 +80,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Interpreter {
-    fn session(&self) -> Arc<Mutex<Session>> {
+    fn session(&self) -> Arc<Mutex<PythonSession>> {
         lock(&SESSIONS).entry(self.clone()).or_default().clone()
     }
 
     /// Imports a library and finds its device, once.
-    pub fn load(&self, library: &'static str, device: &str, timeout: Timeout) -> Result<Loaded> {
+    pub fn load(
+        &self,
+        library: &'static str,
+        device: &str,
+        timeout: Timeout,
+    ) -> Result<LoadedLibrary> {
         let (session, key) = (self.session(), (library, device.to_owned(), timeout.duration()));
         let mut session = lock(&session);
         if !session.loaded.contains_key(&key) {
@@ -124,7 +129,7 @@ impl Interpreter {
     }
 }
 
-impl Session {
+impl PythonSession {
     fn ask<T: DeserializeOwned>(
         &mut self,
         interpreter: &Interpreter,

@@ -11,10 +11,10 @@ use crate::backend::Layout;
 use crate::bail;
 use crate::error::Result;
 use crate::op::Output;
-use crate::tensor::{Dtype, Strided, Support, Tensor, long_axes, row_major_strides};
+use crate::tensor::{Dtype, SparsityPattern, Strided, Tensor, long_axes, row_major_strides};
 
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct WireHeader {
     dtype: Dtype,
     is_complex: bool,
     shape: Vec<usize>,
@@ -26,21 +26,21 @@ pub struct Header {
 /// The adapter's reply to a computation.
 #[derive(Deserialize)]
 pub struct Computed {
-    pub outputs: Vec<Header>,
+    pub outputs: Vec<WireHeader>,
     pub seconds: f64,
     pub transfers: Option<(f64, f64)>,
     pub place: String,
 }
 
 /// Describes a tensor, and appends the dense tensors whose [`stored_bytes`] are its buffers.
-pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) -> Header {
+pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) -> WireHeader {
     let (dtype, shape) = (tensor.dtype(), tensor.value_shape().to_vec());
     let (is_complex, parts) = (tensor.is_complex(), tensor.parts());
     let layout = layout.map(|layout| match layout.is_sparse() {
         true => format!("{layout:?}").to_lowercase(),
         false => "dense".into(),
     });
-    let strides = if let Some(support) = Support::of(&parts).filter(|_| is_complex) {
+    let strides = if let Some(support) = SparsityPattern::of(&parts).filter(|_| is_complex) {
         let positions: Vec<i64> = support.indices(0..support.count()).map(|at| at as i64).collect();
         payloads.push(tensor.map_parts(|part| support.pack(part)).to_row_major());
         payloads.push(Tensor::from_stored(&[positions.len()], Dtype::INDEX, positions));
@@ -62,7 +62,7 @@ pub fn pack(tensor: Tensor, layout: Option<Layout>, payloads: &mut Vec<Tensor>) 
         payloads.push(tensor);
         Some(strides)
     };
-    Header { dtype, is_complex, shape, strides, layout }
+    WireHeader { dtype, is_complex, shape, strides, layout }
 }
 
 /// A dense tensor's storage from its first element to its last.
@@ -79,7 +79,7 @@ pub fn stored_bytes(tensor: &Tensor) -> &[u8] {
 
 /// The tensors of a reply. Libraries differ over axes of length 1, so those are made as expected.
 pub fn unpack(
-    headers: &[Header],
+    headers: &[WireHeader],
     buffers: Vec<Vec<u8>>,
     expected: &[Output],
 ) -> Result<Vec<Tensor>> {
@@ -92,7 +92,7 @@ pub fn unpack(
         let shape = shape.map_or(vec![buffer.len() / dtype.bytes()], <[_]>::to_vec);
         Tensor::from_strided(&shape, dtype, Strided::row_major(Arc::new(buffer), 0, &shape))
     };
-    let tensor = |(header, expected): (&Header, &Output)| {
+    let tensor = |(header, expected): (&WireHeader, &Output)| {
         let fits = long_axes(&header.shape) == long_axes(expected.value_shape());
         let shape = if fits { expected.value_shape() } else { &header.shape };
         let paired = Output::named("", shape, header.is_complex).shape;

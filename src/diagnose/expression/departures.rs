@@ -5,13 +5,13 @@ use crate::diagnose::fit::Fit;
 use crate::diagnose::hypothesis::input_roundings;
 use crate::diagnose::inquiry::FEW;
 use crate::diagnose::{Basis, Diagnosis, Verdict, advice, verdict};
-use crate::expression::{Edit, Meaning, Model, Primitive, Storage, finite};
+use crate::expression::{Edit, Meaning, Model, Primitive, StoredValue, finite};
 use crate::number::{Format, Rounding};
 use crate::recipe::InputRounding;
 
 use super::excuses::{alternatives, on_graph};
 use super::ladder::{MOST_SITES, listed, operands};
-use super::sample::{Sample, Trial};
+use super::sample::{SampleValues, TileSample};
 use super::{Examination, Standard, Supposition};
 
 /// By this much a rival must lower the loss: odds of 1,000 to 1, where some fifty are tried.
@@ -32,7 +32,7 @@ pub struct Departure {
 /// `is_stored` tells whether real roundings of its steps account for the errors.
 pub(super) fn candidates(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Standard,
     is_stored: impl Fn() -> bool,
 ) -> Vec<Candidate> {
@@ -43,7 +43,7 @@ pub(super) fn candidates(
 /// shared by a row, so a fitted number counts only if it suits several.
 pub(super) fn predicting(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     declared: &Standard,
 ) -> Vec<Candidate> {
     let mut found = rivals(examination, sample, declared, || false, sample.distinct_rows() >= FEW);
@@ -53,7 +53,7 @@ pub(super) fn predicting(
 
 fn rivals(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Standard,
     is_stored: impl Fn() -> bool,
     may_fit: bool,
@@ -67,9 +67,9 @@ fn rivals(
     let narrow = narrower_formats(examination, sample, supposition, &trial, fit.holds());
     // A constant's rounding is shared by every element, so no bulk can rule it out.
     let mut cautious = supposition.clone();
-    let is_constant = |what: &Storage| {
+    let is_constant = |what: &StoredValue| {
         supposition.graph.sites().any(|(site, primitive)| {
-            *what == Storage::Result(site) && matches!(primitive, Primitive::Constant(_))
+            *what == StoredValue::Result(site) && matches!(primitive, Primitive::Constant(_))
         })
     };
     cautious.model.stored.extend(
@@ -160,7 +160,7 @@ fn rivals(
 
 /// Whether a prediction takes away most of the errors, or some of them in nearly every row. One that
 /// only lowers the loss may have been lucky in a few rows.
-fn is_foreseen(sample: &Sample, errors: &[f64], residuals: &[f64]) -> bool {
+fn is_foreseen(sample: &TileSample, errors: &[f64], residuals: &[f64]) -> bool {
     let mut ratios: Vec<f64> = sample
         .rows
         .iter()
@@ -183,7 +183,7 @@ fn rank(rivals: &mut [Departure]) {
 /// The best mistake that a sample of outliers fits.
 pub(super) fn explaining(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Supposition,
     mut mistakes: Vec<Departure>,
 ) -> Option<Departure> {
@@ -206,7 +206,7 @@ pub(super) fn explaining(
 /// The usual mistakes of each definition.
 pub(super) fn defined_mistakes(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Supposition,
 ) -> Vec<Departure> {
     let graph = examination.subject.graph().expect("it is an expression");
@@ -228,7 +228,7 @@ pub(super) fn defined_mistakes(
 }
 
 fn edited(
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Supposition,
     edits: &[(usize, Edit)],
     residuals: Vec<f64>,
@@ -241,7 +241,11 @@ fn edited(
 
 /// "This step is scaled by some factor", for the few steps and constants that it suits best. That
 /// finds a wrong scale, epsilon or count with no list of mistakes.
-fn scaled_sites(sample: &Sample, standard: &Supposition, trial: &Trial) -> Vec<Departure> {
+fn scaled_sites(
+    sample: &TileSample,
+    standard: &Supposition,
+    trial: &SampleValues,
+) -> Vec<Departure> {
     const NUDGE: f64 = 1.0 / 65536.0;
     let graph = &standard.graph;
     let at = |site: usize, factor: f64| trial.with(&[(site, Edit::Scale(factor))]);
@@ -345,9 +349,9 @@ fn scaled_sites(sample: &Sample, standard: &Supposition, trial: &Trial) -> Vec<D
 /// that fits its standard can hide only the nearest formats.
 fn narrower_formats(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Supposition,
-    trial: &Trial,
+    trial: &SampleValues,
     fits: bool,
 ) -> Vec<Departure> {
     let (graph, storage) = (&standard.graph, standard.model.storage);
@@ -401,7 +405,7 @@ fn narrower_formats(
 
 /// Whether every element fits a rival's rounded inputs, with its format for what is stored if it has
 /// to be. The roundings of steps are not replayed, as the least error before one can flip it.
-fn holds_everywhere(examination: &Examination, sample: &Sample, rival: &Departure) -> bool {
+fn holds_everywhere(examination: &Examination, sample: &TileSample, rival: &Departure) -> bool {
     let Supposition { graph, edits, .. } = &rival.supposition;
     let Some(&(_, Edit::Round(rounder))) = edits.last() else { return false };
     let is_input = |edit: &(usize, Edit)| operands(graph).any(|site| site == edit.0);
@@ -443,7 +447,7 @@ fn narrow_throughout(examination: &Examination, standard: &Supposition) -> Optio
 /// Sums in 16 bits, if errors are everywhere and of about the size that those give.
 fn narrow_sums(
     examination: &Examination,
-    sample: &Sample,
+    sample: &TileSample,
     standard: &Supposition,
     fit: &Fit,
 ) -> Option<Candidate> {

@@ -8,7 +8,7 @@ use crate::number::Format;
 use crate::tensor::Tensor;
 
 use super::ladder::stored_steps;
-use super::sample::Sample;
+use super::sample::TileSample;
 use super::screen::Screened;
 use super::{Examination, Standard, Supposition, VAST};
 
@@ -178,7 +178,7 @@ impl Examination<'_> {
         const ABSENT: f64 = 1.0 / 500.0;
         let declared = on_graph(&formula, self.subject.graph()?.clone());
         let declared = Supposition { edits: Vec::new(), ..declared };
-        let sample = Sample::spread(self, &declared, 8);
+        let sample = TileSample::spread(self, &declared, 8);
         let ratios = sample.ratios(&formula, 30.0);
         if ratios.len() >= 8 && ratios[ratios.len() * 3 / 4] < ABSENT || sample.is_spared(&formula)
         {
@@ -186,7 +186,7 @@ impl Examination<'_> {
         }
         let mut loosest = self.loosest(formula.clone());
         if formula.model.storage != formula.model.accumulator {
-            let sample = Sample::of_outliers(self, &formula, outliers);
+            let sample = TileSample::of_outliers(self, &formula, outliers);
             let left = |own: &Supposition| {
                 let stored = stored_steps(&sample, own)?;
                 Some(sample.beyond(&sample.trial(own).with(&stored)))

@@ -4,11 +4,11 @@
 //! counts as stored only if the bulk of the result does not rule that out.
 
 use crate::diagnose::advice;
-use crate::expression::{Edit, Function, Graph, Model, Primitive, Storage};
+use crate::expression::{Edit, Function, Graph, Model, Primitive, StoredValue};
 use crate::number::{Format, Rounder, Rounding};
 use crate::recipe::InputRounding;
 
-use super::sample::Sample;
+use super::sample::TileSample;
 use super::{Examination, Supposition, VAST};
 
 /// The most sites that are tried one by one.
@@ -21,7 +21,7 @@ pub fn operands(graph: &Graph) -> impl Iterator<Item = usize> {
 }
 
 /// Everything that a model's formats let a graph store.
-pub fn storable(graph: &Graph, model: &Model, output: Format) -> Vec<Storage> {
+pub fn storable(graph: &Graph, model: &Model, output: Format) -> Vec<StoredValue> {
     let is_narrow = model.storage.precision() < model.accumulator.precision();
     let of_site = |(site, primitive): (usize, &Primitive)| {
         // The result's own rounding is counted apart, but the partial sums of a scan are not.
@@ -33,20 +33,23 @@ pub fn storable(graph: &Graph, model: &Model, output: Format) -> Vec<Storage> {
         };
         let has_factors = is_narrow && matches!(primitive, Primitive::Product { .. })
             || matches!(primitive, Primitive::Map(Function::Add | Function::Sub));
-        [has_factors.then_some(Storage::Operands(site)), is_stored.then_some(Storage::Result(site))]
+        [
+            has_factors.then_some(StoredValue::Operands(site)),
+            is_stored.then_some(StoredValue::Result(site)),
+        ]
     };
     graph.sites().flat_map(of_site).flatten().collect()
 }
 
 /// The edit that does what storing does.
-fn storing(supposition: &Supposition, what: Storage) -> (usize, Edit) {
+fn storing(supposition: &Supposition, what: StoredValue) -> (usize, Edit) {
     let Supposition { graph, model, .. } = supposition;
     match what {
-        Storage::Operands(site) => {
+        StoredValue::Operands(site) => {
             let is_product = graph.sites().any(|(at, primitive)| at == site && primitive.sums());
             (site, Edit::ShakeOperands(if is_product { model.storage } else { model.accumulator }))
         }
-        Storage::Result(site) => {
+        StoredValue::Result(site) => {
             let own = graph.sites().find_map(|(at, primitive)| match primitive {
                 Primitive::Map(Function::Keep(format)) if at == site => *format,
                 _ => None,
@@ -88,7 +91,7 @@ impl Examination<'_> {
                 operands(graph).map(|site| (site, Edit::Round(rounding.rounder()))).collect();
         } else if let Some(InputRounding { format, direction }) = rounding {
             // Each operand may or may not be rounded, and tensor cores round in their own ways.
-            let sample = Sample::spread(self, &tightest, 1);
+            let sample = TileSample::spread(self, &tightest, 1);
             let (trial, directions) =
                 (sample.trial(&tightest), [direction, Rounding::TowardZero, Rounding::NearestAway]);
             let tried = directions.map(|direction| {
@@ -115,11 +118,14 @@ impl Examination<'_> {
         // What is made of wide inputs alone stays wide until it meets a narrow one, as RoPE's angles do.
         if let Some(format) = self.mixed().filter(|&format| format == model.storage) {
             let near = graph.near_inputs(format);
-            stored.retain(|&what| !matches!(what, Storage::Result(site) if !near.contains(&site)));
+            stored.retain(
+                |&what| !matches!(what, StoredValue::Result(site) if !near.contains(&site)),
+            );
         }
         for &(site, edit) in &supposition.edits {
-            stored
-                .retain(|&what| what != Storage::Result(site) || !matches!(edit, Edit::Settle(_)));
+            stored.retain(|&what| {
+                what != StoredValue::Result(site) || !matches!(edit, Edit::Settle(_))
+            });
         }
         supposition.model.stored = stored.into_iter().collect();
         supposition
@@ -137,13 +143,13 @@ impl Examination<'_> {
         {
             return loosened;
         }
-        let sample = Sample::spread(self, supposition, ROWS);
+        let sample = TileSample::spread(self, supposition, ROWS);
         let trial = sample.trial(supposition);
         let truths = trial.values();
         // Written steps are far likelier to be stored than inner ones, so in a long expression the
         // inner ones are tried first.
-        let mut sites: Vec<Storage> = loosened.model.stored.iter().copied().collect();
-        sites.sort_by_key(|&(Storage::Result(site) | Storage::Operands(site))| {
+        let mut sites: Vec<StoredValue> = loosened.model.stored.iter().copied().collect();
+        sites.sort_by_key(|&(StoredValue::Result(site) | StoredValue::Operands(site))| {
             supposition.graph.site(site).is_written
         });
         for what in sites.into_iter().take(2 * MOST_SITES) {
@@ -162,7 +168,7 @@ impl Examination<'_> {
 
 /// Whether storing something, which turns the errors into `residuals`, would have made them far
 /// larger than they are. It is a sign test over short stretches of rows.
-fn is_ruled_out(sample: &Sample, truths: &[f64], errors: &[f64], residuals: &[f64]) -> bool {
+fn is_ruled_out(sample: &TileSample, truths: &[f64], errors: &[f64], residuals: &[f64]) -> bool {
     const STRETCH: usize = 16;
     /// If it is stored, its errors are no larger than all errors, so few stretches show this ratio.
     const FAR: f64 = 3.0;
@@ -213,8 +219,9 @@ pub fn declared_roundings(tightest: &Supposition) -> Option<String> {
 }
 
 /// The steps whose real rounding accounts for most of the errors that the tightest model does not.
-pub fn stored_steps(sample: &Sample, supposition: &Supposition) -> Option<Vec<(usize, Edit)>> {
-    let results = supposition.model.stored.iter().filter(|what| matches!(what, Storage::Result(_)));
+pub fn stored_steps(sample: &TileSample, supposition: &Supposition) -> Option<Vec<(usize, Edit)>> {
+    let results =
+        supposition.model.stored.iter().filter(|what| matches!(what, StoredValue::Result(_)));
     let edits: Vec<_> = results.take(MOST_SITES).map(|&what| storing(supposition, what)).collect();
     edits.first()?;
     let trial = sample.trial(supposition);
@@ -230,7 +237,7 @@ pub fn stored_steps(sample: &Sample, supposition: &Supposition) -> Option<Vec<(u
 /// The supposition in which those of the stored steps that beyond doubt are rounded have exactly
 /// their rounded values. Stored scores of 100 allow a softmax nearly anything, but predict one thing.
 pub fn settled(
-    sample: &Sample,
+    sample: &TileSample,
     supposition: &Supposition,
     stored: &[(usize, Edit)],
 ) -> Option<Supposition> {

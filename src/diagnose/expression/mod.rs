@@ -25,7 +25,7 @@ use super::verdict::{self, Accuracy};
 use super::{Basis, Diagnosis, Verdict, advice, replay};
 
 pub use excuses::defined_part;
-use sample::Sample;
+use sample::TileSample;
 use screen::Screened;
 
 /// Errors whose root mean square is under this share of their radii leave nothing to explain. Those
@@ -96,7 +96,7 @@ pub fn candidates(subject: &Subject, graph: &Graph) -> Result<Vec<Candidate>> {
 pub fn mistake(subject: &Subject, graph: &Graph, fit: &Fit) -> Option<[String; 2]> {
     let examination = Examination::new(subject);
     let standard = examination.loosest(examination.tightest(graph));
-    let sample = Sample::of_outliers(&examination, &standard, fit);
+    let sample = TileSample::of_outliers(&examination, &standard, fit);
     let found = departures::defined_mistakes(&examination, &sample, &standard);
     departures::explaining(&examination, &sample, &standard, found).map(|departure| departure.words)
 }
@@ -152,7 +152,7 @@ impl<'a> Examination<'a> {
         let (fit, supposition) = (&standard.fit, &standard.supposition);
         // A formula only allows errors, so a departure that predicts them is better supported.
         if let Some(declared) = standard.unexcused.as_deref().filter(|_| fit.holds()) {
-            let sample = Sample::of_outliers(self, &declared.supposition, &declared.fit);
+            let sample = TileSample::of_outliers(self, &declared.supposition, &declared.fit);
             let rivals = departures::predicting(self, &sample, declared);
             if !rivals.is_empty() {
                 return rivals;
@@ -171,8 +171,8 @@ impl<'a> Examination<'a> {
             }];
         }
         let sample = match fit.holds() {
-            true => Sample::spread(self, supposition, 1),
-            false => Sample::of_outliers(self, supposition, fit),
+            true => TileSample::spread(self, supposition, 1),
+            false => TileSample::of_outliers(self, supposition, fit),
         };
         let stored = std::cell::LazyCell::new(|| ladder::stored_steps(&sample, supposition));
         // Two roundings in a row look stochastic, and one that a row shares can look like truncation.

@@ -18,7 +18,7 @@ const MOST_WORK: f64 = 8e6;
 /// The largest loss of one element, as a squared ratio. Eight of them multiply within f64's range.
 const WORST: f64 = 1e36;
 
-pub struct Sample {
+pub struct TileSample {
     tiles: Vec<Tile>,
     values: Vec<f64>,
     /// How far printing and the last rounding may have moved each value.
@@ -31,8 +31,8 @@ pub struct Sample {
 }
 
 /// A supposition's values on a sample, ready to be edited.
-pub struct Trial<'a> {
-    sample: &'a Sample,
+pub struct SampleValues<'a> {
+    sample: &'a TileSample,
     graph: Graph,
     paired: bool,
     edits: Vec<(usize, Edit)>,
@@ -41,7 +41,7 @@ pub struct Trial<'a> {
     pub residuals: Vec<f64>,
 }
 
-impl Sample {
+impl TileSample {
     /// Tiles from all over the result, with at least this many rows if that can be afforded.
     pub(super) fn spread(
         examination: &Examination,
@@ -106,11 +106,14 @@ impl Sample {
         Self { tiles, values, spans, radii, rows, output: examination.output }
     }
 
-    pub(super) fn trial(&self, Supposition { graph, model, edits }: &Supposition) -> Trial<'_> {
+    pub(super) fn trial(
+        &self,
+        Supposition { graph, model, edits }: &Supposition,
+    ) -> SampleValues<'_> {
         let (graph, paired) = (graph.within(&self.tiles), model.accumulator == Format::F64);
         let balls = Evaluation { paired, errors: Errors::None, edits }.all(&graph);
         let residuals = self.residuals(&balls[balls.len() - 1]);
-        Trial { sample: self, graph, paired, edits: edits.clone(), balls, residuals }
+        SampleValues { sample: self, graph, paired, edits: edits.clone(), balls, residuals }
     }
 
     fn residuals(&self, ball: &Ball) -> Vec<f64> {
@@ -221,7 +224,7 @@ impl Sample {
     }
 }
 
-impl Trial<'_> {
+impl SampleValues<'_> {
     /// The residuals with further edits.
     pub fn with(&self, more: &[(usize, Edit)]) -> Vec<f64> {
         let (edits, sites) =

@@ -3,12 +3,12 @@
 use crate::exact::residual::sides;
 use crate::exact::wide::{largest, sum, unit_near};
 use crate::measure::modulus;
-use crate::tensor::{Support, Tensor};
+use crate::tensor::{SparsityPattern, Tensor};
 
 /// Whether it has no NaN and no infinity.
 pub fn is_finite(x: &Tensor) -> bool {
     let parts = x.parts();
-    match Support::of(&parts) {
+    match SparsityPattern::of(&parts) {
         Some(_) => parts.iter().flat_map(Tensor::entries).all(|entry| entry.1.is_finite()),
         None => largest(&x.to_f64()).is_finite(),
     }
@@ -38,7 +38,7 @@ pub fn moduli(x: &Tensor) -> Vec<f64> {
 /// The 1-norm of each column.
 pub fn column_sums(x: &Tensor) -> Vec<f64> {
     let (parts, mut sums) = (x.parts(), vec![0.0; sides(x)[1]]);
-    if let Some(stored) = Support::of(&parts) {
+    if let Some(stored) = SparsityPattern::of(&parts) {
         let sizes = moduli(&x.map_parts(|part| stored.pack(part)));
         stored
             .places(0..stored.count())

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::number::{Format, Rounder, Rounding, power_of_two};
 use crate::recipe::{InputRounding, Recipe, Subnormals};
 
-use super::bench::{Bench, Lines};
+use super::bench::{Bench, ProbeOutputs};
 use super::trial::bits;
 
 const DIRECTIONS: [Rounding; 5] = [
@@ -38,11 +38,11 @@ pub struct Probed {
 
 struct Prober<'a, 'b> {
     bench: &'a mut Bench<'b>,
-    lines: &'a Lines,
+    lines: &'a ProbeOutputs,
 }
 
 impl Probed {
-    pub fn measure(bench: &mut Bench, lines: &Lines, output: Format) -> Result<Self> {
+    pub fn measure(bench: &mut Bench, lines: &ProbeOutputs, output: Format) -> Result<Self> {
         let (declared, multiplies) = (bench.declared(), bench.multiplies());
         let mut prober = Prober { bench, lines };
         let (large, small) = prober.range()?;

@@ -6,7 +6,7 @@ use crate::tensor::generate::{Distribution, Generator};
 use crate::tensor::{Product, Tensor};
 
 /// Gives the `m * n` results of one product whose factors are in the declared format.
-pub type Call<'a> = &'a mut dyn FnMut(&Product) -> Result<Tensor>;
+pub type ProbedProduct<'a> = &'a mut dyn FnMut(&Product) -> Result<Tensor>;
 
 /// A routine that sums `k` terms for each of `m * n` results.
 pub struct BlackBox<'a> {
@@ -17,18 +17,18 @@ pub struct BlackBox<'a> {
     /// The format of its inputs.
     pub declared: Format,
     /// Calls it.
-    pub call: Call<'a>,
+    pub call: ProbedProduct<'a>,
 }
 
 /// Outputs that can each carry a probe in the same call: no two share a row, or no two a column.
-pub struct Lines {
+pub struct ProbeOutputs {
     /// Whether the probes go in the rows of `a`, and not in the columns of `b`.
     pub in_rows: bool,
     /// The row and column of each output.
     pub outputs: Vec<(usize, usize)>,
 }
 
-impl Lines {
+impl ProbeOutputs {
     pub fn len(&self) -> usize {
         self.outputs.len()
     }
@@ -75,7 +75,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Whether this many more probes keep the calls to a minute or so of a library's time.
-    pub fn affords(&self, probes: usize, lines: &Lines) -> bool {
+    pub fn affords(&self, probes: usize, lines: &ProbeOutputs) -> bool {
         let (m, k, n) = self.sizes();
         let cost = k as f64 * (m as f64 * n as f64 + 100.0 * (m + n) as f64);
         (self.calls + probes.div_ceil(lines.len())) as f64 <= (1e12 / cost).clamp(300.0, 50_000.0)
@@ -85,7 +85,7 @@ impl<'a> Bench<'a> {
     /// zeros. Every other factor is `partner`.
     pub fn measure(
         &mut self,
-        lines: &Lines,
+        lines: &ProbeOutputs,
         count: usize,
         partner: f64,
         fill: &dyn Fn(usize, &mut [f64]),

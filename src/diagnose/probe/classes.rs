@@ -12,16 +12,16 @@ use crate::recipe::{Indices, Region};
 use crate::tensor::generate::Distribution;
 use crate::tensor::{Product, Tensor};
 
-use super::bench::{Bench, Lines};
-use super::trial::{NORMAL, Trial, bits};
+use super::bench::{Bench, ProbeOutputs};
+use super::trial::{NORMAL, ProbeBatch, bits};
 
 /// The outputs that have agreed on every sample so far.
-pub struct Class {
+pub struct OutputClass {
     /// Rows and columns that cover exactly these outputs, with no order set.
     pub rectangles: Vec<Region>,
-    pub lines: Lines,
+    pub lines: ProbeOutputs,
     /// What they gave for each sample.
-    pub samples: Trial,
+    pub samples: ProbeBatch,
 }
 
 pub struct Classes {
@@ -81,7 +81,7 @@ impl Classes {
     }
 
     /// The largest classes, largest first.
-    pub fn list(&self) -> Vec<Class> {
+    pub fn list(&self) -> Vec<OutputClass> {
         const MOST_CLASSES: usize = 24;
         let mut sizes = vec![0usize; self.results.len()];
         self.labels.iter().for_each(|&label| sizes[label as usize] += 1);
@@ -90,7 +90,7 @@ impl Classes {
         labels.into_iter().take(MOST_CLASSES).map(|label| self.class(label)).collect()
     }
 
-    fn class(&self, label: u32) -> Class {
+    fn class(&self, label: u32) -> OutputClass {
         let mut rows_by_columns: IndexMap<Vec<usize>, Vec<usize>> = IndexMap::new();
         for (row, labels) in self.labels.chunks(self.columns).enumerate() {
             let columns: Vec<usize> = (0..self.columns).filter(|&at| labels[at] == label).collect();
@@ -115,10 +115,10 @@ impl Classes {
         let results = self.results[label as usize].iter().cloned();
         let calls: Vec<_> = self.samples.iter().cloned().zip(results).collect();
         let declared = self.samples[0].a.format().expect("samples are floating point");
-        Class {
+        OutputClass {
             rectangles,
-            lines: Lines { in_rows, outputs },
-            samples: Trial::of(&calls, declared),
+            lines: ProbeOutputs { in_rows, outputs },
+            samples: ProbeBatch::of(&calls, declared),
         }
     }
 }

@@ -10,12 +10,12 @@ use crate::error::Result;
 use crate::number::{Rounding, power_of_two};
 
 use super::arithmetic::Probed;
-use super::bench::{Bench, Lines};
+use super::bench::{Bench, ProbeOutputs};
 use super::profile::Profile;
 use super::tree::SumTree;
 
 /// The terms of one subtree.
-struct Group {
+struct SubtreeTerms {
     pivot: u32,
     others: Vec<u32>,
     /// For each of the others, a number that grows with the height at which it joins the pivot.
@@ -26,7 +26,7 @@ struct Group {
     poor_pivots: usize,
 }
 
-impl Group {
+impl SubtreeTerms {
     fn new(mut others: Vec<u32>, poor_pivots: usize) -> Self {
         // The best pivot is the first term added: usually the first, or else the last.
         let last = others.len() - 1;
@@ -78,12 +78,12 @@ impl Group {
 /// The tree of the outputs in `lines`; `None` if it has none, or would take too many calls.
 pub fn measure(
     bench: &mut Bench,
-    lines: &Lines,
+    lines: &ProbeOutputs,
     probed: &Probed,
     interpolating: bool,
 ) -> Result<Option<SumTree>> {
     let k = bench.sizes().1;
-    let (mut groups, mut open) = (vec![Group::new((0..k as u32).collect(), 0)], vec![0]);
+    let (mut groups, mut open) = (vec![SubtreeTerms::new((0..k as u32).collect(), 0)], vec![0]);
     while !open.is_empty() {
         let (mut probes, mut waiting) = (Vec::new(), Vec::new());
         while let Some(index) = open.pop() {
@@ -126,9 +126,9 @@ fn truncates(probed: &Probed) -> bool {
 
 fn heights(
     bench: &mut Bench,
-    lines: &Lines,
+    lines: &ProbeOutputs,
     probed: &Probed,
-    groups: &[Group],
+    groups: &[SubtreeTerms],
     probes: &[(usize, usize)],
 ) -> Result<Option<Vec<u64>>> {
     // Short formats count only so far, so the terms are counted a stretch at a time.
@@ -170,7 +170,7 @@ fn heights(
 /// fused one leaves its `e^2` in the sum.
 fn fusion(
     bench: &mut Bench,
-    lines: &Lines,
+    lines: &ProbeOutputs,
     probed: &Probed,
     interpolating: bool,
     tree: &mut SumTree,

@@ -19,7 +19,7 @@ mod trial;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use bench::{BlackBox, Call};
+pub use bench::{BlackBox, ProbedProduct};
 
 use crate::error::Result;
 use crate::recipe::{Order, Recipe, Region, Subnormals};
@@ -27,8 +27,8 @@ use crate::recipe::{Order, Recipe, Region, Subnormals};
 use super::Cause;
 use arithmetic::Probed;
 use bench::Bench;
-use classes::{Class, Classes};
-use trial::Trial;
+use classes::{Classes, OutputClass};
+use trial::ProbeBatch;
 
 /// What probing found, beyond the recipe in the variant's cause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,7 +64,7 @@ pub struct UsedOrder {
 pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
     const ATTEMPTS: usize = 4;
     let mut bench = Bench::new(subject);
-    let first = Trial::run(&mut bench)?;
+    let first = ProbeBatch::run(&mut bench)?;
     if !first.repeats(&mut bench)? {
         let revelation = Revelation { calls: bench.calls, varies: true, ..Revelation::default() };
         return Ok(("the order varies from run to run".into(), revelation));
@@ -74,7 +74,7 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
     let (mut best, mut known) = (None, Vec::new());
     for _ in 0..ATTEMPTS {
         let Some(recipe) = assemble(&mut bench, &probed, &classes, &mut known)? else { break };
-        let trial = Trial::run(&mut bench)?;
+        let trial = ProbeBatch::run(&mut bench)?;
         let missed = trial.missed_by(&recipe);
         keep_better(&mut best, recipe, missed.len());
         match missed.get(missed.len() / 2) {
@@ -85,7 +85,7 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
     if best.as_ref().is_none_or(|(_, missed)| *missed > 0)
         && let Some(found) = first.search()?
     {
-        let trial = Trial::run(&mut bench)?;
+        let trial = ProbeBatch::run(&mut bench)?;
         let flushing = Recipe { subnormals: probed.recipe.subnormals, ..found.clone() };
         for recipe in [flushing, found] {
             let missed = trial.missed_by(&recipe).len();
@@ -111,7 +111,7 @@ pub fn reveal(subject: BlackBox) -> Result<(Cause, Revelation)> {
 
 /// Whether a class's samples fit a recipe, and would not fit any order. A narrow output hides the
 /// order on random data, so a replay alone can succeed with the wrong one.
-fn confirms(class: &Class, recipe: &Recipe, k: usize) -> bool {
+fn confirms(class: &OutputClass, recipe: &Recipe, k: usize) -> bool {
     const FEWEST_TO_SHUFFLE: usize = 5;
     let (row, column) = class.lines.outputs[0];
     let region = recipe.region_of(row, column).zip(recipe.regions.as_ref());
@@ -161,7 +161,7 @@ fn assemble(
 
 /// The recipe of one class. Where a call carries few probes, cheaper ways go before measuring
 /// every term: the search, then interpolation. The class's samples judge each answer.
-fn identify(bench: &mut Bench, probed: &Probed, class: &Class) -> Result<Option<Recipe>> {
+fn identify(bench: &mut Bench, probed: &Probed, class: &OutputClass) -> Result<Option<Recipe>> {
     const FEW_PROBES: usize = 4;
     let narrow = class.lines.len() * FEW_PROBES < bench.sizes().1;
     let fitting = |order: Order, fma: bool| {

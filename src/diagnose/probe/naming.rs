@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cut, Lanes, Running, Sizes, Tail};
+use crate::recipe::order::{BlockSizes, Cut, Lanes, Running, Tail};
 
 use super::tree::{Span, SumTree};
 
@@ -178,7 +178,7 @@ impl Namer {
                     .map_or(Cut::First(taken), Cut::Remainder),
             };
             let apart =
-                Order::blocks(Sizes::Listed(vec![k - taken]), rest.clone(), Order::SEQUENTIAL);
+                Order::blocks(BlockSizes::Listed(vec![k - taken]), rest.clone(), Order::SEQUENTIAL);
             let rests = [rest, UNFUSED, apart];
             candidates.extend(rests.map(|rest| Order::chain(cut, first.clone(), rest)));
         }
@@ -214,7 +214,7 @@ fn ranges(tree: &SumTree, size: usize) -> Option<Vec<Span>> {
 }
 
 /// Ways to write these blocks' sizes, some of which may not give them.
-fn block_sizes(blocks: &[Span]) -> Vec<Sizes> {
+fn block_sizes(blocks: &[Span]) -> Vec<BlockSizes> {
     const MOST_LISTED: usize = 256;
     let mut listed: Vec<usize> = blocks.iter().map(|block| block.count).collect();
     listed
@@ -224,9 +224,9 @@ fn block_sizes(blocks: &[Span]) -> Vec<Sizes> {
     }
     let mut ways = Vec::new();
     if listed.len() > 1 {
-        ways.push(Sizes::Even(blocks.len()));
-        ways.extend([1, 2, 4, 8, 16].map(|align| Sizes::Balanced { size: listed[0], align }));
+        ways.push(BlockSizes::Even(blocks.len()));
+        ways.extend([1, 2, 4, 8, 16].map(|align| BlockSizes::Balanced { size: listed[0], align }));
     }
-    ways.extend((listed.len() <= MOST_LISTED).then_some(Sizes::Listed(listed)));
+    ways.extend((listed.len() <= MOST_LISTED).then_some(BlockSizes::Listed(listed)));
     ways
 }

@@ -98,7 +98,7 @@ fn a_lone_output_takes_far_fewer_probes_than_it_has_terms() {
     let subject =
         BlackBox { sizes: (1, 3000, 1), multiplies: true, declared: Format::F32, call: &mut call };
     let mut bench = Bench::new(subject);
-    let lines = bench::Lines { in_rows: true, outputs: vec![(0, 0)] };
+    let lines = bench::ProbeOutputs { in_rows: true, outputs: vec![(0, 0)] };
     let probed = Probed::measure(&mut bench, &lines, Format::F32).unwrap();
     let tree = masks::measure(&mut bench, &lines, &probed, true).unwrap().unwrap();
     assert_eq!(Some(naming::name(&tree)), truth.order);

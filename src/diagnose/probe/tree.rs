@@ -2,7 +2,7 @@
 //! compared.
 
 use crate::recipe::order::{Running, Tree};
-use crate::recipe::{Order, Plan, Step};
+use crate::recipe::{Order, Plan, PlanStep};
 
 /// The nodes below the number of terms are the terms. The others are the additions, each after
 /// its operands, so the last is the root.
@@ -50,21 +50,21 @@ impl SumTree {
         };
         for &step in &plan.steps {
             match step {
-                Step::Zero | Step::Addend => stack.push(None),
-                Step::Terms { count, running } => {
+                PlanStep::Zero | PlanStep::Addend => stack.push(None),
+                PlanStep::Terms { count, running } => {
                     let sum = stack.iter_mut().nth_back(usize::from(running == Running::Kahan))?;
                     for term in taken.by_ref().take(count as usize).map(|at| plan.term(at)) {
                         tree.fused[term] = fma && running != Running::Unfused && sum.is_some();
                         add(&mut tree, sum, term as u32);
                     }
                 }
-                Step::Add | Step::Combine | Step::KahanAdd => {
+                PlanStep::Add | PlanStep::Combine | PlanStep::KahanAdd => {
                     let part = stack.pop()?;
-                    let sum = stack.iter_mut().nth_back(usize::from(step == Step::KahanAdd))?;
+                    let sum = stack.iter_mut().nth_back(usize::from(step == PlanStep::KahanAdd))?;
                     part.into_iter().for_each(|part| add(&mut tree, sum, part));
                 }
-                Step::Drop => _ = stack.pop(),
-                Step::Store => {}
+                PlanStep::Drop => _ = stack.pop(),
+                PlanStep::Store => {}
             }
         }
         Some(tree)

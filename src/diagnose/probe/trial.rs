@@ -13,7 +13,7 @@ use super::bench::Bench;
 pub const NORMAL: Distribution = Distribution::Normal { mean: 0.0, std: 1.0 };
 
 /// A batch of products, each from its own call.
-pub struct Trial {
+pub struct ProbeBatch {
     product: Product,
     result: Tensor,
     declared: Format,
@@ -35,7 +35,7 @@ fn stacked<'a>(matrices: impl Iterator<Item = &'a Tensor>) -> Option<Tensor> {
     ))
 }
 
-impl Trial {
+impl ProbeBatch {
     /// Gathers at least one product of one shape, each with its result.
     pub fn of(calls: &[(Product, Tensor)], declared: Format) -> Self {
         let a = stacked(calls.iter().map(|(product, _)| &product.a)).expect("there is a call");

@@ -5,9 +5,9 @@ use crate::diagnose::fit::Fit;
 use crate::number::Format;
 use crate::tensor::Tensor;
 
-use super::sample::{Sample, scattered};
-use super::source::{Element, Source};
-use super::tolerance::Model;
+use super::sample::{ElementSample, scattered};
+use super::source::{JudgedProduct, ResultElement};
+use super::tolerance::ProductModel;
 
 /// The largest root mean square error of such an algorithm, in unit roundoffs of a typical
 /// element. Winograd's F(4x4, 3x3) comes to about 50 (Lavin and Gray, 2016), and an FFT to under 10.
@@ -19,7 +19,7 @@ const UNEVEN: f64 = 60.0;
 const STRASSEN: f64 = 30.0;
 
 /// An algorithm that the errors fit.
-pub struct Algorithm {
+pub struct FastAlgorithm {
     pub summary: &'static str,
     /// Whether libraries choose it by default.
     pub is_usual: bool,
@@ -32,12 +32,17 @@ fn root_mean_square(x: &Tensor) -> f64 {
 
 /// The algorithm whose errors are like these: noise of one size throughout, even where the terms
 /// are small or zero.
-pub fn normwise(source: &Source, model: &Model, fit: &Fit, has_windows: bool) -> Option<Algorithm> {
+pub fn normwise(
+    source: &JudgedProduct,
+    model: &ProductModel,
+    fit: &Fit,
+    has_windows: bool,
+) -> Option<FastAlgorithm> {
     let (product, (m, k, n)) = (source.product, source.product.sizes());
     let b = product.b.as_ref().filter(|_| source.result.len() >= 64)?;
     let (left, right) = (root_mean_square(&product.a), root_mean_square(b));
     // A convolution's transforms mix an image's places, but not its filters.
-    let size = |element: &Element| {
+    let size = |element: &ResultElement| {
         let row = || {
             product
                 .a
@@ -63,7 +68,7 @@ pub fn normwise(source: &Source, model: &Model, fit: &Fit, has_windows: bool) ->
     let mut errors: Vec<f64> = scattered(source.result.len()).take(256).map(excess).collect();
     errors.sort_by(f64::total_cmp);
     let (median, upper) = (errors[errors.len() / 2], errors[errors.len() * 3 / 4]);
-    let outliers = Sample::of_outliers(source, model, fit).elements;
+    let outliers = ElementSample::of_outliers(source, model, fit).elements;
     let worst = outliers.iter().map(|element| excess(element.index)).fold(0.0, f64::max);
     let is_finite = fit.outliers().all(|index| source.result.get(index).is_finite());
     let is_like = is_finite
@@ -76,11 +81,11 @@ pub fn normwise(source: &Source, model: &Model, fit: &Fit, has_windows: bool) ->
                 STRASSEN * unit
             });
     is_like.then_some(match has_windows {
-        true => Algorithm {
+        true => FastAlgorithm {
             summary: "errors of one size throughout, as from a Winograd or FFT convolution",
             is_usual: !is_narrow,
         },
-        false => Algorithm {
+        false => FastAlgorithm {
             summary: "errors of one size throughout, as from Strassen's algorithm",
             is_usual: false,
         },
@@ -88,11 +93,11 @@ pub fn normwise(source: &Source, model: &Model, fit: &Fit, has_windows: bool) ->
 }
 
 /// Terms sorted by value, if each outlier errs no more than partial sums that large would make it.
-pub fn sorted(source: &Source, model: &Model, fit: &Fit) -> Option<Algorithm> {
+pub fn sorted(source: &JudgedProduct, model: &ProductModel, fit: &Fit) -> Option<FastAlgorithm> {
     /// In standard deviations.
     const REACH: f64 = 5.0;
-    let sample = Sample::of_outliers(source, model, fit);
-    let deviations = |element: &Element| {
+    let sample = ElementSample::of_outliers(source, model, fit);
+    let deviations = |element: &ResultElement| {
         let (mut count, mut magnitudes) = (0.0, 0.0);
         source.read(element, &mut |_, a, b| {
             count += a.len() as f64;
@@ -110,7 +115,7 @@ pub fn sorted(source: &Source, model: &Model, fit: &Fit) -> Option<Algorithm> {
     let is_like = is_widespread
         && !sample.elements.is_empty()
         && sample.elements.iter().all(|element| deviations(element) <= REACH);
-    is_like.then_some(Algorithm {
+    is_like.then_some(FastAlgorithm {
         summary: "errors as large as those of terms sorted by value",
         is_usual: false,
     })
@@ -118,8 +123,8 @@ pub fn sorted(source: &Source, model: &Model, fit: &Fit) -> Option<Algorithm> {
 
 /// Whether the errors are those of bf16x3: each factor is the sum of two bf16 numbers, and of their
 /// four products the least is left out.
-pub fn is_split(sample: &Sample) -> bool {
-    let lost = |element: &Element| {
+pub fn is_split(sample: &ElementSample) -> bool {
+    let lost = |element: &ResultElement| {
         let split = |x: f64| [Format::Bf16.round(x), Format::Bf16.round(x - Format::Bf16.round(x))];
         let mut lost = 0.0;
         sample.source.read(element, &mut |_, a, b| {

@@ -13,10 +13,10 @@ use crate::recipe::{self, Order, Recipe, Unstored};
 use crate::tensor::Product;
 
 use super::faults;
-use super::sample::{Sample, dot};
-use super::source::Element;
-use super::tolerance::Model;
-use super::walk::Walk;
+use super::sample::{ElementSample, dot};
+use super::source::ResultElement;
+use super::tolerance::ProductModel;
+use super::walk::TermWalk;
 
 /// How many times the controls' error counts as beyond them.
 const MARGIN: f64 = 4.0;
@@ -26,13 +26,13 @@ const TELLING: f64 = 2.5;
 /// Some elements, the most telling first, and how ordinary orders do on them.
 pub struct Controls<'a> {
     /// Each scale is the size of a typical error.
-    sample: Sample<'a>,
+    sample: ElementSample<'a>,
     /// For each order, its error at each element.
     errors: Vec<Vec<f64>>,
 }
 
 /// The controls, with results left in the accumulator's format.
-fn recipes(product: &Product, model: &Model) -> Vec<Recipe> {
+fn recipes(product: &Product, model: &ProductModel) -> Vec<Recipe> {
     let (k, sums) = (product.sizes().1, Some(model.accumulator));
     let lanes = |count| Order::lanes(count, Order::SEQUENTIAL, Order::SEQUENTIAL, Tail::Wrap);
     let sizes = [2, 3, 8, 48, 256, k / 7, k / 3, k / 4 * 3].into_iter();
@@ -60,26 +60,27 @@ fn recipes(product: &Product, model: &Model) -> Vec<Recipe> {
 
 impl<'a> Controls<'a> {
     /// Runs the controls on some of `sample` and of the elements at `suspects`, if any is telling.
-    pub fn run(sample: &Sample<'a>, suspects: &[usize], declared: Format) -> Option<Self> {
+    pub fn run(sample: &ElementSample<'a>, suspects: &[usize], declared: Format) -> Option<Self> {
         /// Longer sums would cost too much.
         const MOST_TERMS: usize = 1 << 17;
         const EACH: usize = 12;
-        let Sample { source, model, .. } = *sample;
+        let ElementSample { source, model, .. } = *sample;
         let (product, k) = (source.product, source.product.sizes().1);
         if !(1..=MOST_TERMS).contains(&k) || model.bits < Format::F32.precision() {
             return None;
         }
         let sized = |&index: &usize| {
             let element = source.element(index);
-            let noise = Walk::new(model, source, element).spread().noise;
+            let noise = TermWalk::new(model, source, element).spread().noise;
             (element, noise + model.last_steps(&element))
         };
         let mut seen = HashSet::new();
-        let mut sized: Vec<(Element, f64)> = (sample.sized().chain(suspects.iter().map(sized)))
-            .filter(|(element, _)| element.error.is_finite())
-            .filter(|(element, _)| seen.insert([element.value, element.truth].map(magnitude)))
-            .collect();
-        let deviations = |(element, scale): &(Element, f64)| {
+        let mut sized: Vec<(ResultElement, f64)> =
+            (sample.sized().chain(suspects.iter().map(sized)))
+                .filter(|(element, _)| element.error.is_finite())
+                .filter(|(element, _)| seen.insert([element.value, element.truth].map(magnitude)))
+                .collect();
+        let deviations = |(element, scale): &(ResultElement, f64)| {
             let last_steps = model.last_steps(element);
             ((element.error.abs() - last_steps) / (scale - last_steps)).max(0.0)
         };
@@ -92,11 +93,11 @@ impl<'a> Controls<'a> {
         let sample = sample.with(sized);
 
         let indices: Vec<usize> = sample.elements.iter().map(|element| element.index).collect();
-        let mut terms = recipe::Sample::gather(product, &indices, Unstored::default());
+        let mut terms = recipe::SampledTerms::gather(product, &indices, Unstored::default());
         let errors = recipes(product, model).into_iter().filter_map(|recipe| {
             let mut values = vec![0.0; indices.len()];
             terms.evaluate(&recipe.settle(product, declared).ok()?, &mut values);
-            let error = |(value, own): (&f64, &Element)| (value - own.value) + own.error;
+            let error = |(value, own): (&f64, &ResultElement)| (value - own.value) + own.error;
             Some(values.iter().zip(&sample.elements).map(error).collect::<Vec<_>>())
         });
         let errors: Vec<_> = errors.collect();
@@ -106,8 +107,8 @@ impl<'a> Controls<'a> {
     }
 
     /// The sample with each scale the controls' largest error times `weight`, plus the last steps.
-    fn tightened(&self, weight: f64) -> Sample<'a> {
-        let tight = |(at, element): (usize, &Element)| {
+    fn tightened(&self, weight: f64) -> ElementSample<'a> {
+        let tight = |(at, element): (usize, &ResultElement)| {
             let largest = self.errors.iter().fold(0.0, |most, errors| errors[at].abs().max(most));
             (*element, weight * largest + self.sample.model.last_steps(element))
         };

@@ -12,12 +12,12 @@ use crate::number::Format;
 use crate::recipe::InputRounding;
 use crate::tensor::{Tensor, row_major_strides};
 
-use super::algorithms::{self, Algorithm};
+use super::algorithms::{self, FastAlgorithm};
 use super::controls::Controls;
-use super::sample::{Sample, Trial, scattered};
-use super::source::Source;
-use super::tolerance::Model;
-use super::walk::{Depth, Walk};
+use super::sample::{ElementSample, RoundingTrial, scattered};
+use super::source::JudgedProduct;
+use super::tolerance::ProductModel;
+use super::walk::{Depth, TermWalk};
 use super::{faults, misplaced};
 
 /// The legitimate error of a result's elements.
@@ -30,23 +30,27 @@ pub struct Tolerances {
 /// A result, with a sample of it that is drawn when first needed.
 pub struct Examiner<'a> {
     subject: &'a Subject<'a>,
-    source: &'a Source<'a>,
-    model: &'a Model,
-    sample: OnceCell<Sample<'a>>,
-    trials: OnceCell<Vec<Trial>>,
+    source: &'a JudgedProduct<'a>,
+    model: &'a ProductModel,
+    sample: OnceCell<ElementSample<'a>>,
+    trials: OnceCell<Vec<RoundingTrial>>,
 }
 
 impl<'a> Examiner<'a> {
     /// `model` is what the subject declares.
-    pub fn new(subject: &'a Subject<'a>, source: &'a Source<'a>, model: &'a Model) -> Self {
+    pub fn new(
+        subject: &'a Subject<'a>,
+        source: &'a JudgedProduct<'a>,
+        model: &'a ProductModel,
+    ) -> Self {
         Self { subject, source, model, sample: OnceCell::new(), trials: OnceCell::new() }
     }
 
-    fn sample(&self) -> &Sample<'a> {
-        self.sample.get_or_init(|| Sample::spread(self.source, self.model))
+    fn sample(&self) -> &ElementSample<'a> {
+        self.sample.get_or_init(|| ElementSample::spread(self.source, self.model))
     }
 
-    fn trials(&self) -> &[Trial] {
+    fn trials(&self) -> &[RoundingTrial] {
         self.trials.get_or_init(|| self.sample().trials(input_roundings(self.factor_format())))
     }
 
@@ -58,8 +62,8 @@ impl<'a> Examiner<'a> {
         applies.then(|| Controls::run(self.sample(), &suspects, self.subject.declared))?
     }
 
-    fn walk(&self, index: usize) -> Walk<'a> {
-        Walk::new(self.model, self.source, self.source.element(index))
+    fn walk(&self, index: usize) -> TermWalk<'a> {
+        TermWalk::new(self.model, self.source, self.source.element(index))
     }
 
     /// The few elements with the most error.
@@ -92,7 +96,7 @@ impl<'a> Examiner<'a> {
         let (roundings, left) = self.sample().rounded_inputs(self.trials(), fit.holds());
         // On smooth data, truncated factors and a missing term both shift every element alike.
         let has_rival =
-            || faults::terms(&Sample::of_outliers(self.source, self.model, fit)).is_some();
+            || faults::terms(&ElementSample::of_outliers(self.source, self.model, fit)).is_some();
         let is_doubtful = !roundings.is_empty() && left > 0.05 && !fit.holds() && has_rival();
         if is_doubtful { Vec::new() } else { roundings }
     }
@@ -127,7 +131,7 @@ impl<'a> Examiner<'a> {
 
     /// The mistake that gives the outliers, in a phrase.
     pub fn fault(&self, fit: &Fit) -> Option<String> {
-        let sample = Sample::of_outliers(self.source, self.model, fit);
+        let sample = ElementSample::of_outliers(self.source, self.model, fit);
         faults::name(&sample).or_else(|| misplaced::name(&sample))
     }
 
@@ -162,11 +166,11 @@ impl<'a> Examiner<'a> {
     /// Whether the outliers are what splitting f32 factors into bf16 parts gives.
     pub fn splits_factors(&self, fit: &Fit) -> bool {
         self.factor_format() == Format::F32
-            && algorithms::is_split(&Sample::of_outliers(self.source, self.model, fit))
+            && algorithms::is_split(&ElementSample::of_outliers(self.source, self.model, fit))
     }
 
     /// Another sound algorithm whose errors are like those of the result.
-    pub fn other_algorithm(&self, fit: &Fit) -> Result<Option<Algorithm>> {
+    pub fn other_algorithm(&self, fit: &Fit) -> Result<Option<FastAlgorithm>> {
         let has_windows = self.subject.graph().is_some_and(|graph| graph.has_windows());
         let normwise = || algorithms::normwise(self.source, self.model, fit, has_windows);
         Ok(normwise().or_else(|| algorithms::sorted(self.source, self.model, fit)))

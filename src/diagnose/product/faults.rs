@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use crate::number::{Format, two_sum};
 
-use super::sample::Sample;
-use super::source::Element;
+use super::sample::ElementSample;
+use super::source::ResultElement;
 
 /// How many tolerances a mistake may leave unexplained: its own sum has other partial sums.
 pub const SLACK: f64 = 1.5;
 
-impl Sample<'_> {
+impl ElementSample<'_> {
     /// The largest error that is left, in tolerances, if each element was moved by `shift`;
     /// infinite unless that accounts for every one.
-    pub fn misfit(&self, shift: impl Fn(&Element) -> f64) -> f64 {
+    pub fn misfit(&self, shift: impl Fn(&ResultElement) -> f64) -> f64 {
         let mut largest: f64 = 0.0;
         for (element, tolerance) in self.sized() {
             let left = ((element.error - shift(&element)) / tolerance).abs();
@@ -36,7 +36,7 @@ impl Sample<'_> {
 }
 
 /// The mistake that gives a sample of outliers, in a phrase.
-pub fn name(sample: &Sample) -> Option<String> {
+pub fn name(sample: &ElementSample) -> Option<String> {
     let elements = &sample.elements;
     if elements.is_empty() {
         return Some(
@@ -46,8 +46,9 @@ pub fn name(sample: &Sample) -> Option<String> {
     if elements.iter().all(|element| element.value == 0.0) {
         return (elements.len() > 1).then(|| "a region was never written, or was zeroed".into());
     }
-    let fits =
-        |shift: &dyn Fn(&Element) -> f64| sample.settles(1.0) && sample.misfit(shift).is_finite();
+    let fits = |shift: &dyn Fn(&ResultElement) -> f64| {
+        sample.settles(1.0) && sample.misfit(shift).is_finite()
+    };
     let product = sample.source.product;
     if product.addend().is_some() {
         let beta = product.beta;
@@ -66,7 +67,7 @@ pub fn name(sample: &Sample) -> Option<String> {
     if let Some(slip) = single_literals(sample) {
         return Some(slip);
     }
-    let scaled = |basis: fn(&Element) -> f64, alpha| {
+    let scaled = |basis: fn(&ResultElement) -> f64, alpha| {
         factor(sample, basis).map(|(excess, misfit)| (misfit, scaling(excess, alpha)))
     };
     let factor =
@@ -82,15 +83,15 @@ pub fn name(sample: &Sample) -> Option<String> {
 }
 
 /// The scaled sum of an element's terms, before any rounding.
-fn true_sum(element: &Element) -> f64 {
+fn true_sum(element: &ResultElement) -> f64 {
     element.value - element.error - element.addend
 }
 
 /// The mistake that fits best, among some that each move an element by `shift`.
 fn likeliest<M: Copy>(
-    sample: &Sample,
+    sample: &ElementSample,
     mistakes: &[M],
-    shift: impl Fn(M, &Element) -> f64,
+    shift: impl Fn(M, &ResultElement) -> f64,
 ) -> Option<M> {
     let misfits = mistakes.iter().map(|&own| (sample.misfit(|element| shift(own, element)), own));
     let (misfit, best) = misfits.min_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -98,7 +99,7 @@ fn likeliest<M: Copy>(
 }
 
 /// A scale of f64 code was written as `0.1f`, or passed through a `float`.
-fn single_literals(sample: &Sample) -> Option<String> {
+fn single_literals(sample: &ElementSample) -> Option<String> {
     let product = sample.source.product;
     let excess = |scale: f64| (Format::F32.round(scale) - scale) / scale;
     let [alpha, beta, share] = [product.alpha, product.beta, product.divisor.recip()].map(excess);
@@ -110,7 +111,7 @@ fn single_literals(sample: &Sample) -> Option<String> {
     ];
     slips.extend((alpha != 0.0 && beta != 0.0).then_some(("alpha and beta were", alpha, beta)));
     slips.retain(|(_, of_sum, of_addend)| of_sum.abs() + of_addend.abs() > 0.0);
-    let shift = |(_, of_sum, of_addend): (&str, f64, f64), element: &Element| {
+    let shift = |(_, of_sum, of_addend): (&str, f64, f64), element: &ResultElement| {
         of_sum * true_sum(element) + of_addend * element.addend
     };
     let is_double = sample.model.output == Format::F64;
@@ -119,11 +120,11 @@ fn single_literals(sample: &Sample) -> Option<String> {
 }
 
 /// By how much a constant factor on `basis` exceeds 1, with its misfit.
-fn factor(sample: &Sample, basis: fn(&Element) -> f64) -> Option<(f64, f64)> {
+fn factor(sample: &ElementSample, basis: fn(&ResultElement) -> f64) -> Option<(f64, f64)> {
     let (excess, misfit) = fitted(sample, basis)?;
     // Any tiny values are within a tolerance of a tiny multiple, so the tolerance must shrink too.
     let share = (1.0 + excess).abs();
-    let shrunk = |(element, tolerance): (Element, f64)| {
+    let shrunk = |(element, tolerance): (ResultElement, f64)| {
         (element, share * tolerance + sample.model.output.ulp(element.value))
     };
     let fits = || sample.with(sample.sized().map(shrunk)).misfit(|own| excess * basis(own));
@@ -145,7 +146,7 @@ pub fn scaling(excess: f64, alpha: f64) -> String {
 
 /// The multiple of `basis` that accounts for the errors, with its misfit. One element is spent on
 /// finding it.
-fn fitted(sample: &Sample, basis: impl Fn(&Element) -> f64) -> Option<(f64, f64)> {
+fn fitted(sample: &ElementSample, basis: impl Fn(&ResultElement) -> f64) -> Option<(f64, f64)> {
     let (errors, (multiple, _)) =
         (sample.normalised(|element| element.error), sample.projection(&basis));
     let choices = errors.iter().fold(1.0, |most: f64, error| most.max(error.abs()));
@@ -206,7 +207,11 @@ impl Slip {
     }
 
     /// Whether it also accounts for an element, given that one's [`prefixes`].
-    fn survives(&mut self, sums: &[(f64, f64)], (element, tolerance): (Element, f64)) -> bool {
+    fn survives(
+        &mut self,
+        sums: &[(f64, f64)],
+        (element, tolerance): (ResultElement, f64),
+    ) -> bool {
         let (end, start) = (sums[self.range.end], sums[self.range.start]);
         let shift = self.sign * ((end.0 - start.0) + (end.1 - start.1));
         let left = ((element.error - shift) / tolerance).abs();
@@ -229,7 +234,7 @@ impl Slip {
 }
 
 /// The sums of an element's terms before each edge, in two parts so that a difference is accurate.
-fn prefixes(sample: &Sample, element: &Element, edges: &Edges) -> Vec<(f64, f64)> {
+fn prefixes(sample: &ElementSample, element: &ResultElement, edges: &Edges) -> Vec<(f64, f64)> {
     let (mut sums, (mut high, mut low)) = (Vec::with_capacity(edges.last() + 1), (0.0, 0.0));
     sample.source.read(element, &mut |start, a, b| {
         for (term, (x, y)) in (start..).zip(a.iter().zip(b)) {
@@ -246,7 +251,7 @@ fn prefixes(sample: &Sample, element: &Element, edges: &Edges) -> Vec<(f64, f64)
 }
 
 /// Whether nothing but the addend is left. Values that are merely small are within a tolerance of it.
-fn has_no_terms(sample: &Sample) -> bool {
+fn has_no_terms(sample: &ElementSample) -> bool {
     let near = 4.0 * sample.model.output.epsilon();
     sample
         .elements
@@ -255,7 +260,7 @@ fn has_no_terms(sample: &Sample) -> bool {
 }
 
 /// The last term, if it is missing, with its misfit. It is so common that less evidence will do.
-pub fn last_term(sample: &Sample) -> Option<(f64, String)> {
+pub fn last_term(sample: &ElementSample) -> Option<(f64, String)> {
     const CHOICES: f64 = 50.0;
     let k = sample.source.product.sizes().1;
     let last = k.checked_sub(1)?;
@@ -266,7 +271,7 @@ pub fn last_term(sample: &Sample) -> Option<(f64, String)> {
 }
 
 /// The range of terms that is missing or counted twice, with its misfit.
-pub fn terms(sample: &Sample) -> Option<(f64, String)> {
+pub fn terms(sample: &ElementSample) -> Option<(f64, String)> {
     /// The most ranges that are kept after the first element.
     const RANGES: usize = 1 << 20;
     let (element, tolerance) = sample.sized().next()?;

@@ -4,13 +4,14 @@ use crate::number::two_sum;
 use crate::tensor::{LARGEST_COPY, Tensor};
 
 use super::faults::SLACK;
-use super::sample::{Sample, scattered};
-use super::source::Element;
+use super::sample::{ElementSample, scattered};
+use super::source::ResultElement;
 
 /// The mistake that gives a sample of outliers, in a phrase.
-pub fn name(sample: &Sample) -> Option<String> {
+pub fn name(sample: &ElementSample) -> Option<String> {
     let stale = || {
-        let is_unrelated = |element: &&Element| element.error.abs() > element.truth.abs() / 4.0;
+        let is_unrelated =
+            |element: &&ResultElement| element.error.abs() > element.truth.abs() / 4.0;
         let unrelated = sample.elements.iter().filter(is_unrelated).count();
         (!sample.is_few() && 4 * unrelated >= 3 * sample.elements.len())
             .then(|| "values unrelated to the inputs, as in a stale region".into())
@@ -19,11 +20,11 @@ pub fn name(sample: &Sample) -> Option<String> {
 }
 
 /// Right values in the wrong places.
-fn results(sample: &Sample) -> Option<String> {
+fn results(sample: &ElementSample) -> Option<String> {
     let source = sample.source;
     let (m, _, n) = source.product.sizes();
     let reference = source.reference;
-    let is_from = |origin: &dyn Fn(usize) -> usize, element: &Element| {
+    let is_from = |origin: &dyn Fn(usize) -> usize, element: &ResultElement| {
         let at = origin(element.index);
         let truth = |index| reference.rounded.get(index) + reference.remainder_at(index);
         if at < source.result.len() { truth(at) - truth(element.index) } else { f64::NAN }
@@ -100,10 +101,10 @@ const MOST_TERMS: usize = 1 << 24;
 type Misread<'a> = &'a dyn Fn(usize, usize) -> f64;
 
 /// Whether these factors, the best of `choices`, give the sampled elements of the first one's matrix.
-fn gives(sample: &Sample, choices: usize, left: Misread, right: Misread) -> bool {
+fn gives(sample: &ElementSample, choices: usize, left: Misread, right: Misread) -> bool {
     let (m, k, n) = sample.source.product.sizes();
     let batch = sample.elements[0].index / (m * n);
-    let shift = |element: &Element| {
+    let shift = |element: &ResultElement| {
         if element.index / (m * n) != batch {
             return element.error;
         }
@@ -120,7 +121,7 @@ fn gives(sample: &Sample, choices: usize, left: Misread, right: Misread) -> bool
 }
 
 /// A view that was read as if it had no strides, or a vector with another increment.
-fn strides(sample: &Sample) -> Option<String> {
+fn strides(sample: &ElementSample) -> Option<String> {
     /// Increments as in BLAS, where a negative one starts from the end.
     const INCREMENTS: [isize; 5] = [2, -1, 0, 3, 4];
     /// For each of two operands: as a view in two layouts, and with each increment.
@@ -174,7 +175,7 @@ fn strides(sample: &Sample) -> Option<String> {
 }
 
 /// Factors read from the wrong places: `read(line, term)` gives a position in row-major storage.
-fn factors(sample: &Sample) -> Option<String> {
+fn factors(sample: &ElementSample) -> Option<String> {
     /// How far a wrong leading dimension may be from the right one, unless it is another dimension.
     const PADDING: usize = 64;
     /// The most terms that are read in trying leading dimensions.

@@ -23,6 +23,6 @@ mod walk;
 pub use examiner::Examiner;
 pub use outliers::{estimate, fit, refutes};
 pub use sample::{scattered, scattered_among};
-pub use source::{Source, isolated};
+pub use source::{JudgedProduct, isolated};
 pub use statistics::unbroadcast;
-pub use tolerance::Model;
+pub use tolerance::ProductModel;

@@ -25,7 +25,7 @@ type LaneState<const LANES: usize> = [[[f64; LANES]; 2]; 3];
 
 /// The partial sums of the order that makes them largest.
 #[derive(Clone, Copy, Default)]
-pub struct Path {
+pub struct WorstPartialSums {
     /// The sum of their squares.
     pub energy: f64,
     /// The largest.
@@ -34,7 +34,7 @@ pub struct Path {
     pub running_peak: f64,
 }
 
-impl Path {
+impl WorstPartialSums {
     pub fn max(self, other: Self) -> Self {
         Self {
             energy: self.energy.max(other.energy),
@@ -100,22 +100,28 @@ fn lane_path<const LANES: usize>(state: &mut LaneState<LANES>, ways: [&[f64]; 2]
     *state = [sums, energies, peaks];
 }
 
-fn path_of<const LANES: usize>([_, energies, peaks]: LaneState<LANES>) -> Path {
+fn path_of<const LANES: usize>([_, energies, peaks]: LaneState<LANES>) -> WorstPartialSums {
     let peak = peaks.into_iter().flatten().fold(0.0, larger);
-    Path { energy: larger_total(energies), peak, running_peak: if LANES == 1 { peak } else { 0.0 } }
+    WorstPartialSums {
+        energy: larger_total(energies),
+        peak,
+        running_peak: if LANES == 1 { peak } else { 0.0 },
+    }
 }
 
 /// The partial sums of one running sum. They show cancellation.
-pub fn prefixes(terms: &dyn TermBlocks) -> Path {
+pub fn prefixes(terms: &dyn TermBlocks) -> WorstPartialSums {
     let mut state = start::<1>();
     terms.for_each_pair(&mut |ways| lane_path(&mut state, ways));
     path_of(state)
 }
 
 /// The same over several lanes. They show alternating signs.
-pub fn lanes(terms: &dyn TermBlocks) -> Path {
+pub fn lanes(terms: &dyn TermBlocks) -> WorstPartialSums {
     let blocks = |visit: BlockVisitor| terms.for_each_pair(visit);
-    each_lane_count!(blocks, lane_path(), path_of).into_iter().fold(Path::default(), Path::max)
+    each_lane_count!(blocks, lane_path(), path_of)
+        .into_iter()
+        .fold(WorstPartialSums::default(), WorstPartialSums::max)
 }
 
 /// The systematic error of adding the terms to a sum whose spacing is `top`, or up to 8x finer.
@@ -161,11 +167,11 @@ pub fn grid_bias(terms: &dyn TermBlocks, top: f64, finest: f64, truncating: bool
 
 /// Rounds to a number of significant bits, to nearest even, with no limit on the exponent.
 #[derive(Clone, Copy)]
-struct Precision {
+struct SignificandRounder {
     dropped: u32,
 }
 
-impl Precision {
+impl SignificandRounder {
     #[inline(always)]
     fn round(self, x: f64) -> f64 {
         let (bits, mask) = (x.to_bits(), (1u64 << self.dropped) - 1);
@@ -177,7 +183,7 @@ impl Precision {
 fn lane_drift<const LANES: usize>(
     state: &mut LaneState<LANES>,
     ways: [&[f64]; 2],
-    precision: Precision,
+    precision: SignificandRounder,
 ) {
     let [mut sums, mut errors, mut drifts] = *state;
     for round in both_ways::<LANES>(ways) {
@@ -202,7 +208,7 @@ fn drift_of<const LANES: usize>([.., drifts]: LaneState<LANES>) -> f64 {
 /// `factor`: 1 to 64 lanes, and pairwise blocks of 2 to 64, each forwards and backwards. It shows
 /// ties, ramps and periodic data.
 pub fn drift(terms: &dyn TermBlocks, factor: f64, bits: i32) -> f64 {
-    let precision = Precision { dropped: (53 - bits) as u32 };
+    let precision = SignificandRounder { dropped: (53 - bits) as u32 };
     let mut levels = [start::<1>(); ROUND.ilog2() as usize + 1];
     let mut blocks = |in_lanes: BlockVisitor| {
         terms.for_each_pair(&mut |ways| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::diagnose::fit::{Extent, Fit};
-use crate::diagnose::hypothesis::{Hypothesis, Reading};
+use crate::diagnose::hypothesis::{Hypothesis, InputReading};
 use crate::diagnose::search::blocks;
 use crate::diagnose::subject::Subject;
 use crate::error::Result;
@@ -13,18 +13,18 @@ use crate::recipe::{self, Recipe};
 use crate::tensor::{Product, Tensor};
 
 use super::screen::{Grades, OCTAVE};
-use super::source::{Source, isolated};
-use super::tolerance::Model;
-use super::walk::{Depth, Standing, Walk};
+use super::source::{JudgedProduct, isolated};
+use super::tolerance::ProductModel;
+use super::walk::{Depth, Standing, TermWalk};
 
 /// Tests every element of a result against a hypothesis, except those equal to `replayed`.
 pub fn fit(
-    source: &Source,
+    source: &JudgedProduct,
     hypothesis: Hypothesis,
     replayed: Option<&Tensor>,
     extent: Extent,
 ) -> Result<Fit> {
-    let (model, len) = (Model::new(source.product, hypothesis), source.result.len());
+    let (model, len) = (ProductModel::new(source.product, hypothesis), source.result.len());
     let Grades { of_elements, counts } = Grades::new(source, &model, replayed)?;
     let (mut fit, mut walks) = (Fit::default(), Walks::new(source, &model));
     // For each grade, the position from which its elements are taken to fail without a walk.
@@ -63,8 +63,8 @@ type Likeness = [u64; 4];
 
 /// The walks of one test, the worst elements first, within a budget.
 struct Walks<'a> {
-    source: &'a Source<'a>,
-    model: &'a Model,
+    source: &'a JudgedProduct<'a>,
+    model: &'a ProductModel,
     terms_each: usize,
     /// How many more terms may be read.
     budget: usize,
@@ -76,7 +76,7 @@ struct Walks<'a> {
 }
 
 impl<'a> Walks<'a> {
-    fn new(source: &'a Source<'a>, model: &'a Model) -> Self {
+    fn new(source: &'a JudgedProduct<'a>, model: &'a ProductModel) -> Self {
         let terms_each = source.terms_each();
         // About the time of the product itself, but enough for a small result whatever its length.
         let in_step = (1 << 23) + source.result.len().saturating_mul(terms_each) / 128;
@@ -96,7 +96,7 @@ impl<'a> Walks<'a> {
 
     /// How an element stands, unless the budget is spent.
     fn standing(&mut self, index: usize, grade: u8) -> Result<Option<Standing>> {
-        let Source { result, reference, .. } = self.source;
+        let JudgedProduct { result, reference, .. } = self.source;
         // Elements that are not finite look alike whatever their terms.
         let rest = match grade {
             u8::MAX => index as u64,
@@ -118,7 +118,7 @@ impl<'a> Walks<'a> {
     }
 
     fn walk(&mut self, index: usize) -> Result<Standing> {
-        let mut walk = Walk::new(self.model, self.source, self.source.exact_element(index)?);
+        let mut walk = TermWalk::new(self.model, self.source, self.source.exact_element(index)?);
         let standing = walk.standing();
         self.budget = self.budget.saturating_sub(self.terms_each * walk.depth.cost());
         self.streak = if standing == Standing::Inside { 0 } else { self.streak + 1 };
@@ -142,13 +142,13 @@ pub fn refutes(
     let one = hypothesis.reading.of_product(&isolated(product, index));
     let result = subject.main().result.picked(&[index]);
     let reference = exact::product(&one, subject.output())?;
-    let source = Source::new(&one, &result, &reference);
-    let (element, mut model) = (source.element(0), Model::new(product, hypothesis));
+    let source = JudgedProduct::new(&one, &result, &reference);
+    let (element, mut model) = (source.element(0), ProductModel::new(product, hypothesis));
     // Whether the sums are exact was worked out for other factors.
     model.exact_up_to = 0.0;
     let is_same =
         element.value == element.truth || element.value.is_nan() && element.truth.is_nan();
-    Ok(!is_same && Walk::new(&model, &source, element).standing() != Standing::Inside)
+    Ok(!is_same && TermWalk::new(&model, &source, element).standing() != Standing::Inside)
 }
 
 /// For a large product of short factors, a stand-in for its true value at half the cost: a sum in
@@ -157,7 +157,8 @@ pub fn estimate(product: &Product, hypothesis: Hypothesis) -> Result<Option<Refe
     const BLOCK: usize = 128;
     let (m, k, n) = product.sizes();
     let is_dense = product.b.as_ref().is_some_and(|b| product.a.sparse().or(b.sparse()).is_none());
-    let are_short = matches!(hypothesis.reading, Reading::Rounded(..)) && hypothesis.truncating;
+    let are_short =
+        matches!(hypothesis.reading, InputReading::Rounded(..)) && hypothesis.truncating;
     let is_plain = product.alpha == 1.0 && product.addend().is_none();
     if !(are_short && is_dense && is_plain && m.min(n) >= 128 && k >= 8 * BLOCK) {
         return Ok(None);

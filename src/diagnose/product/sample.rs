@@ -6,9 +6,9 @@ use crate::diagnose::fit::Fit;
 use crate::recipe::InputRounding;
 use crate::vectorized;
 
-use super::source::{Element, Source};
-use super::tolerance::Model;
-use super::walk::{Depth, Walk};
+use super::source::{JudgedProduct, ResultElement};
+use super::tolerance::ProductModel;
+use super::walk::{Depth, TermWalk};
 
 /// Fewer different results than this match a hypothesis too easily.
 const FEW: usize = 16;
@@ -43,20 +43,20 @@ pub fn scattered_among(
 }
 
 /// Finite elements whose true values differ, since copies of an element are no further evidence.
-pub struct Sample<'a> {
-    pub source: &'a Source<'a>,
-    pub model: &'a Model,
-    pub elements: Vec<Element>,
+pub struct ElementSample<'a> {
+    pub source: &'a JudgedProduct<'a>,
+    pub model: &'a ProductModel,
+    pub elements: Vec<ResultElement>,
     /// For each, the size of a legitimate error.
     pub scales: Vec<f64>,
 }
 
 /// A rounding of the factors, with the error that it would leave in each element of a sample.
-pub type Trial = (InputRounding, Vec<f64>);
+pub type RoundingTrial = (InputRounding, Vec<f64>);
 
-impl<'a> Sample<'a> {
+impl<'a> ElementSample<'a> {
     /// Elements from all over the result, each with its typical error.
-    pub fn spread(source: &'a Source, model: &'a Model) -> Self {
+    pub fn spread(source: &'a JudgedProduct, model: &'a ProductModel) -> Self {
         const MOST: usize = 400;
         // Reading a long column misses the cache at each term.
         let most = if source.terms_each() > 1024 { MOST / 2 } else { MOST };
@@ -71,30 +71,31 @@ impl<'a> Sample<'a> {
             source,
             model,
             sized.map(|element| {
-                let noise = Walk::new(model, source, element).spread().noise;
+                let noise = TermWalk::new(model, source, element).spread().noise;
                 (element, noise + model.last_steps(&element))
             }),
         )
     }
 
     /// The surest outliers and others from all over, each with its tolerance.
-    pub fn of_outliers(source: &'a Source, model: &'a Model, fit: &Fit) -> Self {
+    pub fn of_outliers(source: &'a JudgedProduct, model: &'a ProductModel, fit: &Fit) -> Self {
         let marks = fit.marks();
         let others = scattered_among(marks.len(), fit.count(), |index| marks[index]).take(512);
         let indices = fit.surest().iter().copied().chain(others);
         let most = (2 * TERMS / source.terms_each()).clamp(3, 2 * FEW);
         let depth = if source.terms_each() < TERMS / 2 { Depth::Drift } else { Depth::Prefixes };
-        let sized = |element| (element, Walk::new(model, source, element).to(depth).tolerance());
+        let sized =
+            |element| (element, TermWalk::new(model, source, element).to(depth).tolerance());
         Self::new(source, model, Self::distinct(source, indices, most).map(sized))
     }
 
     fn distinct(
-        source: &Source,
+        source: &JudgedProduct,
         indices: impl Iterator<Item = usize>,
         most: usize,
-    ) -> impl Iterator<Item = Element> {
+    ) -> impl Iterator<Item = ResultElement> {
         let mut seen = HashSet::new();
-        let is_new = move |element: &Element| {
+        let is_new = move |element: &ResultElement| {
             let truth = element.truth + source.reference.remainder_at(element.index);
             // The top of the significand: the same sum at another scale or sign rounds alike.
             (truth + element.value).is_finite() && seen.insert(truth.to_bits() << 12 >> 41)
@@ -103,22 +104,23 @@ impl<'a> Sample<'a> {
     }
 
     fn new(
-        source: &'a Source,
-        model: &'a Model,
-        sized: impl IntoIterator<Item = (Element, f64)>,
+        source: &'a JudgedProduct,
+        model: &'a ProductModel,
+        sized: impl IntoIterator<Item = (ResultElement, f64)>,
     ) -> Self {
-        let positive = |(element, scale): (Element, f64)| (element, scale.max(f64::from_bits(1)));
+        let positive =
+            |(element, scale): (ResultElement, f64)| (element, scale.max(f64::from_bits(1)));
         let (elements, scales) = sized.into_iter().map(positive).unzip();
         Self { source, model, elements, scales }
     }
 
     /// A sample of other elements of the same result, each with its scale.
-    pub fn with(&self, sized: impl IntoIterator<Item = (Element, f64)>) -> Self {
+    pub fn with(&self, sized: impl IntoIterator<Item = (ResultElement, f64)>) -> Self {
         Self::new(self.source, self.model, sized)
     }
 
     /// Each element with its scale.
-    pub fn sized(&self) -> impl Iterator<Item = (Element, f64)> {
+    pub fn sized(&self) -> impl Iterator<Item = (ResultElement, f64)> {
         self.elements.iter().copied().zip(self.scales.iter().copied())
     }
 
@@ -127,13 +129,13 @@ impl<'a> Sample<'a> {
     }
 
     /// A figure for each element, in units of its scale.
-    pub fn normalised(&self, figure: impl Fn(&Element) -> f64) -> Vec<f64> {
+    pub fn normalised(&self, figure: impl Fn(&ResultElement) -> f64) -> Vec<f64> {
         self.sized().map(|(element, scale)| figure(&element) / scale).collect()
     }
 
     /// The multiple of `basis` that is nearest the errors, and its normalised direction, of length
     /// 1.
-    pub fn projection(&self, basis: impl Fn(&Element) -> f64) -> (f64, Vec<f64>) {
+    pub fn projection(&self, basis: impl Fn(&ResultElement) -> f64) -> (f64, Vec<f64>) {
         let mut direction = self.normalised(basis);
         let length = direction.iter().copied().fold(0.0, f64::hypot);
         direction.iter_mut().for_each(|x| *x /= length);
@@ -142,10 +144,11 @@ impl<'a> Sample<'a> {
 
     /// The errors that are left if the factors were rounded first, for each of `roundings` that
     /// does not plainly leave more than before.
-    pub fn trials(&self, roundings: impl Iterator<Item = InputRounding>) -> Vec<Trial> {
+    pub fn trials(&self, roundings: impl Iterator<Item = InputRounding>) -> Vec<RoundingTrial> {
         /// By this many elements, a rounding that leaves four times the error is given up.
         const PATIENCE: usize = 12;
-        let mut trials: Vec<Trial> = roundings.map(|rounding| (rounding, Vec::new())).collect();
+        let mut trials: Vec<RoundingTrial> =
+            roundings.map(|rounding| (rounding, Vec::new())).collect();
         let ([mut x, mut y], mut before) = ([Vec::new(), Vec::new()], 0.0);
         for (seen, (element, scale)) in (1..).zip(self.sized()) {
             if trials.is_empty() {
@@ -204,7 +207,7 @@ impl<'a> Sample<'a> {
     /// the share of the error that the best leaves.
     pub fn rounded_inputs(
         &self,
-        trials: &[Trial],
+        trials: &[RoundingTrial],
         fits_as_declared: bool,
     ) -> (Vec<InputRounding>, f64) {
         if self.elements.iter().all(|element| element.value == 0.0) {
@@ -234,7 +237,7 @@ impl<'a> Sample<'a> {
     /// it must be clearly less.
     pub fn nearest_rounding<'t>(
         &self,
-        trials: impl Iterator<Item = &'t Trial>,
+        trials: impl Iterator<Item = &'t RoundingTrial>,
     ) -> Option<InputRounding> {
         let before = total(&self.normalised(|element| element.error));
         let left = trials.map(|(rounding, after)| (total(after), *rounding));
@@ -246,19 +249,20 @@ impl<'a> Sample<'a> {
     /// standard deviations out, but not every other one.
     pub fn collective_outliers(&self) -> Vec<usize> {
         const SIGMAS: f64 = 2.0;
-        let is_large = |element: &Element, depth| {
-            let spread = Walk::new(self.model, self.source, *element).to(depth).spread();
+        let is_large = |element: &ResultElement, depth| {
+            let spread = TermWalk::new(self.model, self.source, *element).to(depth).spread();
             element.error.abs()
                 > (SIGMAS * spread.noise).hypot(spread.bias) + self.model.last_steps(element)
         };
         let examined = &self.elements[..self.elements.len().min(3 * FEW)];
-        let mut large: Vec<&Element> = examined
+        let mut large: Vec<&ResultElement> = examined
             .iter()
             .zip(&self.scales)
             .filter(|(element, scale)| element.error.abs() > **scale)
             .map(|pair| pair.0)
             .collect();
-        let are_most = |large: &[&Element]| !self.is_few() && 2 * large.len() > examined.len();
+        let are_most =
+            |large: &[&ResultElement]| !self.is_few() && 2 * large.len() > examined.len();
         for depth in [Depth::Moments, Depth::Grid, Depth::Drift] {
             if are_most(&large) {
                 large.retain(|element| is_large(element, depth));
@@ -270,8 +274,9 @@ impl<'a> Sample<'a> {
     /// The precision of factors that would leave errors of this size, if they look like noise:
     /// of either sign, and none far larger than the rest.
     pub fn bits_kept(&self) -> Option<i32> {
-        let relative =
-            |element: &Element| element.error / Walk::new(self.model, self.source, *element).norm();
+        let relative = |element: &ResultElement| {
+            element.error / TermWalk::new(self.model, self.source, *element).norm()
+        };
         let errors: Vec<f64> = self.elements.iter().take(4 * FEW).map(relative).collect();
         let mean = total(&errors) / errors.len() as f64;
         let is_noise = errors.iter().all(|error| error.abs() <= 6.0 * mean)

@@ -7,11 +7,11 @@ use crate::tensor::{CHUNK, Product, Tensor};
 use crate::vectorized;
 
 use super::sample::scattered_among;
-use super::source::Source;
-use super::statistics::{Counts, Squares};
+use super::source::JudgedProduct;
+use super::statistics::{NonzeroCounts, Squares};
 use super::terms::scaled;
-use super::tolerance::Model;
-use super::walk::{Standing, Walk};
+use super::tolerance::ProductModel;
+use super::walk::{Standing, TermWalk};
 
 /// The grades for each doubling of an element's error.
 pub const OCTAVE: u8 = 8;
@@ -34,7 +34,11 @@ fn grade(ratio: f64) -> u8 {
 
 impl Grades {
     /// Grades the elements. One that equals its like in `replayed` passes.
-    pub fn new(source: &Source, model: &Model, replayed: Option<&Tensor>) -> Result<Self> {
+    pub fn new(
+        source: &JudgedProduct,
+        model: &ProductModel,
+        replayed: Option<&Tensor>,
+    ) -> Result<Self> {
         /// With no more elements, walking their terms is quicker than multiplying squares.
         const FEW: usize = 4;
         /// One in this many terms is enough for most results.
@@ -43,7 +47,7 @@ impl Grades {
         if source.result.len() <= FEW {
             return Ok(Self::against(source, model, replayed, None));
         }
-        let counts = Counts::new(product)?;
+        let counts = NonzeroCounts::new(product)?;
         let graded = |product: &Product| -> Result<Self> {
             Ok(Self::against(source, model, replayed, Some((&Squares::new(product)?, &counts))))
         };
@@ -64,7 +68,7 @@ impl Grades {
 
     /// Whether closer grades would save nothing: few elements fail, or they do so rightly and
     /// their grades are about what all the terms would give.
-    fn suffice(&self, source: &Source, model: &Model) -> Result<bool> {
+    fn suffice(&self, source: &JudgedProduct, model: &ProductModel) -> Result<bool> {
         let (grades, failed) = (&self.of_elements, self.counts.iter().sum::<usize>());
         // With few rows or columns, all the terms cost little more than a walk for each element.
         let (m, _, n) = source.product.sizes();
@@ -73,7 +77,7 @@ impl Grades {
         }
         for index in scattered_among(grades.len(), failed, |index| grades[index] > 0).take(16) {
             let element = source.exact_element(index)?;
-            let mut walk = Walk::new(model, source, element);
+            let mut walk = TermWalk::new(model, source, element);
             let fair = grade((element.error.abs() / walk.tolerance()).min(f64::INFINITY));
             if grades[index] > fair.saturating_add(3 * OCTAVE)
                 || walk.standing() == Standing::Inside
@@ -86,13 +90,13 @@ impl Grades {
 
     /// Without statistics, the sums are allowed no error.
     fn against(
-        source: &Source,
-        model: &Model,
+        source: &JudgedProduct,
+        model: &ProductModel,
         replayed: Option<&Tensor>,
-        statistics: Option<(&Squares, &Counts)>,
+        statistics: Option<(&Squares, &NonzeroCounts)>,
     ) -> Self {
         const BLOCK: usize = 512;
-        let Source { product, result, reference, .. } = source;
+        let JudgedProduct { product, result, reference, .. } = source;
         let shift = statistics.map_or(0, |(squares, _)| squares.shift);
         // One unit of the statistics, in the units of the result.
         let unit = scaled(model.scale.abs(), shift);
@@ -113,7 +117,7 @@ impl Grades {
                 reference.rounded.read_f64(start, &mut truths[..len]);
                 reference.read_remainders(start, &mut remainders[..len]);
                 product.addend().inspect(|c| c.read_f64(start, &mut addends[..len]));
-                if let Some((Squares { sums, .. }, Counts { base, parts })) = statistics {
+                if let Some((Squares { sums, .. }, NonzeroCounts { base, parts })) = statistics {
                     sums.read_f64(start, &mut squares[..len]);
                     counts.fill(*base);
                     for own in parts {
@@ -142,7 +146,7 @@ impl Grades {
                     let (value, truth, addend) = (values[at], truths[at], beta * addends[at]);
                     let (sum, norm) = ((truth - addend) * inverse, squares[at].sqrt());
                     let (count, magnitudes) = (counts[at].max(0.0), sum.abs().max(norm));
-                    let path = Model::typical_path(count, sum, magnitudes, norm);
+                    let path = ProductModel::typical_path(count, sum, magnitudes, norm);
                     let spread = model.spread(count, magnitudes, norm, path, tiny);
                     let may_round = magnitudes * unit >= model.exact_up_to;
                     let rounding = if may_round { model.limit(spread) * unit } else { 0.0 };

@@ -18,7 +18,7 @@ pub fn isolated(product: &Product, index: usize) -> Product {
 
 /// A product, a result for it, and the true one. If the reference has a `bound` it is only an
 /// estimate, and an element's true value is worked out when the element is asked for.
-pub struct Source<'a> {
+pub struct JudgedProduct<'a> {
     pub product: &'a Product,
     pub result: &'a Tensor,
     pub reference: &'a Reference,
@@ -28,7 +28,7 @@ pub struct Source<'a> {
 
 /// One element of a result.
 #[derive(Clone, Copy)]
-pub struct Element {
+pub struct ResultElement {
     /// Its position in row-major order.
     pub index: usize,
     /// What was computed.
@@ -44,29 +44,29 @@ pub struct Element {
 }
 
 /// Takes the position along k of a stretch of terms, and their left and right factors.
-pub type Reader<'a> = &'a mut dyn FnMut(usize, &[f64], &[f64]);
+pub type TermVisitor<'a> = &'a mut dyn FnMut(usize, &[f64], &[f64]);
 
-impl<'a> Source<'a> {
+impl<'a> JudgedProduct<'a> {
     pub fn new(product: &'a Product, result: &'a Tensor, reference: &'a Reference) -> Self {
         Self { product, result, reference, columns: OnceLock::new() }
     }
 
     /// An element against the reference as it is.
-    pub fn element(&self, index: usize) -> Element {
+    pub fn element(&self, index: usize) -> ResultElement {
         self.element_against(index, self.reference, index)
     }
 
     /// An element against its true value, even if the reference is an estimate.
-    pub fn exact_element(&self, index: usize) -> Result<Element> {
+    pub fn exact_element(&self, index: usize) -> Result<ResultElement> {
         let Some(format) = self.result.format().filter(|_| self.reference.bound().is_some()) else {
             return Ok(self.element(index));
         };
         Ok(self.element_against(index, &exact::product(&isolated(self.product, index), format)?, 0))
     }
 
-    fn element_against(&self, index: usize, reference: &Reference, at: usize) -> Element {
+    fn element_against(&self, index: usize, reference: &Reference, at: usize) -> ResultElement {
         let (value, truth) = (self.result.get(index), reference.rounded.get(at));
-        Element {
+        ResultElement {
             index,
             value,
             truth,
@@ -85,7 +85,7 @@ impl<'a> Source<'a> {
     }
 
     /// The product of the factors of one of an element's terms.
-    pub fn term(&self, element: &Element, term: usize) -> f64 {
+    pub fn term(&self, element: &ResultElement, term: usize) -> f64 {
         let k = self.product.sizes().1;
         let lines = self.lines(element.index).into_iter().flatten();
         lines.map(|(factors, line)| factors.get(line * k + term)).product()
@@ -93,7 +93,7 @@ impl<'a> Source<'a> {
 
     /// The stretches of k that hold an element's terms. Whole rounds of lanes in which a sparse
     /// factor stores nothing are left out, unless its zeros may have met an infinity or a NaN.
-    pub fn stretches(&self, element: &Element) -> Vec<Range<usize>> {
+    pub fn stretches(&self, element: &ResultElement) -> Vec<Range<usize>> {
         let k = self.product.sizes().1;
         let stored =
             self.lines(element.index).into_iter().flatten().filter_map(|(factors, line)| {
@@ -114,16 +114,16 @@ impl<'a> Source<'a> {
     }
 
     /// Reads the factors of an element's [stretches](Self::stretches), a block at a time.
-    pub fn read(&self, element: &Element, reader: Reader) {
+    pub fn read(&self, element: &ResultElement, reader: TermVisitor) {
         self.read_among(element, self.stretches(element), reader);
     }
 
     /// The same for other stretches of k.
     pub fn read_among(
         &self,
-        element: &Element,
+        element: &ResultElement,
         stretches: impl IntoIterator<Item = Range<usize>>,
-        reader: Reader,
+        reader: TermVisitor,
     ) {
         const BLOCK: usize = 2048;
         let (k, lines) = (self.product.sizes().1, self.lines(element.index));

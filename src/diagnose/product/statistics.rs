@@ -86,12 +86,12 @@ impl Squares {
 }
 
 /// At least how many of each element's terms are not zero: `base`, plus its entry in each part.
-pub struct Counts {
+pub struct NonzeroCounts {
     pub base: f64,
     pub parts: Vec<Tensor>,
 }
 
-impl Counts {
+impl NonzeroCounts {
     pub fn new(product: &Product) -> Result<Self> {
         let k = product.sizes().1 as f64;
         let zeros: Vec<(f64, f64)> = factors(product).map(zeros).collect();

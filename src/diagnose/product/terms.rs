@@ -7,7 +7,7 @@ use crate::recipe::Magnitudes;
 use crate::vectorized;
 
 use super::orders::{BlockVisitor, ROUND, TermBlocks};
-use super::source::{Element, Source};
+use super::source::{JudgedProduct, ResultElement};
 
 /// `x * 2^exponent`, for any exponent.
 pub fn scaled(x: f64, exponent: i32) -> f64 {
@@ -28,9 +28,9 @@ const MOST_HELD: usize = if cfg!(test) { 1 << 10 } else { 1 << 24 };
 const BLOCK: usize = if cfg!(test) { 1 << 7 } else { 1 << 13 };
 
 /// The finite terms of an element's sum, in units of `2^shift`, and zeros to end the last [`ROUND`].
-pub struct Terms<'a> {
-    source: &'a Source<'a>,
-    element: Element,
+pub struct ScaledTerms<'a> {
+    source: &'a JudgedProduct<'a>,
+    element: ResultElement,
     addend: f64,
     /// Empty if there are too many.
     held: Vec<f64>,
@@ -52,13 +52,13 @@ pub struct Terms<'a> {
 
 /// What multiplying shows of the terms.
 #[derive(Default)]
-struct Survey {
+struct TermSurvey {
     count: usize,
     has_special: bool,
     largest: f64,
 }
 
-impl Survey {
+impl TermSurvey {
     /// Adds products to `terms`, in units of `2^shift`.
     fn multiply(&mut self, a: &[f64], b: &[f64], shift: i32, terms: &mut Vec<f64>) {
         let first = terms.len();
@@ -88,14 +88,19 @@ impl Survey {
     }
 }
 
-impl<'a> Terms<'a> {
+impl<'a> ScaledTerms<'a> {
     /// The products of an element's factors, then `addend`. The unit is at least `2^least_shift`.
-    pub fn new(source: &'a Source<'a>, element: &Element, addend: f64, least_shift: i32) -> Self {
+    pub fn new(
+        source: &'a JudgedProduct<'a>,
+        element: &ResultElement,
+        addend: f64,
+        least_shift: i32,
+    ) -> Self {
         let len: usize = source.stretches(element).iter().map(|stretch| stretch.len()).sum();
         let is_held = len <= MOST_HELD || len < source.product.sizes().1;
         let products = |shift| {
             let mut held = Vec::with_capacity(if is_held { len + ROUND } else { 0 });
-            let mut survey = Survey::default();
+            let mut survey = TermSurvey::default();
             let mut multiply = |_, a: &[f64], b: &[f64]| {
                 survey.multiply(a, b, shift, &mut held);
                 held.truncate(if is_held { usize::MAX } else { 0 });
@@ -108,8 +113,8 @@ impl<'a> Terms<'a> {
         };
         // Only f64 factors can leave the range.
         let (survey, mut held, shift) = match products(0) {
-            (Survey { largest: f64::INFINITY, .. }, ..) => products(1100),
-            (Survey { largest: ..1e-250, count: 1.., .. }, ..) => products(-600),
+            (TermSurvey { largest: f64::INFINITY, .. }, ..) => products(1100),
+            (TermSurvey { largest: ..1e-250, count: 1.., .. }, ..) => products(-600),
             plain => plain,
         };
         let unit = (exponent(survey.largest) + shift).max(least_shift);
@@ -149,7 +154,7 @@ impl<'a> Terms<'a> {
         let (k, (shift, factor)) = (self.source.product.sizes().1, self.scaling);
         let mut terms = Vec::with_capacity(range.len());
         let mut multiply =
-            |_, a: &[f64], b: &[f64]| Survey::default().multiply(a, b, shift, &mut terms);
+            |_, a: &[f64], b: &[f64]| TermSurvey::default().multiply(a, b, shift, &mut terms);
         self.source.read_among(&self.element, Some(range.start..range.end.min(k)), &mut multiply);
         if range.contains(&k) {
             multiply(k, &[self.addend], &[1.0]);
@@ -176,7 +181,7 @@ fn add_moments(moments: [[f64; 8]; 3], values: &mut [f64], factor: f64) -> [[f64
     })
 }
 
-impl TermBlocks for Terms<'_> {
+impl TermBlocks for ScaledTerms<'_> {
     fn for_each_pair(&self, visit: BlockVisitor) {
         let Some(len) = self.streamed else { return visit([&self.held; 2]) };
         for range in self.blocks() {
@@ -204,8 +209,8 @@ mod tests {
         let values: Vec<f64> = (1..=k).map(|term| term as f64).collect();
         let product = Product::row_sums(Tensor::from_values(&[1, k], Format::F32, &values));
         let reference = exact::product(&product, Format::F32).unwrap();
-        let source = Source::new(&product, &reference.rounded, &reference);
-        let terms = Terms::new(&source, &source.element(0), 0.5, -126);
+        let source = JudgedProduct::new(&product, &reference.rounded, &reference);
+        let terms = ScaledTerms::new(&source, &source.element(0), 0.5, -126);
         let [mut forward, mut backward] = [Vec::new(), Vec::new()];
         terms.for_each_pair(&mut |[first, last]| {
             forward.extend(first.iter().map(|&x| scaled(x, terms.shift)));

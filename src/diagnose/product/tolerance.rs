@@ -6,8 +6,8 @@ use crate::recipe::Magnitudes;
 use crate::tensor::{Product, Tensor};
 
 use super::grain;
-use super::orders::Path;
-use super::source::Element;
+use super::orders::WorstPartialSums;
+use super::source::ResultElement;
 use super::statistics::unbroadcast;
 
 /// The nominal probability of a false alarm for a whole result.
@@ -17,7 +17,7 @@ const FP8_SUM_BITS: i32 = 14;
 
 /// What the arithmetic of a product is allowed to do.
 #[derive(Clone, Copy)]
-pub struct Model {
+pub struct ProductModel {
     pub accumulator: Format,
     pub output: Format,
     /// The significant bits of a partial sum.
@@ -41,7 +41,7 @@ pub struct Model {
 
 /// The two parts of an element's error, in the units of its terms.
 #[derive(Clone, Copy, Default)]
-pub struct Spread {
+pub struct ErrorParts {
     /// The standard deviation of the roundings that are independent.
     pub noise: f64,
     /// The size of those that add up.
@@ -78,7 +78,7 @@ fn exact_up_to(product: &Product, accumulator: Format, bits: i32, truncating: bo
     }
 }
 
-impl Model {
+impl ProductModel {
     pub fn new(product: &Product, hypothesis: Hypothesis) -> Self {
         let Hypothesis { arithmetic, flushing, .. } = hypothesis;
         let truncating = hypothesis.truncating && product.b.is_some();
@@ -139,7 +139,14 @@ impl Model {
     /// The spread of a sum of `count` terms, from their sum, the sum of their magnitudes, their
     /// norm, the path of their partial sums, and the smallest normal number in the same units.
     #[inline(always)]
-    pub fn spread(&self, count: f64, magnitudes: f64, norm: f64, path: Path, tiny: f64) -> Spread {
+    pub fn spread(
+        &self,
+        count: f64,
+        magnitudes: f64,
+        norm: f64,
+        path: WorstPartialSums,
+        tiny: f64,
+    ) -> ErrorParts {
         let unit = power_of_two(-self.bits);
         let noise = unit * ((path.energy + norm * norm + count * tiny * tiny) / 3.0).sqrt();
         // A tensor core truncates once for each block of four or more terms.
@@ -147,7 +154,7 @@ impl Model {
         let steps = count * unit * if self.truncating { 4.0 } else { 1.0 };
         // This bounds exp(steps) - 1 while steps is at most 1; past that nothing is claimed.
         let growth = if steps <= 1.0 { steps * (1.0 + steps) } else { 1e30 };
-        Spread {
+        ErrorParts {
             noise,
             bias: blocks * binade(path.running_peak).max(tiny) * unit,
             worst: growth * magnitudes + count * unit * tiny * 2.0,
@@ -156,13 +163,17 @@ impl Model {
 
     /// The partial sums to expect of terms in no particular order.
     #[inline(always)]
-    pub fn typical_path(count: f64, sum: f64, magnitudes: f64, norm: f64) -> Path {
+    pub fn typical_path(count: f64, sum: f64, magnitudes: f64, norm: f64) -> WorstPartialSums {
         let peak = (sum.abs() + norm).min((magnitudes + sum.abs()) / 2.0);
-        Path { energy: count * (sum * sum / 3.0 + norm * norm / 2.0), peak, running_peak: peak }
+        WorstPartialSums {
+            energy: count * (sum * sum / 3.0 + norm * norm / 2.0),
+            peak,
+            running_peak: peak,
+        }
     }
 
     #[inline(always)]
-    pub fn limit(&self, spread: Spread) -> f64 {
+    pub fn limit(&self, spread: ErrorParts) -> f64 {
         let noise = self.sigmas * spread.noise;
         (noise * noise + spread.bias * spread.bias).sqrt().min(spread.worst)
     }
@@ -188,7 +199,7 @@ impl Model {
     }
 
     /// The allowance of [`Self::finishing`] for an element.
-    pub fn last_steps(&self, element: &Element) -> f64 {
+    pub fn last_steps(&self, element: &ResultElement) -> f64 {
         self.finishing(element.value, element.truth, element.addend) + element.printing
     }
 }

@@ -3,10 +3,10 @@
 use crate::diagnose::hypothesis::Flushing;
 use crate::number::{Format, binade, power_of_two};
 
-use super::orders::{self, Path};
-use super::source::{Element, Source};
-use super::terms::{Terms, scaled};
-use super::tolerance::{Model, Spread};
+use super::orders::{self, WorstPartialSums};
+use super::source::{JudgedProduct, ResultElement};
+use super::terms::{ScaledTerms, scaled};
+use super::tolerance::{ErrorParts, ProductModel};
 
 /// The safety factor on the systematic error that is predicted.
 const GRID_WEIGHT: f64 = 1.25;
@@ -47,22 +47,26 @@ pub enum Standing {
 }
 
 /// What is known so far of an element's terms. Private figures are in the units of those.
-pub struct Walk<'a> {
-    model: &'a Model,
-    element: Element,
-    terms: Terms<'a>,
-    path: Path,
+pub struct TermWalk<'a> {
+    model: &'a ProductModel,
+    element: ResultElement,
+    terms: ScaledTerms<'a>,
+    path: WorstPartialSums,
     bias: f64,
     pub depth: Depth,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(model: &'a Model, source: &'a Source<'a>, element: Element) -> Self {
+impl<'a> TermWalk<'a> {
+    pub fn new(
+        model: &'a ProductModel,
+        source: &'a JudgedProduct<'a>,
+        element: ResultElement,
+    ) -> Self {
         // c may start the sum, so it is one more term. With alpha zero there is no sum.
         let addend = if model.scale == 0.0 { 0.0 } else { element.addend / model.scale };
         let addend = if addend.is_finite() { addend } else { 0.0 };
-        let terms = Terms::new(source, &element, addend, model.accumulator.min_exponent());
-        let path = Model::typical_path(terms.count, terms.sum, terms.magnitudes, terms.norm);
+        let terms = ScaledTerms::new(source, &element, addend, model.accumulator.min_exponent());
+        let path = ProductModel::typical_path(terms.count, terms.sum, terms.magnitudes, terms.norm);
         Self { model, element, terms, path, bias: 0.0, depth: Depth::Moments }
     }
 
@@ -107,13 +111,13 @@ impl<'a> Walk<'a> {
         if factor > 1.0 { with(1.0).max(with(factor)) } else { with(1.0) }
     }
 
-    fn own_spread(&self) -> Spread {
-        let Terms { count, magnitudes, norm, .. } = self.terms;
+    fn own_spread(&self) -> ErrorParts {
+        let ScaledTerms { count, magnitudes, norm, .. } = self.terms;
         if self.in_result_units(magnitudes) < self.model.exact_up_to {
-            return Spread::default();
+            return ErrorParts::default();
         }
         let spread = self.model.spread(count, magnitudes, norm, self.path, self.tiny());
-        Spread { bias: spread.bias + self.bias, ..spread }
+        ErrorParts { bias: spread.bias + self.bias, ..spread }
     }
 
     fn in_result_units(&self, size: f64) -> f64 {
@@ -121,10 +125,10 @@ impl<'a> Walk<'a> {
     }
 
     /// The element's spread, in the units of the result.
-    pub fn spread(&self) -> Spread {
-        let Spread { noise, bias, worst } = self.own_spread();
+    pub fn spread(&self) -> ErrorParts {
+        let ErrorParts { noise, bias, worst } = self.own_spread();
         let [noise, bias, worst] = [noise, bias, worst].map(|size| self.in_result_units(size));
-        Spread { noise, bias, worst }
+        ErrorParts { noise, bias, worst }
     }
 
     /// The norm of its terms, in the units of the result.
@@ -196,11 +200,11 @@ impl<'a> Walk<'a> {
     }
 
     /// More than any deeper look could allow: no step loses more than a last place of the peak.
-    fn ceiling(&self, spread: Spread) -> f64 {
+    fn ceiling(&self, spread: ErrorParts) -> f64 {
         let steps = self.terms.count * power_of_two(-self.model.bits);
         let lost = 2.0 * DRIFT_WEIGHT * steps * self.path.peak.max(self.tiny());
         let bias = if steps <= 0.5 { spread.bias + lost } else { f64::INFINITY };
-        self.model.limit(Spread { bias, ..spread })
+        self.model.limit(ErrorParts { bias, ..spread })
     }
 
     /// Whether the value is not finite in a way that an overflow on the way would give.

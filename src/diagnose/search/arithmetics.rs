@@ -5,14 +5,16 @@
 
 use crate::diagnose::hypothesis::input_roundings;
 use crate::number::{Format, Rounding};
-use crate::recipe::order::{Running, Sizes};
-use crate::recipe::tensor_core::Unit;
-use crate::recipe::{Divide, Epilogue, InputRounding, Order, Prescale, Recipe, Sample, Subnormals};
+use crate::recipe::order::{BlockSizes, Running};
+use crate::recipe::tensor_core::CoreUnit;
+use crate::recipe::{
+    Divide, Epilogue, InputRounding, Order, Prescale, Recipe, SampledTerms, Subnormals,
+};
 use crate::tensor::Product;
 
 use super::catalogue::{self, Catalogue};
 use super::kernels;
-use super::screen::Screen;
+use super::screen::RecipeScreen;
 
 /// Where the results of a few orders lie, against the wanted ones.
 #[derive(Clone, Copy)]
@@ -24,8 +26,9 @@ pub struct Reach {
 }
 
 /// Tries the most common orders.
-pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
-    let (mut low, mut high) = ([f64::INFINITY; Sample::LIMIT], [f64::NEG_INFINITY; Sample::LIMIT]);
+pub fn survey(screen: &mut RecipeScreen, bases: &[Recipe]) -> Reach {
+    let (mut low, mut high) =
+        ([f64::INFINITY; SampledTerms::LIMIT], [f64::NEG_INFINITY; SampledTerms::LIMIT]);
     let (wanted, mut distances) = (screen.wanted.clone(), vec![f64::INFINITY; screen.wanted.len()]);
     let (product, is_long) = (screen.evidence.product, screen.evidence.is_long());
     let ((m, k, n), mut orders) = (product.sizes(), catalogue::common(screen.k(), is_long));
@@ -61,7 +64,12 @@ pub fn survey(screen: &mut Screen, bases: &[Recipe]) -> Reach {
 }
 
 /// Searches the catalogue of orders, a tier at a time.
-pub fn search_orders(screen: &mut Screen, bases: &[Recipe], catalogue: &Catalogue, share: f64) {
+pub fn search_orders(
+    screen: &mut RecipeScreen,
+    bases: &[Recipe],
+    catalogue: &Catalogue,
+    share: f64,
+) {
     screen.allow_amply(share * bases.len().min(3) as f64);
     for tier in catalogue.tiers() {
         if screen.is_settled_on(&bases[0]) || screen.is_spent() {
@@ -72,7 +80,7 @@ pub fn search_orders(screen: &mut Screen, bases: &[Recipe], catalogue: &Catalogu
 }
 
 /// `base` with each way in which the scales, the addend and the divisor can enter.
-fn epilogues(screen: &Screen, base: &Recipe) -> Vec<Recipe> {
+fn epilogues(screen: &RecipeScreen, base: &Recipe) -> Vec<Recipe> {
     use Epilogue::{Fused, FusedBeta, PerBlock, PerBlockFused, Start};
     let product = screen.evidence.product;
     let (scales, adds) = (product.alpha != 1.0, product.addend().is_some());
@@ -101,7 +109,7 @@ fn epilogues(screen: &Screen, base: &Recipe) -> Vec<Recipe> {
 }
 
 /// Screens the candidates for a whole result.
-pub fn explore(screen: &mut Screen) {
+pub fn explore(screen: &mut RecipeScreen) {
     let (evidence, base) = (screen.evidence, &screen.evidence.base);
     let (catalogue, ordinary) = (Catalogue::new(evidence.product, None), epilogues(screen, base));
     let is_long = evidence.is_long();
@@ -183,14 +191,14 @@ fn narrower(than: Format) -> impl Iterator<Item = Format> + Clone {
 }
 
 /// Whether `format` holds the probes. Zeros and NaNs alone are not worth the cost of long sums.
-fn seems_in(screen: &Screen, format: Format) -> bool {
+fn seems_in(screen: &RecipeScreen, format: Format) -> bool {
     screen.wanted.iter().all(|&x| format.holds(x))
         && (!screen.evidence.is_long() || screen.wanted.iter().any(|x| x.abs() > 0.0))
 }
 
 /// Of the roundings of inputs and outputs and the ways of flushing, the one that comes nearest
 /// the result, if that is clearly nearer than ordinary arithmetic.
-fn nearest_change(screen: &mut Screen, ordinary: Reach) -> Option<Recipe> {
+fn nearest_change(screen: &mut RecipeScreen, ordinary: Reach) -> Option<Recipe> {
     let (evidence, base) = (screen.evidence, &screen.evidence.base);
     let (inputs, accumulator) = (evidence.product.a.format()?, evidence.declared.accumulator());
     let mut changes = Vec::new();
@@ -240,9 +248,9 @@ pub fn on_tensor_cores(product: &Product, base: &Recipe, accumulate: Format) -> 
     if product.b.is_none() || inputs.precision() > Format::Tf32.precision() {
         return Vec::new();
     }
-    let on = |unit: Unit| {
-        let usual =
-            Unit::new(unit.generation(), None, inputs, accumulate).is_ok_and(|usual| usual == unit);
+    let on = |unit: CoreUnit| {
+        let usual = CoreUnit::new(unit.generation(), None, inputs, accumulate)
+            .is_ok_and(|usual| usual == unit);
         Recipe {
             tensor_core: Some(unit.generation()),
             instruction: (!usual).then(|| unit.instruction()),
@@ -251,11 +259,11 @@ pub fn on_tensor_cores(product: &Product, base: &Recipe, accumulate: Format) -> 
             ..base.clone()
         }
     };
-    Unit::distinct(inputs, accumulate).into_iter().map(on).collect()
+    CoreUnit::distinct(inputs, accumulate).into_iter().map(on).collect()
 }
 
 /// Tries the tensor cores, and if `deeply`, their chains split along k and other epilogues.
-fn tensor_cores(screen: &mut Screen, base: &Recipe, accumulate: Format, deeply: bool) {
+fn tensor_cores(screen: &mut RecipeScreen, base: &Recipe, accumulate: Format, deeply: bool) {
     let (cores, k) = (on_tensor_cores(screen.evidence.product, base, accumulate), screen.k());
     screen.attempt_all(cores.clone());
     if !deeply || screen.is_settled() {
@@ -277,7 +285,7 @@ fn tensor_cores(screen: &mut Screen, base: &Recipe, accumulate: Format, deeply: 
 }
 
 /// Tries narrow accumulators, and narrow partial sums.
-fn narrow_sums(screen: &mut Screen) {
+fn narrow_sums(screen: &mut RecipeScreen) {
     let (evidence, k) = (screen.evidence, screen.k());
     let inputs = evidence.product.a.format().unwrap_or(Format::F64);
     let own_first = |format: &Format| *format != evidence.declared;
@@ -320,18 +328,18 @@ fn narrow_sums(screen: &mut Screen) {
 
 /// Tries parts that are summed in the usual accumulator and stored in `format`. Unless the result
 /// `fits` that format, they were not added in it.
-fn narrow_parts(screen: &mut Screen, base: &Recipe, format: Format, fits: bool) {
+fn narrow_parts(screen: &mut RecipeScreen, base: &Recipe, format: Format, fits: bool) {
     let k = screen.k();
     let counts =
         [2, 4, 8, 3, 7, 16, 5, 6, 32, 9, 10, 12, 64].into_iter().filter(|&parts| parts <= k);
-    let splits = counts.clone().map(|parts| Sizes::Split { parts, align: 1 });
+    let splits = counts.clone().map(|parts| BlockSizes::Split { parts, align: 1 });
     let sizes = [256, 128, 512, 64, 1024, 32]
         .into_iter()
         .filter(|&size| size < k)
-        .map(|size| Sizes::Listed(vec![size]));
+        .map(|size| BlockSizes::Listed(vec![size]));
     let aligned = counts
         .filter(|parts| k.div_ceil(*parts) % 32 != 0 && k > 32)
-        .map(|parts| Sizes::Split { parts, align: 32 });
+        .map(|parts| BlockSizes::Split { parts, align: 32 });
     let joins = [
         (None, Order::SEQUENTIAL),
         (Some(format), Order::SEQUENTIAL),
@@ -351,7 +359,7 @@ fn narrow_parts(screen: &mut Screen, base: &Recipe, format: Format, fits: bool) 
 }
 
 /// Recipes that differ from `recipe` in one thing, which few elements show.
-pub fn siblings(screen: &Screen, recipe: &Recipe) -> Vec<Recipe> {
+pub fn siblings(screen: &RecipeScreen, recipe: &Recipe) -> Vec<Recipe> {
     let accumulator = screen.evidence.declared.accumulator();
     let mut siblings = epilogues(screen, recipe);
     siblings.extend(recipe.fma.map(|fma| Recipe { fma: Some(!fma), ..recipe.clone() }));

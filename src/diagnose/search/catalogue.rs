@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cut, Cuts, Sizes, Tail};
+use crate::recipe::order::{BlockSizes, Cut, Cuts, Tail};
 use crate::tensor::Product;
 
 use super::kernels;
@@ -14,11 +14,11 @@ pub type Tier = fn(&Catalogue) -> Vec<Order>;
 
 /// Running sums of `size` terms, added in order.
 pub fn blocks(size: usize) -> Order {
-    cut(Sizes::Listed(vec![size]), Order::SEQUENTIAL)
+    cut(BlockSizes::Listed(vec![size]), Order::SEQUENTIAL)
 }
 
 /// Blocks that are added in order.
-pub fn cut(sizes: Sizes, inner: Order) -> Order {
+pub fn cut(sizes: BlockSizes, inner: Order) -> Order {
     Order::blocks(sizes, inner, Order::SEQUENTIAL)
 }
 
@@ -45,7 +45,7 @@ pub struct Catalogue {
     /// Whether one side of the output is a single line.
     is_vector: bool,
     /// The blocks of the rest of the output, when the search is for a region.
-    known: Option<Sizes>,
+    known: Option<BlockSizes>,
 }
 
 impl Catalogue {
@@ -99,9 +99,9 @@ impl Catalogue {
     }
 
     /// Each different way among `all` to cut k in two or more.
-    fn distinct(&self, all: impl IntoIterator<Item = Sizes>) -> Vec<Sizes> {
+    fn distinct(&self, all: impl IntoIterator<Item = BlockSizes>) -> Vec<BlockSizes> {
         let mut seen = HashSet::new();
-        let is_new = |sizes: &Sizes| {
+        let is_new = |sizes: &BlockSizes| {
             let cuts = Cuts::new(sizes, self.k);
             let count = cuts.count();
             count > 1 && seen.insert((count, cuts.range(0).end, cuts.range(count - 2)))
@@ -109,26 +109,28 @@ impl Catalogue {
         all.into_iter().filter(is_new).collect()
     }
 
-    fn plain(&self, all: impl IntoIterator<Item = Sizes>) -> Vec<Order> {
+    fn plain(&self, all: impl IntoIterator<Item = BlockSizes>) -> Vec<Order> {
         self.distinct(all).into_iter().map(|sizes| cut(sizes, Order::SEQUENTIAL)).collect()
     }
 
     /// Blocks of `size`, with the last two evened out in each usual way.
-    fn endings(size: usize) -> impl Iterator<Item = Sizes> {
-        [Sizes::Listed(vec![size])]
+    fn endings(size: usize) -> impl Iterator<Item = BlockSizes> {
+        [BlockSizes::Listed(vec![size])]
             .into_iter()
-            .chain([1, 8, 4, 16, 2].map(|align| Sizes::Balanced { size, align }))
+            .chain([1, 8, 4, 16, 2].map(|align| BlockSizes::Balanced { size, align }))
     }
 
-    fn usual_sizes(&self) -> impl Iterator<Item = Sizes> {
-        let halves =
-            [Sizes::Split { parts: 2, align: 1 }, Sizes::Listed(vec![(self.k / 2).max(1)])];
+    fn usual_sizes(&self) -> impl Iterator<Item = BlockSizes> {
+        let halves = [
+            BlockSizes::Split { parts: 2, align: 1 },
+            BlockSizes::Listed(vec![(self.k / 2).max(1)]),
+        ];
         let sizes =
             [256, 320, 384, 192, 128, 512, 448, 768, 1024].into_iter().flat_map(Self::endings);
         halves
             .into_iter()
             .chain(sizes)
-            .chain([8, 4, 16, 32, 64].map(|size| Sizes::Listed(vec![size])))
+            .chain([8, 4, 16, 32, 64].map(|size| BlockSizes::Listed(vec![size])))
     }
 
     fn usual_cuts(&self) -> Vec<Order> {
@@ -137,21 +139,21 @@ impl Catalogue {
 
     fn round_cuts(&self) -> Vec<Order> {
         let sizes = || (8..self.k.min(1025)).step_by(8);
-        let larger =
-            [1536, 2048, 4096, 8192, 16384, 32768, 65536].map(|size| Sizes::Listed(vec![size]));
-        let uniform = sizes().map(|size| Sizes::Listed(vec![size])).chain(larger);
+        let larger = [1536, 2048, 4096, 8192, 16384, 32768, 65536]
+            .map(|size| BlockSizes::Listed(vec![size]));
+        let uniform = sizes().map(|size| BlockSizes::Listed(vec![size])).chain(larger);
         self.plain(uniform.chain(sizes().filter(|&size| size >= 64).flat_map(Self::endings)))
     }
 
     fn every_cut(&self) -> Vec<Order> {
         let sizes = || (2..self.k.min(4097)).filter(|size| size % 8 != 0 || *size > 1024);
-        let uniform = sizes().map(|size| Sizes::Listed(vec![size]));
-        let balanced = sizes().map(|size| Sizes::Balanced { size, align: 1 });
+        let uniform = sizes().map(|size| BlockSizes::Listed(vec![size]));
+        let balanced = sizes().map(|size| BlockSizes::Balanced { size, align: 1 });
         // The short block first, as in a loop that counts down.
         let leading = (8..self.k.min(1025)).step_by(8).filter(|size| !self.k.is_multiple_of(*size));
         self.plain(
             uniform
-                .chain(leading.map(|size| Sizes::Listed(vec![self.k % size, size])))
+                .chain(leading.map(|size| BlockSizes::Listed(vec![self.k % size, size])))
                 .chain(balanced),
         )
     }
@@ -159,12 +161,12 @@ impl Catalogue {
     fn splits(&self) -> Vec<Order> {
         let ways = |parts| {
             [1, 8, 16, 32, 64]
-                .map(|align| Sizes::Split { parts, align })
+                .map(|align| BlockSizes::Split { parts, align })
                 .into_iter()
-                .chain([Sizes::Even(parts)])
+                .chain([BlockSizes::Even(parts)])
         };
         let counts = [2, 4, 8, 3, 16, 32, 64, 6, 5, 7, 12, 10, 24, 128];
-        let sizes = [32, 64, 128, 256, 512, 1024].map(|size| Sizes::Listed(vec![size]));
+        let sizes = [32, 64, 128, 256, 512, 1024].map(|size| BlockSizes::Listed(vec![size]));
         let all = self.distinct(counts.into_iter().flat_map(ways).chain(sizes));
         let joined = |combine: Order| {
             all.iter()
@@ -178,7 +180,7 @@ impl Catalogue {
         for parts in [2, 4, 8] {
             let inner =
                 [256, 192, 384, 128].into_iter().filter(|size| size * parts < self.k).map(blocks);
-            orders.extend(inner.map(|inner| cut(Sizes::Split { parts, align: 1 }, inner)));
+            orders.extend(inner.map(|inner| cut(BlockSizes::Split { parts, align: 1 }, inner)));
         }
         orders
     }
@@ -197,8 +199,9 @@ impl Catalogue {
     /// Scalar edge kernels: alone, in blocks, or run on each half of k in turn.
     fn edges(&self) -> Vec<Order> {
         let (kernels, half) = (kernels::edges(), (self.k / 2).max(1));
-        let halves = [vec![half], vec![half, self.k], vec![self.k.div_ceil(2)]].map(Sizes::Listed);
-        let usual = [256, 192, 128].map(|size| Sizes::Listed(vec![size]));
+        let halves =
+            [vec![half], vec![half, self.k], vec![self.k.div_ceil(2)]].map(BlockSizes::Listed);
+        let usual = [256, 192, 128].map(|size| BlockSizes::Listed(vec![size]));
         let cuts =
             if self.k > 128 { self.distinct(halves.into_iter().chain(usual)) } else { Vec::new() };
         let mut orders = kernels.clone();
@@ -239,7 +242,7 @@ impl Catalogue {
     }
 
     fn lanes_in_blocks(&self) -> Vec<Order> {
-        let large = [2048, 4096, 8192].map(|size| Sizes::Listed(vec![size]));
+        let large = [2048, 4096, 8192].map(|size| BlockSizes::Listed(vec![size]));
         let all = self.distinct(
             self.usual_sizes()
                 .filter(|sizes| Cuts::new(sizes, self.k).range(0).len() >= 32)
@@ -269,14 +272,14 @@ impl Catalogue {
     }
 
     fn library_sums(&self) -> Vec<Order> {
-        self.threaded(kernels::library_sums(self.k), 32_768, |parts| Sizes::Split {
+        self.threaded(kernels::library_sums(self.k), 32_768, |parts| BlockSizes::Split {
             parts,
             align: 1,
         })
     }
 
     fn library_vectors(&self) -> Vec<Order> {
-        let mut orders = self.threaded(kernels::library_dots(self.k), 4096, Sizes::Even);
+        let mut orders = self.threaded(kernels::library_dots(self.k), 4096, BlockSizes::Even);
         orders.extend(kernels::library_matrix_vectors(self.k));
         orders.extend(kernels::blis_matrix_vectors(self.k));
         orders
@@ -287,7 +290,7 @@ impl Catalogue {
         &self,
         mut kernels: Vec<Order>,
         least: usize,
-        shares: fn(usize) -> Sizes,
+        shares: fn(usize) -> BlockSizes,
     ) -> Vec<Order> {
         let likeliest: Vec<Order> =
             kernels.iter().take(if self.k > least { 6 } else { 0 }).cloned().collect();
@@ -304,7 +307,7 @@ impl Catalogue {
         orders.extend(leaves.flat_map(|leaf| {
             [
                 halves(leaf),
-                Order::blocks(Sizes::Listed(vec![leaf]), Order::SEQUENTIAL, Order::Pairwise),
+                Order::blocks(BlockSizes::Listed(vec![leaf]), Order::SEQUENTIAL, Order::Pairwise),
             ]
         }));
         orders.extend(kernels::library_sums(self.k));

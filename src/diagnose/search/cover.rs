@@ -6,9 +6,9 @@ use crate::tensor::{LARGEST_COPY, Tensor};
 use super::Replay;
 use super::arithmetics::{search_orders, siblings, survey};
 use super::catalogue::Catalogue;
-use super::evidence::{Evidence, differences, same, stratified};
-use super::rectangle::{Cell, Grid, Rectangle};
-use super::screen::Screen;
+use super::evidence::{SearchEvidence, differences, same, stratified};
+use super::rectangle::{Cell, CellGrid, Rectangle};
+use super::screen::RecipeScreen;
 
 /// The most times that the missed elements are screened.
 const ROUNDS: usize = 10;
@@ -22,7 +22,7 @@ const CHEAP: usize = 1 << 22;
 /// A recipe with what it gives.
 #[derive(Clone)]
 pub struct Cover<'a> {
-    evidence: &'a Evidence<'a>,
+    evidence: &'a SearchEvidence<'a>,
     recipe: Recipe,
     replayed: Tensor,
     /// For each element, whether it is missed. Empty if none is.
@@ -39,12 +39,12 @@ struct Patch {
 
 impl<'a> Cover<'a> {
     /// Replays a recipe. `None` if it does not fit in memory.
-    pub fn replay(evidence: &'a Evidence<'a>, recipe: Recipe) -> Option<Self> {
+    pub fn replay(evidence: &'a SearchEvidence<'a>, recipe: Recipe) -> Option<Self> {
         let replayed = recipe::product(evidence.product, &recipe, evidence.declared).ok()?;
         Some(Self::new(evidence, recipe, replayed))
     }
 
-    fn new(evidence: &'a Evidence<'a>, recipe: Recipe, replayed: Tensor) -> Self {
+    fn new(evidence: &'a SearchEvidence<'a>, recipe: Recipe, replayed: Tensor) -> Self {
         let result = &evidence.result;
         let equal = replayed.dtype() == result.dtype()
             && replayed.contiguous_bytes() == result.contiguous_bytes();
@@ -140,10 +140,10 @@ impl<'a> Cover<'a> {
         groups.iter().find_map(|group| self.region_among(&main, group))
     }
 
-    fn screen(&self, among: &[usize]) -> (Screen<'a>, Vec<usize>) {
+    fn screen(&self, among: &[usize]) -> (RecipeScreen<'a>, Vec<usize>) {
         let probes: Vec<usize> =
             stratified(among.len(), self.evidence.sample_size()).map(|at| among[at]).collect();
-        (Screen::new(self.evidence, &probes).for_region(), probes)
+        (RecipeScreen::new(self.evidence, &probes).for_region(), probes)
     }
 
     fn better_sibling(&self, main: &Recipe, missed: &[usize]) -> Option<Self> {
@@ -247,7 +247,7 @@ impl<'a> Cover<'a> {
     /// The cover with the candidate as a region, or instead of its recipe; and the elements gained.
     fn with_patch(&self, candidate: &Recipe, patch: Patch) -> Option<(Self, u32)> {
         let ((m, _, n), width) = (self.evidence.product.sizes(), patch.columns.len());
-        let mut grid = Grid { cells: vec![Cell::default(); patch.rows.len() * width], width };
+        let mut grid = CellGrid { cells: vec![Cell::default(); patch.rows.len() * width], width };
         let (mut found, mut wanted, mut misses) = (vec![0.0; width], vec![0.0; n], 0);
         for line in 0..patch.values.len() / width {
             let (row, first) = (line % patch.rows.len(), patch.first_of(line, m, n));

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::exact::Reference;
 use crate::number::{Format, Rounding};
-use crate::recipe::{Recipe, Sample, Settled, Unstored};
+use crate::recipe::{Recipe, ResolvedRecipe, SampledTerms, Unstored};
 use crate::tensor::{CHUNK, Product, Tensor};
 use crate::vectorized;
 
@@ -51,7 +51,7 @@ pub fn stratified(limit: usize, count: usize) -> impl Iterator<Item = usize> {
 }
 
 /// A result, and what is known without trying a recipe.
-pub struct Evidence<'a> {
+pub struct SearchEvidence<'a> {
     pub product: &'a Product,
     pub declared: Format,
     pub result: Tensor,
@@ -63,7 +63,7 @@ pub struct Evidence<'a> {
     pub probes: Vec<usize>,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> SearchEvidence<'a> {
     /// `None` unless the result has floating-point elements.
     pub fn new(
         product: &'a Product,
@@ -139,7 +139,7 @@ impl<'a> Evidence<'a> {
 
     /// Whether a recipe can be replayed without taking in each zero of a large sparse factor, or
     /// holding or emulating each term of a huge sum.
-    pub fn affords(&self, settled: &Settled) -> bool {
+    pub fn affords(&self, settled: &ResolvedRecipe) -> bool {
         const ZEROS: usize = 1 << 24;
         /// A tensor core's model holds about 50 bytes for each term.
         const MOST_HELD: usize = 1 << 23;
@@ -149,7 +149,7 @@ impl<'a> Evidence<'a> {
         let holds = || {
             settled.tensor_core.is_some() || settled.order.compensates() || settled.order.gathers()
         };
-        if k > MOST_HELD && holds() || k > MOST_EMULATED && !Sample::is_native(settled) {
+        if k > MOST_HELD && holds() || k > MOST_EMULATED && !SampledTerms::is_native(settled) {
             return false;
         }
         let is_vast = |factor: &Tensor| {
@@ -167,7 +167,7 @@ impl<'a> Evidence<'a> {
     /// How many elements a sample may have, so that long sums stay within bounds.
     pub fn sample_size(&self) -> usize {
         match self.product.sizes().1 {
-            ..=4096 => Sample::LIMIT,
+            ..=4096 => SampledTerms::LIMIT,
             4097..=131_072 => 16,
             131_073..=524_288 => 8,
             _ if self.is_lone() => 1,

@@ -1,7 +1,7 @@
 //! Families of orders that vectorised and unrolled loops have.
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cut, Lanes, Running, Sizes, Tail, Tree};
+use crate::recipe::order::{BlockSizes, Cut, Lanes, Running, Tail, Tree};
 
 use super::catalogue::{blocks, cut};
 
@@ -21,7 +21,7 @@ fn parsed<T: AsRef<str>>(text: T) -> Order {
 
 /// `order` on its own, added to what it would otherwise continue.
 fn apart(order: Order) -> Order {
-    cut(Sizes::Split { parts: 1, align: 1 }, order)
+    cut(BlockSizes::Split { parts: 1, align: 1 }, order)
 }
 
 /// `body` on the greatest multiple of `size` among `k` terms, and each of `tails` on the rest.
@@ -156,7 +156,7 @@ pub fn bf16_pairs(k: usize, is_vector: bool) -> Vec<Order> {
     let pairs = Order::Reversed(Some(2));
     let size = if k > 1024 { 1024 } else { 512 };
     let mut orders =
-        Vec::from_iter((size < k).then(|| cut(Sizes::Listed(vec![size]), pairs.clone())));
+        Vec::from_iter((size < k).then(|| cut(BlockSizes::Listed(vec![size]), pairs.clone())));
     orders.extend((k > 2).then_some(pairs));
     orders.extend((is_vector && k > 2).then(|| {
         parsed(
@@ -209,7 +209,7 @@ pub fn groups(k: usize) -> Vec<Order> {
         orders.extend(with_tails(
             k,
             4,
-            &cut(Sizes::Listed(vec![4]), Order::Tree(tree)),
+            &cut(BlockSizes::Listed(vec![4]), Order::Tree(tree)),
             &[SEQUENTIAL],
         ));
     }
@@ -218,7 +218,7 @@ pub fn groups(k: usize) -> Vec<Order> {
     }
     // Groups of 8 give way to one of 4, perhaps one of 2, and single terms.
     let pairs =
-        |inner, last| Order::chain(Cut::Multiple(2), cut(Sizes::Listed(vec![2]), inner), last);
+        |inner, last| Order::chain(Cut::Multiple(2), cut(BlockSizes::Listed(vec![2]), inner), last);
     let mut singles = vec![SEQUENTIAL, UNFUSED];
     if k % 4 > 1 {
         singles.extend([
@@ -239,7 +239,7 @@ pub fn groups(k: usize) -> Vec<Order> {
         Order::Pairwise,
         two_sums(Order::Pairwise),
     ] {
-        let group = |size, inner: &Order| cut(Sizes::Listed(vec![size]), inner.clone());
+        let group = |size, inner: &Order| cut(BlockSizes::Listed(vec![size]), inner.clone());
         orders.extend(with_tails(k, 4, &group(4, &inner), &singles));
         let mut rests = with_tails(k, 4, &group(4, &inner), &singles[..singles.len().min(4)]);
         rests.extend(with_tails(k, 4, &blocks(4), &singles[..2]));
@@ -266,9 +266,9 @@ pub fn library_sums(k: usize) -> Vec<Order> {
         ndarray(),
         Order::Cascade { step: Some(32), levels: 8 },
     ]);
-    orders.extend((k > 8192).then(|| cut(Sizes::Listed(vec![8192]), numpy.clone())));
+    orders.extend((k > 8192).then(|| cut(BlockSizes::Listed(vec![8192]), numpy.clone())));
     // A reduction that starts from its first element.
-    orders.push(cut(Sizes::Listed(vec![1, k]), numpy));
+    orders.push(cut(BlockSizes::Listed(vec![1, k]), numpy));
     orders
 }
 
@@ -317,7 +317,7 @@ pub fn library_dots(k: usize) -> Vec<Order> {
         };
         let einsum = Order::Lanes(Box::new(lanes));
         orders.push(einsum.clone());
-        orders.extend((k > 8192).then(|| cut(Sizes::Listed(vec![8192]), einsum)));
+        orders.extend((k > 8192).then(|| cut(BlockSizes::Listed(vec![8192]), einsum)));
     }
     orders.extend([2, 4].map(|count| {
         Order::lanes(2, vectors(count, SEQUENTIAL, Tail::After), SEQUENTIAL, Tail::After)
@@ -339,13 +339,16 @@ pub fn library_matrix_vectors(k: usize) -> Vec<Order> {
             wrapping(2, inner, SEQUENTIAL),
         ]);
     }
-    bodies.extend([SEQUENTIAL, CONTRACTED].map(|inner| cut(Sizes::Listed(vec![4]), inner)));
+    bodies.extend([SEQUENTIAL, CONTRACTED].map(|inner| cut(BlockSizes::Listed(vec![4]), inner)));
     let tails = [if k % 4 == 1 { SEQUENTIAL } else { apart(CONTRACTED) }, apart(UNFUSED)];
     let mut orders = Vec::new();
     for size in [4096, 2048, k].into_iter().filter(|&size| size <= k && k >= 4) {
         for body in &bodies {
-            let body =
-                if size < k { cut(Sizes::Listed(vec![size]), body.clone()) } else { body.clone() };
+            let body = if size < k {
+                cut(BlockSizes::Listed(vec![size]), body.clone())
+            } else {
+                body.clone()
+            };
             orders.extend(with_tails(k, 4, &body, &tails));
         }
     }

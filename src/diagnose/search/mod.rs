@@ -24,8 +24,8 @@ use crate::recipe::Recipe;
 use crate::tensor::{Product, Tensor};
 
 use cover::Cover;
-use evidence::Evidence;
-use screen::Screen;
+use evidence::SearchEvidence;
+use screen::RecipeScreen;
 
 /// A recipe that reproduces all of a result, or far more of it than chance would.
 #[derive(Debug, Clone)]
@@ -51,12 +51,12 @@ pub fn search(
     result: &Tensor,
     reference: &Reference,
 ) -> Option<Replay> {
-    let evidence = Evidence::new(product, declared, result, reference)?;
+    let evidence = SearchEvidence::new(product, declared, result, reference)?;
     if product.sizes().1 == 0 {
         let cover = Cover::replay(&evidence, evidence.base.clone()).filter(Cover::is_complete)?;
         return Some(cover.into_replay(0, false));
     }
-    let mut screen = Screen::new(&evidence, &evidence.probes);
+    let mut screen = RecipeScreen::new(&evidence, &evidence.probes);
     arithmetics::explore(&mut screen);
     let found = screen.promising()?.clone();
     let simplest = simplest::simplest(&mut screen, &found);

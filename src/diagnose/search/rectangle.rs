@@ -34,12 +34,12 @@ pub struct Rectangle {
 }
 
 /// A matrix of cells.
-pub struct Grid {
+pub struct CellGrid {
     pub cells: Vec<Cell>,
     pub width: usize,
 }
 
-impl Grid {
+impl CellGrid {
     /// The sum of each row over `lines`, which are columns; or if not `of_rows`, the reverse.
     fn sums(&self, lines: &[usize], of_rows: bool) -> Vec<Cell> {
         let rows = self.cells.chunks(self.width);

@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::number::Format;
 use crate::recipe::order::Running;
-use crate::recipe::{Order, Plan, Recipe, Sample, Settled};
+use crate::recipe::{Order, Plan, Recipe, ResolvedRecipe, SampledTerms};
 use crate::tensor::Tensor;
 
-use super::evidence::{Evidence, same};
+use super::evidence::{SearchEvidence, same};
 
 /// With this many different informative elements, a chance match is out of the question.
 const DECISIVE: usize = 10;
@@ -17,13 +17,13 @@ const DECISIVE: usize = 10;
 const RIVAL_WORK: usize = 400_000;
 
 /// The values of a candidate on the probes.
-pub type Values = [f64; Sample::LIMIT];
+pub type ProbeValues = [f64; SampledTerms::LIMIT];
 
 /// The state of a search on one set of elements. Work is counted in nominal nanoseconds, never
 /// measured, so that the answer is the same on every machine.
-pub struct Screen<'a> {
-    pub evidence: &'a Evidence<'a>,
-    pub sample: Sample,
+pub struct RecipeScreen<'a> {
+    pub evidence: &'a SearchEvidence<'a>,
+    pub sample: SampledTerms,
     /// The result at the probes.
     pub wanted: Vec<f64>,
     /// The probes that are not correctly rounded, as a set of bits.
@@ -42,9 +42,9 @@ pub struct Screen<'a> {
     good_enough: f64,
 }
 
-impl<'a> Screen<'a> {
+impl<'a> RecipeScreen<'a> {
     /// A screen on the elements with these indices.
-    pub fn new(evidence: &'a Evidence<'a>, probes: &[usize]) -> Self {
+    pub fn new(evidence: &'a SearchEvidence<'a>, probes: &[usize]) -> Self {
         let wanted: Vec<f64> = probes.iter().map(|&index| evidence.result.get(index)).collect();
         let misrounded =
             (0..probes.len()).filter(|&at| !same(wanted[at], evidence.rounded.get(probes[at])));
@@ -57,7 +57,7 @@ impl<'a> Screen<'a> {
         values.dedup();
         Self {
             evidence,
-            sample: Sample::gather(
+            sample: SampledTerms::gather(
                 evidence.product,
                 probes,
                 evidence.base.unstored.unwrap_or_default(),
@@ -184,7 +184,7 @@ impl<'a> Screen<'a> {
     /// The best candidate, if it is worth a replay.
     pub fn promising(&self) -> Option<&Recipe> {
         let (recipe, _) = self.best.as_ref()?;
-        let cheap = self.settle(recipe).is_some_and(|settled| Sample::is_native(&settled))
+        let cheap = self.settle(recipe).is_some_and(|settled| SampledTerms::is_native(&settled))
             || self.replay_cost() < 20_000;
         let worthwhile = self.is_perfect()
             || self.informative == 0
@@ -208,12 +208,12 @@ impl<'a> Screen<'a> {
         all.map(identity).collect::<HashSet<_>>().len() - 1
     }
 
-    fn settle(&self, recipe: &Recipe) -> Option<Settled> {
+    fn settle(&self, recipe: &Recipe) -> Option<ResolvedRecipe> {
         recipe.settle(self.evidence.product, self.evidence.declared).ok()
     }
 
     /// Tries one candidate, whatever the budget, and gives its values. `None` if it is impossible.
-    pub fn attempt(&mut self, recipe: &Recipe) -> Option<Values> {
+    pub fn attempt(&mut self, recipe: &Recipe) -> Option<ProbeValues> {
         let settled = self.settle(recipe)?;
         self.evaluate(&settled, &|| recipe.clone())
     }
@@ -234,7 +234,7 @@ impl<'a> Screen<'a> {
         &mut self,
         bases: &[Recipe],
         orders: Vec<Order>,
-        seen: &mut dyn FnMut(&Values),
+        seen: &mut dyn FnMut(&ProbeValues),
     ) {
         let product = self.evidence.product;
         // The product of two half-precision factors is exact in f32, so FMA changes nothing.
@@ -247,7 +247,7 @@ impl<'a> Screen<'a> {
                 .map(|factor| read_as(factor).unwrap_or(Format::F64).precision())
                 .sum::<i32>()
         };
-        let mut variants: Vec<(&Recipe, Option<bool>, Settled)> = Vec::new();
+        let mut variants: Vec<(&Recipe, Option<bool>, ResolvedRecipe)> = Vec::new();
         for base in bases {
             let accumulator = base.accumulate.unwrap_or(self.evidence.declared.accumulator());
             let fuses = product.b.is_some()
@@ -293,7 +293,7 @@ impl<'a> Screen<'a> {
             && smallest < accumulator.min_normal() / accumulator.epsilon().powi(2)
     }
 
-    fn matched(&self, values: &Values) -> u32 {
+    fn matched(&self, values: &ProbeValues) -> u32 {
         let each = self.wanted.iter().zip(values).enumerate();
         each.fold(0, |set, (at, (&wanted, &value))| set | u32::from(same(value, wanted)) << at)
     }
@@ -301,23 +301,27 @@ impl<'a> Screen<'a> {
     /// The probes that a recipe matches, without its counting as a candidate.
     pub fn matches(&mut self, recipe: &Recipe) -> Option<u32> {
         let settled = self.settle(recipe).filter(|settled| self.evidence.affords(settled))?;
-        let mut values = [0.0; Sample::LIMIT];
+        let mut values = [0.0; SampledTerms::LIMIT];
         self.sample.evaluate(&settled, &mut values[..self.wanted.len()]);
         Some(self.matched(&values))
     }
 
-    fn evaluate(&mut self, settled: &Settled, recipe: &dyn Fn() -> Recipe) -> Option<Values> {
+    fn evaluate(
+        &mut self,
+        settled: &ResolvedRecipe,
+        recipe: &dyn Fn() -> Recipe,
+    ) -> Option<ProbeValues> {
         if !self.evidence.affords(settled) {
             return None;
         }
-        let (mut values, width) = ([0.0; Sample::LIMIT], self.wanted.len());
+        let (mut values, width) = ([0.0; SampledTerms::LIMIT], self.wanted.len());
         self.sample.evaluate(settled, &mut values[..width]);
         let has_lanes = || settled.order.any(&|order| matches!(order, Order::Lanes(_)));
         let cost = match settled.order {
             Order::Running(Running::Fused(group)) => {
                 self.native_cost() * (3 + 16 / usize::from(group))
             }
-            _ if !Sample::is_native(settled) => 300 + self.k() * (15 + 2 * width),
+            _ if !SampledTerms::is_native(settled) => 300 + self.k() * (15 + 2 * width),
             // Long sums run from memory, where only the lanes of a lone one fill a vector.
             _ if self.evidence.is_long() && !(width == 1 && has_lanes()) => 4 * self.native_cost(),
             _ => self.native_cost(),

@@ -3,7 +3,7 @@
 use crate::recipe::order::{Cuts, Running, Tail};
 use crate::recipe::{Order, Recipe};
 
-use super::screen::Screen;
+use super::screen::RecipeScreen;
 
 /// Different orders do the same additions only on few terms.
 const FEW_TERMS: usize = 64;
@@ -38,7 +38,7 @@ fn reached(order: &Order, k: usize) -> &Order {
 }
 
 /// `found` without the features that the probes do not show. If `fma` is left out, either would do.
-pub fn simplest(screen: &mut Screen, found: &Recipe) -> Recipe {
+pub fn simplest(screen: &mut RecipeScreen, found: &Recipe) -> Recipe {
     let (k, mut simplest) = (screen.k(), found.clone());
     let wanted = screen.best().map_or(0, |best| best.1);
     let equals: Vec<Order> =

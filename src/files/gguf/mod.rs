@@ -7,7 +7,7 @@ use crate::number::Format;
 use crate::tensor::{CHUNK, Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
-use super::bytes::{Bytes, Layout};
+use super::bytes::{ByteLayout, Bytes};
 use super::{Entry, ReadOptions, excerpt};
 use quants::{QUANTS, Quant};
 
@@ -66,7 +66,7 @@ pub fn entries(bytes: &Bytes, options: &ReadOptions) -> Result<Vec<Entry>> {
     let data_start = (bytes.len() - header.0.len()).next_multiple_of(alignment);
     listed.sort_by_key(|listing| (listing.offset, !listing.shape.contains(&0)));
     let mut end = 0;
-    let entry = |listing: Listing| {
+    let entry = |listing: GgufTensorInfo| {
         let size = listing.size().map_err(|error| error.about(excerpt(&listing.name)))?;
         if listing.offset < end || !listing.offset.is_multiple_of(alignment) {
             let name = excerpt(&listing.name);
@@ -148,7 +148,7 @@ impl<'a> HeaderCursor<'a> {
         self.take(size.saturating_mul(count)).map(drop)
     }
 
-    fn listing(&mut self) -> Result<Listing> {
+    fn listing(&mut self) -> Result<GgufTensorInfo> {
         /// ggml's own limits are 64 and 4, but other programs write these files too.
         const MAX_NAME: usize = 1024;
         const MAX_AXES: u32 = 8;
@@ -164,12 +164,12 @@ impl<'a> HeaderCursor<'a> {
         let mut shape = (0..axes).map(|_| self.size()).collect::<Result<Vec<_>>>()?;
         // ggml lists the innermost axis first.
         shape.reverse();
-        Ok(Listing { name: name.into(), shape, kind: self.number()?, offset: self.size()? })
+        Ok(GgufTensorInfo { name: name.into(), shape, kind: self.number()?, offset: self.size()? })
     }
 }
 
 /// What the header says of one tensor.
-struct Listing {
+struct GgufTensorInfo {
     name: String,
     shape: Vec<usize>,
     /// The number of its type.
@@ -178,7 +178,7 @@ struct Listing {
     offset: usize,
 }
 
-impl Listing {
+impl GgufTensorInfo {
     fn plain(&self) -> Option<Dtype> {
         PLAIN.iter().find(|known| known.0 == self.kind).map(|known| known.1)
     }
@@ -205,7 +205,7 @@ impl Listing {
         const PAGE: usize = CHUNK / 4;
         if let Some(dtype) = self.plain() {
             let (shape, dtype) = (self.shape.clone(), options.viewed(dtype));
-            return data.packed(&Layout {
+            return data.packed(&ByteLayout {
                 shape,
                 dtype,
                 big_endian: false,

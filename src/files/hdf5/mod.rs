@@ -33,12 +33,12 @@ struct Container {
     bytes: Bytes,
     file: Hdf5File,
     /// Known once every group has been visited.
-    scales: OnceLock<Scales>,
+    scales: OnceLock<DimensionScales>,
 }
 
 /// The dimensions of a file, by the address of the dataset that stands for each.
 #[derive(Default)]
-struct Scales {
+struct DimensionScales {
     names: HashMap<u64, String>,
     /// The greatest length that any dataset has along it.
     lengths: HashMap<u64, u64>,
@@ -72,7 +72,7 @@ pub fn entries(bytes: &Bytes) -> Result<Vec<Entry>> {
     let mut tree = GroupWalk {
         container: container.clone(),
         entries: Vec::new(),
-        scales: Scales::default(),
+        scales: DimensionScales::default(),
         above: Vec::new(),
         visits: 0,
         others: 0,
@@ -98,7 +98,7 @@ pub fn entries(bytes: &Bytes) -> Result<Vec<Entry>> {
 struct GroupWalk {
     container: Arc<Container>,
     entries: Vec<Entry>,
-    scales: Scales,
+    scales: DimensionScales,
     /// The addresses of the objects that are being visited.
     above: Vec<u64>,
     visits: usize,

@@ -4,7 +4,7 @@ use hdf5_reader::{Attribute, ByteOrder, Dataset, Datatype};
 
 use crate::error;
 use crate::error::Result;
-use crate::files::bytes::{Bytes, Layout};
+use crate::files::bytes::{ByteLayout, Bytes};
 use crate::files::fields::RecordField;
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
@@ -42,7 +42,7 @@ fn collect(of: &Datatype, path: String, offset: usize, all: &mut Vec<Member>, ot
         }
         _ => {
             // Only a whole dataset's type is described well enough to tell f16 from bf16.
-            let is_doubtful = |layout: &Layout| {
+            let is_doubtful = |layout: &ByteLayout| {
                 layout.dtype == Format::F16.into() && !(path.is_empty() && layout.shape.is_empty())
             };
             let field = layout(of).and_then(|layout| match is_doubtful(&layout) {
@@ -65,7 +65,7 @@ fn is_complex(datatype: &Datatype) -> bool {
             if [0, 1].map(|at| fields[at].byte_offset as usize) == [0, usize::from(size)])
 }
 
-fn layout(datatype: &Datatype) -> Result<Layout> {
+fn layout(datatype: &Datatype) -> Result<ByteLayout> {
     let (dtype, order) = match *datatype {
         Datatype::FixedPoint { size: size @ (1 | 2 | 4 | 8), signed, byte_order } => {
             (if signed { Dtype::Int(size) } else { Dtype::Uint(size) }, byte_order)
@@ -79,7 +79,7 @@ fn layout(datatype: &Datatype) -> Result<Layout> {
         Datatype::Enum { ref base, ref members } => {
             let (own, names) = (layout(base)?, members.iter().map(|it| (&*it.name, &*it.value)));
             let is_boolean = names.eq([("FALSE", &[0][..]), ("TRUE", &[1])]);
-            return Ok(if is_boolean { Layout { dtype: Dtype::Bool, ..own } } else { own });
+            return Ok(if is_boolean { ByteLayout { dtype: Dtype::Bool, ..own } } else { own });
         }
         Datatype::Array { ref base, ref dims } => {
             let mut own = layout(base)?;
@@ -93,14 +93,14 @@ fn layout(datatype: &Datatype) -> Result<Layout> {
             return Err(unsupported(&format!("integers of {size} bytes")));
         }
         Datatype::Compound { ref fields, .. } if is_complex(datatype) => {
-            return Ok(Layout { is_complex: true, ..layout(&fields[0].datatype)? });
+            return Ok(ByteLayout { is_complex: true, ..layout(&fields[0].datatype)? });
         }
         Datatype::VarLen { .. } => return Err(unsupported("sequences of variable length")),
         Datatype::Opaque { .. } => return Err(unsupported("opaque bytes")),
         _ => return Err(unsupported("arrays of compounds or references")),
     };
     let big_endian = order == ByteOrder::BigEndian;
-    Ok(Layout { shape: Vec::new(), dtype, big_endian, column_major: false, is_complex: false })
+    Ok(ByteLayout { shape: Vec::new(), dtype, big_endian, column_major: false, is_complex: false })
 }
 
 /// The library goes by a number's size alone. Its datatype message says which bits mean what.
@@ -136,5 +136,5 @@ fn unsupported(elements: &str) -> crate::error::Error {
 pub fn numbers(attribute: Attribute) -> Option<Tensor> {
     let own = layout(&attribute.datatype).ok().filter(|own| !own.is_complex)?;
     let shape = vec![attribute.raw_data.len() / own.dtype.bytes()];
-    Bytes::new(attribute.raw_data).packed(&Layout { shape, ..own }).ok()
+    Bytes::new(attribute.raw_data).packed(&ByteLayout { shape, ..own }).ok()
 }

@@ -22,7 +22,7 @@ const WIDTH: usize = 32;
 type Each<T> = [T; SIZE];
 
 /// The fields of a `Number` for each cell.
-pub struct Batch {
+pub struct CellBatch {
     pub values: Each<f64>,
     pub places: Each<i16>,
     pub digits: Each<u8>,
@@ -31,7 +31,7 @@ pub struct Batch {
     /// A copy of each cell, after as much padding, so that a vector can end anywhere in one.
     copies: [[u8; WIDTH]; SIZE + 2],
     characters: Characters,
-    layout: Layout,
+    layout: CellLayout,
     /// The digits of each in groups of eight, as the low halves of these words.
     eights: Each<[u64; 4]>,
     /// A bit for each digit that is zero, with the last digit in the top bit.
@@ -52,7 +52,7 @@ struct Characters {
 }
 
 /// Where the parts of each cell are.
-struct Layout {
+struct CellLayout {
     /// The length before any exponent, or zero if the cell is no short decimal.
     lasts: Each<u32>,
     /// One if it has a point.
@@ -63,7 +63,7 @@ struct Layout {
     exponent_digits: Each<u32>,
 }
 
-impl Batch {
+impl CellBatch {
     pub fn new() -> Self {
         let none = [0; SIZE];
         let [lengths, numerals, points, letters, minuses, pluses] = [none; 6];
@@ -75,7 +75,7 @@ impl Batch {
             forms: [0; SIZE],
             copies: [[0; WIDTH]; SIZE + 2],
             characters: Characters { lengths, numerals, points, letters, minuses, pluses },
-            layout: Layout { lasts, gaps, decimals, written, exponent_digits },
+            layout: CellLayout { lasts, gaps, decimals, written, exponent_digits },
             eights: [[0; 4]; SIZE],
             zeros: none,
             tails: none,

@@ -11,7 +11,7 @@ use crate::tensor::{Tensor, memory};
 use super::decimal;
 
 /// A complex number as written, with the text of each part in two pieces: a sign, and the rest.
-struct Written<'a> {
+struct ComplexText<'a> {
     span: Range<usize>,
     parts: [[&'a str; 2]; 2],
 }
@@ -60,7 +60,7 @@ fn bracketed(text: &str, reads_pairs: bool) -> Option<([[&str; 2]; 2], &str)> {
 }
 
 /// Among square brackets, `(2, 3)` is a tuple or a shape, so `reads_pairs` is then false.
-fn find_all(text: &str, reads_pairs: bool) -> impl Iterator<Item = Written<'_>> {
+fn find_all(text: &str, reads_pairs: bool) -> impl Iterator<Item = ComplexText<'_>> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"._".contains(&byte);
     std::iter::from_fn(move || {
@@ -75,7 +75,7 @@ fn find_all(text: &str, reads_pairs: bool) -> impl Iterator<Item = Written<'_>> 
             };
             if let Some((parts, rest)) = found {
                 at = text.len() - rest.len();
-                return Some(Written { span: start..at, parts });
+                return Some(ComplexText { span: start..at, parts });
             }
         }
         None
@@ -92,7 +92,7 @@ pub fn is_in_last_row(text: &str) -> bool {
     };
     let row = super::without_comment(row);
     let tail = &row[row.floor_char_boundary(row.len().saturating_sub(TAIL))..];
-    let is_fraction = |found: Written| found.parts.iter().all(|part| part[1].contains('.'));
+    let is_fraction = |found: ComplexText| found.parts.iter().all(|part| part[1].contains('.'));
     find_all(tail, true).any(is_fraction)
 }
 
@@ -102,7 +102,7 @@ pub fn read(text: &str, read_real: impl Fn(&str) -> Result<Contents>) -> Option<
     find_all(text, reads_pairs).next()?;
     let with = |part: Option<usize>| {
         let (mut rewritten, mut end) = (String::with_capacity(text.len()), 0);
-        for Written { span, parts } in find_all(text, reads_pairs) {
+        for ComplexText { span, parts } in find_all(text, reads_pairs) {
             let [sign, rest] = part.map_or(["", "nan"], |part| parts[part]);
             let gap = if span.start == end && end > 0 { " " } else { &text[end..span.start] };
             rewritten.extend([gap, sign, rest]);

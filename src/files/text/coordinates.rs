@@ -12,7 +12,7 @@ use crate::{bail, error, vectorized};
 use super::numbers::Numbers;
 use super::pieces::{self, Gather};
 use super::queue::{Queue, plain_end};
-use super::scan::{self, Style};
+use super::scan::{self, NumberStyle};
 use super::{at_line, is_comment, span};
 
 pub struct Coordinates {
@@ -30,7 +30,7 @@ impl Gather for Coordinates {
     }
 
     fn gather(&mut self, text: &str, lines: Range<usize>) -> Result<()> {
-        let style = Style { mark: b'.', patterns: None };
+        let style = NumberStyle { mark: b'.', patterns: None };
         let mut queue = Queue::new(text, style, std::mem::take(&mut self.numbers));
         let laid_out = vectorized!(simd => {
             let mut at = lines.start;

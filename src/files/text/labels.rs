@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::files::{ColumnNames, TextLine, named_type};
 
 use super::rows::{BLANKS, Dialect, cells};
-use super::scan::{self, Style, form};
+use super::scan::{self, NumberStyle, form};
 use super::{decimal, is_comment, line_starts, span, without_comment};
 
 /// Names may stand this many lines above a table, over their units and a rule.
@@ -83,7 +83,7 @@ impl TextLine {
         // The digits of `float32` are no number.
         let is_type = |word: &str| named_type(word.rsplit('.').next().unwrap_or(word)).is_ok();
         for word in line.split(ends_word).filter(|word| !is_type(word)) {
-            let whole = scan::field(&scan::plain(word, mark), Style { mark, patterns: None });
+            let whole = scan::field(&scan::plain(word, mark), NumberStyle { mark, patterns: None });
             match whole {
                 Ok(number) if number.form != form::INTEGER => values.push(number.value),
                 _ => embedded(word, mark, &mut values),

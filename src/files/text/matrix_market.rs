@@ -8,7 +8,7 @@ use crate::tensor::{Dtype, Tensor};
 use crate::{bail, error};
 
 use super::coordinates::Coordinates;
-use super::rows::{BLANKS, Dialect, Rows};
+use super::rows::{BLANKS, Dialect, TextRows};
 use super::scan::EXACTLY;
 use super::{at_line, content_lines, labels, pieces, span, style};
 
@@ -92,7 +92,8 @@ fn matrix(text: &str) -> Result<Tensor> {
     };
     let style = style(&ReadOptions::default());
     let dialect = Dialect { delimiter: BLANKS, style, skipped: 0, has_index: false, ragged: true };
-    let rows = Rows::read(text, body, dialect).map_err(|error| Error { help: None, ..error })?;
+    let rows =
+        TextRows::read(text, body, dialect).map_err(|error| Error { help: None, ..error })?;
     check_count(rows.numbers.len(), count)?;
     from_columns(shape, mirror, &rows.numbers.into_tensor(&[count], None, style)?)
 }

@@ -93,8 +93,8 @@ fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
     Ok(encoding_rs::UTF_8.decode(bytes).0)
 }
 
-fn style(options: &ReadOptions) -> scan::Style {
-    scan::Style { mark: b'.', patterns: options.stored_as.and_then(|dtype| dtype.format()) }
+fn style(options: &ReadOptions) -> scan::NumberStyle {
+    scan::NumberStyle { mark: b'.', patterns: options.stored_as.and_then(|dtype| dtype.format()) }
 }
 
 /// Whether a line is a comment or a Markdown fence. A spreadsheet's `#DIV/0!` is a cell.

@@ -6,9 +6,9 @@ use crate::files::{excerpt, room};
 use crate::number::Format;
 use crate::tensor::{Dtype, Tensor};
 
-use super::batch::Batch;
+use super::batch::CellBatch;
 use super::decimal;
-use super::scan::{self, EXACTLY, Number, Style, form};
+use super::scan::{self, EXACTLY, Number, NumberStyle, form};
 
 /// From here on, f64 cannot hold every integer.
 const INTEGER_LIMIT: f64 = (1u64 << 53) as f64;
@@ -44,7 +44,7 @@ impl Numbers {
     }
 
     /// Takes the first `count` numbers of a batch.
-    pub fn extend(&mut self, batch: &Batch, count: usize) -> Result<()> {
+    pub fn extend(&mut self, batch: &CellBatch, count: usize) -> Result<()> {
         self.reserve(count)?;
         self.values.extend(&batch.values[..count]);
         self.places.extend(&batch.places[..count]);
@@ -54,7 +54,7 @@ impl Numbers {
     }
 
     /// Reads a number in any form, which is to be at position `at` in the next batch.
-    pub fn field(&mut self, at: usize, field: &str, style: Style) -> Result<Number> {
+    pub fn field(&mut self, at: usize, field: &str, style: NumberStyle) -> Result<Number> {
         let plain = decimal::whole(field, style.mark).filter(|&number| !is_wide(number));
         if let Some(number) = plain.or_else(|| scan::word(field)) {
             return Ok(number);
@@ -115,7 +115,7 @@ impl Numbers {
         mut self,
         shape: &[usize],
         named: Option<Dtype>,
-        style: Style,
+        style: NumberStyle,
     ) -> Result<Tensor> {
         if self.forms == form::BOOLEAN {
             return Ok(Tensor::from_values(shape, Dtype::Bool, &self.values));

@@ -74,7 +74,7 @@ fn find_before(text: &str, from: usize, end: usize) -> Option<usize> {
 /// Reads the printout at `start`. The text before `from` is to be skipped.
 pub fn read(text: &str, from: usize, start: usize, options: &ReadOptions) -> Result<Contents> {
     let mut queue = Queue::new(text, style(options), Numbers::for_text(text.len() - start)?);
-    let mut reader = Reader { text, at: start, ..Reader::default() };
+    let mut reader = PrintoutReader { text, at: start, ..PrintoutReader::default() };
     let laid_out = vectorized!(simd => reader.run(simd, options, &mut queue));
     let numbers = queue.finish()?;
     laid_out.map_err(|error| at_line(text, reader.at, error))?;
@@ -128,7 +128,7 @@ pub fn read(text: &str, from: usize, start: usize, options: &ReadOptions) -> Res
 }
 
 #[derive(Default)]
-struct Reader<'a> {
+struct PrintoutReader<'a> {
     text: &'a str,
     at: usize,
     /// The closing brackets that are awaited.
@@ -145,7 +145,7 @@ struct Reader<'a> {
     elided: bool,
 }
 
-impl Reader<'_> {
+impl PrintoutReader<'_> {
     #[inline(always)]
     fn run<S: Simd>(&mut self, simd: S, options: &ReadOptions, queue: &mut Queue) -> Result<()> {
         let bytes = self.text.as_bytes();

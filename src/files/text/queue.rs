@@ -8,26 +8,26 @@ use fearless_simd::u8x32;
 use crate::error::{Error, Result};
 
 use super::at_line;
-use super::batch::{self, Batch};
+use super::batch::{self, CellBatch};
 use super::numbers::Numbers;
-use super::scan::Style;
+use super::scan::NumberStyle;
 
 /// Cells on their way to become numbers.
 pub struct Queue<'a> {
     text: &'a str,
-    style: Style,
+    style: NumberStyle,
     cells: [Range<usize>; batch::SIZE],
     count: usize,
-    batch: Batch,
+    batch: CellBatch,
     /// Those of the full batches, or the first fault in them.
     numbers: Result<Numbers>,
 }
 
 impl<'a> Queue<'a> {
     /// The cells will lie in `text`, and follow `numbers`.
-    pub fn new(text: &'a str, style: Style, numbers: Numbers) -> Self {
+    pub fn new(text: &'a str, style: NumberStyle, numbers: Numbers) -> Self {
         let cells = [const { 0..0 }; batch::SIZE];
-        Self { text, style, cells, count: 0, batch: Batch::new(), numbers: Ok(numbers) }
+        Self { text, style, cells, count: 0, batch: CellBatch::new(), numbers: Ok(numbers) }
     }
 
     /// How many cells it has taken.

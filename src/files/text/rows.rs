@@ -10,7 +10,7 @@ use crate::{error, vectorized};
 use super::numbers::Numbers;
 use super::pieces::{self, Gather};
 use super::queue::{Queue, plain_end};
-use super::scan::{self, Style};
+use super::scan::{self, NumberStyle};
 use super::{at_line, is_comment, span, without_comment};
 
 /// Stands for any run of spaces and tabs.
@@ -22,7 +22,7 @@ pub const LONE_EMPTY_CELL: &str = "\"\"";
 #[derive(Debug, Clone, Copy)]
 pub struct Dialect {
     pub delimiter: u8,
-    pub style: Style,
+    pub style: NumberStyle,
     /// Leading cells that are not read.
     pub skipped: usize,
     /// Whether the one skipped cell is the row's label, and so is kept as text.
@@ -38,7 +38,7 @@ struct Filled {
     hash_of_columns: usize,
 }
 
-pub struct Rows {
+pub struct TextRows {
     pub numbers: Numbers,
     pub count: usize,
     /// Where the comments among the rows lie.
@@ -49,7 +49,7 @@ pub struct Rows {
     first: Option<Filled>,
 }
 
-impl Gather for Rows {
+impl Gather for TextRows {
     fn fresh(&self) -> Self {
         Self { first: self.first, ..Self::new(Numbers::default(), self.dialect) }
     }
@@ -75,7 +75,7 @@ impl Gather for Rows {
     }
 }
 
-impl Rows {
+impl TextRows {
     fn new(numbers: Numbers, dialect: Dialect) -> Self {
         Self { numbers, count: 0, comments: Vec::new(), index: String::new(), dialect, first: None }
     }

@@ -37,7 +37,7 @@ pub const EXACTLY: i16 = crate::tensor::Tensor::PRINTED_EXACTLY;
 
 /// How the numbers of a file are written.
 #[derive(Debug, Clone, Copy)]
-pub struct Style {
+pub struct NumberStyle {
     /// The decimal mark.
     pub mark: u8,
     /// The format of bit patterns.
@@ -110,7 +110,7 @@ pub fn is_grouped(whole: &str, is_separator: impl Fn(char) -> bool) -> bool {
 }
 
 /// Reads a whole field that [`plain`] has tidied.
-pub fn field(text: &str, style: Style) -> Result<Number> {
+pub fn field(text: &str, style: NumberStyle) -> Result<Number> {
     let exact = |value, form| Ok(Number { value, place: EXACTLY, digits: 0, form });
     if let Some(number) = decimal::whole(text, style.mark).or_else(|| word(text)) {
         return Ok(number);

@@ -8,8 +8,8 @@ use crate::files::{Contents, DecimalMark, Labels, ReadOptions, excerpt};
 use crate::tensor::{Tensor, long_axes, shape_text};
 use crate::{bail, error};
 
-use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, Rows, cells, empty_cell};
-use super::scan::{self, Style, form};
+use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, TextRows, cells, empty_cell};
+use super::scan::{self, NumberStyle, form};
 use super::{at_line, content_lines, decimal, is_comment, labels, style, without_comment};
 
 const MAX_TITLE_LINES: usize = 100;
@@ -58,7 +58,7 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
     let (delimiter, mark) =
         marks(&text[body..], guess, header, options).map_err(|error| at_line(text, body, error))?;
     let has_index = skipped > 0 && options.skip_columns.is_none();
-    let style = Style { mark, ..style(options) };
+    let style = NumberStyle { mark, ..style(options) };
     let dialect = Dialect { delimiter, style, skipped, has_index, ragged: false };
     let filled = |line| cells(line, delimiter).skip(skipped).map(|cell| !cell.is_empty());
     let pattern: Vec<bool> = filled(first).collect();
@@ -73,7 +73,7 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
             .map_err(|error| at_line(text, body, error))?;
     }
 
-    let (rows, shape) = match (Rows::read(text, body, dialect), &options.shape) {
+    let (rows, shape) = match (TextRows::read(text, body, dialect), &options.shape) {
         (Ok(rows), _) if rows.count > 1 && rows.numbers.len() > rows.count => {
             let shape = vec![rows.count, rows.numbers.len() / rows.count];
             (rows, shape)
@@ -84,7 +84,7 @@ pub fn read(text: &str, start: usize, options: &ReadOptions) -> Result<Contents>
             (rows, shape)
         }
         (Err(_), Some(shape)) => {
-            let rows = Rows::read(text, body, Dialect { ragged: true, ..dialect })?;
+            let rows = TextRows::read(text, body, Dialect { ragged: true, ..dialect })?;
             if Tensor::checked_len(shape)? != rows.numbers.len() {
                 bail!(
                     "its uneven rows hold {} numbers, which do not fill the shape {}",
@@ -158,7 +158,7 @@ fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
 /// Whether a cell is a number with either decimal mark.
 pub fn is_number(cell: &str) -> bool {
     let reads =
-        |mark| scan::field(&scan::plain(cell, mark), Style { mark, patterns: None }).is_ok();
+        |mark| scan::field(&scan::plain(cell, mark), NumberStyle { mark, patterns: None }).is_ok();
     decimal::whole(cell, b'.').is_some()
         || reads(b'.')
         || reads(b',')

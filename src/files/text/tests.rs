@@ -292,7 +292,7 @@ fn a_batch_reads_any_cell_as_it_is_read_alone_or_leaves_it() {
     let pick = |_| char::from(alphabet[random.random_range(0..alphabet.len())]);
     let text: String = (0..20_000).map(pick).collect();
     at_each_width(|| {
-        let (mut batch, mut read) = (batch::Batch::new(), 0);
+        let (mut batch, mut read) = (batch::CellBatch::new(), 0);
         for round in 0..text.len() / batch::SIZE - 1 {
             let cell = |at| round * batch::SIZE + at..round * batch::SIZE + at + (round + at) % 24;
             let (cells, mark) = (std::array::from_fn(cell), [b'.', b','][round % 2]);

@@ -14,7 +14,7 @@ use crate::{bail, error};
 use super::archive::Archive;
 use super::bytes::Bytes;
 use super::{Entry, ReadOptions, named_type, part_type};
-use pickle::{Id, Pickle, Value};
+use pickle::{Pickle, PickleId, PickleValue};
 use rebuild::corrupt;
 
 /// The number that the older form starts with, as a pickle writes it.
@@ -112,7 +112,7 @@ impl Checkpoint {
     }
 
     /// The bytes of a storage, the type of its elements, and whether each two are one number.
-    fn storage(&self, id: Id) -> Result<(Bytes, Dtype, bool)> {
+    fn storage(&self, id: PickleId) -> Result<(Bytes, Dtype, bool)> {
         // Outside `torch.save`, each storage is pickled as a file of its own.
         if let Some((("torch.storage", "_load_from_bytes"), &[data])) = self.pickle.call(id) {
             let inner = Self::unzipped(&self.pickle.data(data).ok_or_else(corrupt)?)?;
@@ -121,7 +121,7 @@ impl Checkpoint {
         self.referenced(id)
     }
 
-    fn referenced(&self, id: Id) -> Result<(Bytes, Dtype, bool)> {
+    fn referenced(&self, id: PickleId) -> Result<(Bytes, Dtype, bool)> {
         let (class, key, count) = reference(&self.pickle, id).ok_or_else(corrupt)?;
         let dtype = storage_type(class)?;
         let needed = count.saturating_mul(element_size(class)?);
@@ -143,12 +143,12 @@ impl Checkpoint {
 }
 
 /// The class, the key and the length of the storage that a value refers to.
-fn reference(pickle: &Pickle, id: Id) -> Option<(&str, &str, usize)> {
-    let Value::Persistent(fields) = pickle.values[id] else { return None };
+fn reference(pickle: &Pickle, id: PickleId) -> Option<(&str, &str, usize)> {
+    let PickleValue::Persistent(fields) = pickle.values[id] else { return None };
     let &[tag, class, key, _device, count, ref view @ ..] = pickle.sequence(fields)? else {
         return None;
     };
-    let whole = view.iter().all(|&id| matches!(pickle.values[id], Value::None));
+    let whole = view.iter().all(|&id| matches!(pickle.values[id], PickleValue::None));
     (whole && pickle.text(tag)? == "storage").then_some((
         pickle.global(class)?.1,
         pickle.text(key)?,

@@ -15,9 +15,9 @@ const MAX_OPERATIONS: usize = 10_000_000;
 const BYTES_PER_OPERATION: f64 = 160.0;
 
 /// A value's place in its [`Pickle`]. Values refer to each other so, since they can form cycles.
-pub type Id = usize;
+pub type PickleId = usize;
 
-pub enum Value {
+pub enum PickleValue {
     None,
     /// An integer or a boolean.
     Integer(i64),
@@ -26,32 +26,32 @@ pub enum Value {
     Text(Box<str>),
     Data(Range<usize>),
     /// A list, a tuple or a set.
-    Sequence(Vec<Id>),
+    Sequence(Vec<PickleId>),
     /// Keys and values in turn.
-    Mapping(Vec<Id>),
+    Mapping(Vec<PickleId>),
     /// The texts of a module and of a name in it.
-    Global(Id, Id),
+    Global(PickleId, PickleId),
     /// A reference to something outside the pickle, such as a storage.
-    Persistent(Id),
+    Persistent(PickleId),
     Object(Box<Object>),
 }
 
 /// What a call or a class would make, and what is then put into it.
 pub struct Object {
-    pub maker: Id,
-    pub arguments: Id,
+    pub maker: PickleId,
+    pub arguments: PickleId,
     /// Whether the maker is any function, not a class that is merely filled in.
     pub called: bool,
-    pub state: Option<Id>,
-    pub items: Vec<Id>,
+    pub state: Option<PickleId>,
+    pub items: Vec<PickleId>,
     /// Keys and values in turn.
-    pub pairs: Vec<Id>,
+    pub pairs: Vec<PickleId>,
 }
 
 pub struct Pickle {
     bytes: Bytes,
-    pub values: Vec<Value>,
-    pub root: Id,
+    pub values: Vec<PickleValue>,
+    pub root: PickleId,
     /// The bytes that the pickle takes.
     pub length: usize,
 }
@@ -59,7 +59,7 @@ pub struct Pickle {
 impl Pickle {
     /// Reads the pickle, of protocol 2 to 5, that `bytes` start with.
     pub fn parse(bytes: Bytes) -> Result<Self> {
-        let mut machine = Machine { bytes: &bytes, ..Machine::default() };
+        let mut machine = Unpickler { bytes: &bytes, ..Unpickler::default() };
         for done in 0..MAX_OPERATIONS {
             if done % 100_000 == 0 {
                 memory::require(BYTES_PER_OPERATION * done as f64, "its pickle")?;
@@ -82,16 +82,16 @@ impl Pickle {
             .help("save long lists as tensors"))
     }
 
-    pub fn text(&self, id: Id) -> Option<&str> {
-        let Value::Text(text) = &self.values[id] else { return None };
+    pub fn text(&self, id: PickleId) -> Option<&str> {
+        let PickleValue::Text(text) = &self.values[id] else { return None };
         Some(text)
     }
 
     /// A byte string. Protocol 2 writes one as a call that encodes text.
-    pub fn data(&self, id: Id) -> Option<Bytes> {
+    pub fn data(&self, id: PickleId) -> Option<Bytes> {
         match (&self.values[id], self.call(id)) {
-            (Value::Data(range), _) => self.bytes.part(range.start, range.len()).ok(),
-            (Value::Text(text), _) => Some(Bytes::new(text.to_string())),
+            (PickleValue::Data(range), _) => self.bytes.part(range.start, range.len()).ok(),
+            (PickleValue::Text(text), _) => Some(Bytes::new(text.to_string())),
             (_, Some((("_codecs", "encode"), &[text, _]))) => {
                 let bytes: Option<Vec<u8>> =
                     self.text(text)?.chars().map(|c| c.try_into().ok()).collect();
@@ -102,56 +102,56 @@ impl Pickle {
         }
     }
 
-    pub fn size(&self, id: Id) -> Option<usize> {
-        let Value::Integer(number) = self.values[id] else { return None };
+    pub fn size(&self, id: PickleId) -> Option<usize> {
+        let PickleValue::Integer(number) = self.values[id] else { return None };
         number.try_into().ok()
     }
 
     /// A tuple of sizes, bare or as a `torch.Size`.
-    pub fn sizes(&self, id: Id) -> Option<Vec<usize>> {
+    pub fn sizes(&self, id: PickleId) -> Option<Vec<usize>> {
         let id = if let Some(((_, "Size"), &[inner])) = self.call(id) { inner } else { id };
         self.sequence(id)?.iter().map(|&item| self.size(item)).collect()
     }
 
-    pub fn sequence(&self, id: Id) -> Option<&[Id]> {
-        let Value::Sequence(items) = &self.values[id] else { return None };
+    pub fn sequence(&self, id: PickleId) -> Option<&[PickleId]> {
+        let PickleValue::Sequence(items) = &self.values[id] else { return None };
         Some(items)
     }
 
     /// The module and the name of a global.
-    pub fn global(&self, id: Id) -> Option<(&str, &str)> {
-        let Value::Global(module, name) = self.values[id] else { return None };
+    pub fn global(&self, id: PickleId) -> Option<(&str, &str)> {
+        let PickleValue::Global(module, name) = self.values[id] else { return None };
         self.text(module).zip(self.text(name))
     }
 
-    pub fn object(&self, id: Id) -> Option<&Object> {
-        let Value::Object(object) = &self.values[id] else { return None };
+    pub fn object(&self, id: PickleId) -> Option<&Object> {
+        let PickleValue::Object(object) = &self.values[id] else { return None };
         Some(object)
     }
 
     /// The global that would make an object, and its arguments.
-    pub fn call(&self, id: Id) -> Option<((&str, &str), &[Id])> {
+    pub fn call(&self, id: PickleId) -> Option<((&str, &str), &[PickleId])> {
         let object = self.object(id)?;
         self.global(object.maker).zip(self.sequence(object.arguments))
     }
 
     /// The items of the tuple that an object is filled from.
-    pub fn state(&self, id: Id) -> Option<&[Id]> {
+    pub fn state(&self, id: PickleId) -> Option<&[PickleId]> {
         self.sequence(self.object(id)?.state?)
     }
 }
 
 #[derive(Default)]
-struct Machine<'a> {
+struct Unpickler<'a> {
     bytes: &'a [u8],
     at: usize,
-    values: Vec<Value>,
-    stack: Vec<Id>,
+    values: Vec<PickleValue>,
+    stack: Vec<PickleId>,
     marks: Vec<usize>,
-    memo: HashMap<usize, Id>,
+    memo: HashMap<usize, PickleId>,
 }
 
-impl Machine<'_> {
+impl Unpickler<'_> {
     fn take(&mut self, count: usize) -> Option<Range<usize>> {
         let range = self.at..self.at.checked_add(count).filter(|&end| end <= self.bytes.len())?;
         self.at = range.end;
@@ -163,9 +163,9 @@ impl Machine<'_> {
         Some(self.bytes[range].iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))
     }
 
-    fn signed(&mut self, bytes: usize) -> Option<Value> {
+    fn signed(&mut self, bytes: usize) -> Option<PickleValue> {
         let unused = 64 - 8 * bytes as u32;
-        Some(Value::Integer(
+        Some(PickleValue::Integer(
             (self.unsigned(bytes)? as i64).wrapping_shl(unused).wrapping_shr(unused),
         ))
     }
@@ -177,63 +177,63 @@ impl Machine<'_> {
     }
 
     /// Python 2 writes byte strings as text.
-    fn text(&self, range: Range<usize>) -> Value {
+    fn text(&self, range: Range<usize>) -> PickleValue {
         let text = str::from_utf8(&self.bytes[range.clone()]);
-        text.map_or(Value::Data(range), |text| Value::Text(text.into()))
+        text.map_or(PickleValue::Data(range), |text| PickleValue::Text(text.into()))
     }
 
-    fn line(&mut self) -> Option<Id> {
+    fn line(&mut self) -> Option<PickleId> {
         let range = self.take(memchr::memchr(b'\n', &self.bytes[self.at..])? + 1)?;
         self.values.push(self.text(range.start..range.end - 1));
         Some(self.values.len() - 1)
     }
 
-    fn pop(&mut self, count: usize) -> Option<Vec<Id>> {
+    fn pop(&mut self, count: usize) -> Option<Vec<PickleId>> {
         Some(self.stack.split_off(self.stack.len().checked_sub(count)?))
     }
 
-    fn pop_to_mark(&mut self) -> Option<Vec<Id>> {
+    fn pop_to_mark(&mut self) -> Option<Vec<PickleId>> {
         let mark = self.marks.pop()?;
         self.pop(self.stack.len().checked_sub(mark)?)
     }
 
-    fn top(&mut self) -> Option<&mut Value> {
+    fn top(&mut self) -> Option<&mut PickleValue> {
         Some(&mut self.values[*self.stack.last()?])
     }
 
     /// Carries out one operation, named as in Python's `pickletools`.
     fn step(&mut self, operation: u8) -> Option<()> {
         let value = match operation {
-            b'N' => Value::None,
-            0x88 | 0x89 => Value::Integer((operation == 0x88).into()), // NEWTRUE, NEWFALSE
-            b'K' => Value::Integer(self.unsigned(1)? as i64),
-            b'M' => Value::Integer(self.unsigned(2)? as i64),
+            b'N' => PickleValue::None,
+            0x88 | 0x89 => PickleValue::Integer((operation == 0x88).into()), // NEWTRUE, NEWFALSE
+            b'K' => PickleValue::Integer(self.unsigned(1)? as i64),
+            b'M' => PickleValue::Integer(self.unsigned(2)? as i64),
             b'J' => self.signed(4)?,
             // LONG1, LONG4
             0x8a | 0x8b => match self.unsigned(if operation == 0x8a { 1 } else { 4 })? {
                 bytes @ ..=8 => self.signed(bytes)?,
-                bytes => self.take(bytes).map(|_| Value::Number)?,
+                bytes => self.take(bytes).map(|_| PickleValue::Number)?,
             },
-            b'G' => self.take(8).map(|_| Value::Number)?,
+            b'G' => self.take(8).map(|_| PickleValue::Number)?,
             b'U' | 0x8c => self.counted(1).map(|range| self.text(range))?,
             b'T' | b'X' => self.counted(4).map(|range| self.text(range))?,
             0x8d => self.counted(8).map(|range| self.text(range))?,
-            b'C' => Value::Data(self.counted(1)?),
-            b'B' => Value::Data(self.counted(4)?),
-            0x8e | 0x96 => Value::Data(self.counted(8)?),
-            b')' | b']' | 0x8f => Value::Sequence(Vec::new()),
-            0x85..=0x87 => Value::Sequence(self.pop(usize::from(operation - 0x84))?), // TUPLE1 to 3
-            b't' | b'l' | 0x91 => Value::Sequence(self.pop_to_mark()?),
-            b'}' => Value::Mapping(Vec::new()),
-            b'd' => Value::Mapping(self.pop_to_mark().filter(|pairs| pairs.len() % 2 == 0)?),
-            b'c' => Value::Global(self.line()?, self.line()?),
-            0x93 => self.pop(2).map(|names| Value::Global(names[0], names[1]))?,
-            b'Q' => Value::Persistent(self.stack.pop()?),
+            b'C' => PickleValue::Data(self.counted(1)?),
+            b'B' => PickleValue::Data(self.counted(4)?),
+            0x8e | 0x96 => PickleValue::Data(self.counted(8)?),
+            b')' | b']' | 0x8f => PickleValue::Sequence(Vec::new()),
+            0x85..=0x87 => PickleValue::Sequence(self.pop(usize::from(operation - 0x84))?), // TUPLE1 to 3
+            b't' | b'l' | 0x91 => PickleValue::Sequence(self.pop_to_mark()?),
+            b'}' => PickleValue::Mapping(Vec::new()),
+            b'd' => PickleValue::Mapping(self.pop_to_mark().filter(|pairs| pairs.len() % 2 == 0)?),
+            b'c' => PickleValue::Global(self.line()?, self.line()?),
+            0x93 => self.pop(2).map(|names| PickleValue::Global(names[0], names[1]))?,
+            b'Q' => PickleValue::Persistent(self.stack.pop()?),
             // REDUCE, NEWOBJ, NEWOBJ_EX
             b'R' | 0x81 | 0x92 => {
                 let parts = self.pop(if operation == 0x92 { 3 } else { 2 })?;
                 let (maker, arguments, called) = (parts[0], parts[1], operation == b'R');
-                Value::Object(Box::new(Object {
+                PickleValue::Object(Box::new(Object {
                     maker,
                     arguments,
                     called,
@@ -277,8 +277,8 @@ impl Machine<'_> {
             b'a' | b'e' | 0x90 => {
                 let added = if operation == b'a' { self.pop(1) } else { self.pop_to_mark() }?;
                 match self.top()? {
-                    Value::Sequence(items) => items.extend(added),
-                    Value::Object(object) => object.items.extend(added),
+                    PickleValue::Sequence(items) => items.extend(added),
+                    PickleValue::Object(object) => object.items.extend(added),
                     _ => return None,
                 }
             }
@@ -286,15 +286,15 @@ impl Machine<'_> {
             b's' | b'u' => {
                 let added = if operation == b's' { self.pop(2) } else { self.pop_to_mark() }?;
                 match self.top().filter(|_| added.len() % 2 == 0)? {
-                    Value::Mapping(pairs) => pairs.extend(added),
-                    Value::Object(object) => object.pairs.extend(added),
+                    PickleValue::Mapping(pairs) => pairs.extend(added),
+                    PickleValue::Object(object) => object.pairs.extend(added),
                     _ => return None,
                 }
             }
             // BUILD
             b'b' => {
                 let state = self.stack.pop()?;
-                let Value::Object(object) = self.top()? else { return None };
+                let PickleValue::Object(object) = self.top()? else { return None };
                 object.state = Some(state);
             }
             _ => return None,

@@ -1,7 +1,7 @@
 //! Makes tensors from the calls that PyTorch and NumPy record in a pickle.
 
 use crate::error::{Error, Result};
-use crate::files::bytes::{Bytes, Layout};
+use crate::files::bytes::{ByteLayout, Bytes};
 use crate::files::{
     Contents, ReadOptions, excerpt, mask, named_type, npy, packing, part_type, sparse,
 };
@@ -10,7 +10,7 @@ use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
 use super::Checkpoint;
-use super::pickle::{Id, Pickle, Value};
+use super::pickle::{Pickle, PickleId, PickleValue};
 
 /// A view can repeat its storage, so that a tiny file describes a tensor of any size.
 const MAX_EXPANDED: usize = 1 << 32;
@@ -19,7 +19,7 @@ const MAX_EXPANDED: usize = 1 << 32;
 const MAX_WRAPPERS: usize = 6;
 
 /// Whether a value describes a tensor, even one of a kind that cannot be read.
-pub fn is_tensor(pickle: &Pickle, id: Id) -> bool {
+pub fn is_tensor(pickle: &Pickle, id: PickleId) -> bool {
     match pickle.call(id) {
         Some((("torch._utils" | "torch._tensor" | "torch.tensor", name), _)) => {
             name.starts_with("_rebuild_")
@@ -42,7 +42,7 @@ pub fn corrupt() -> Error {
 
 impl Checkpoint {
     /// The tensor that a value describes, with its mask if it is one of NumPy's masked arrays.
-    pub fn contents(&self, id: Id, options: &ReadOptions) -> Result<Contents> {
+    pub fn contents(&self, id: PickleId, options: &ReadOptions) -> Result<Contents> {
         let (Some(((_, "_mareconstruct"), _)), Some(&[_, shape, dtype, order, data, flags, _])) =
             (self.pickle.call(id), self.pickle.state(id))
         else {
@@ -51,7 +51,7 @@ impl Checkpoint {
         let column_major = self.pickle.size(order) == Some(1);
         let values = self.array(shape, dtype, column_major, data, options)?;
         let shape = values.value_shape().to_vec();
-        let layout = Layout {
+        let layout = ByteLayout {
             shape,
             dtype: Dtype::Bool,
             big_endian: false,
@@ -62,7 +62,7 @@ impl Checkpoint {
     }
 
     /// The tensor that a value describes, inside `depth` other descriptions.
-    pub fn tensor(&self, id: Id, options: &ReadOptions, depth: usize) -> Result<Tensor> {
+    pub fn tensor(&self, id: PickleId, options: &ReadOptions, depth: usize) -> Result<Tensor> {
         let Some((maker, arguments)) = self.pickle.call(id).filter(|_| is_tensor(&self.pickle, id))
         else {
             return Err(error!("it is the result of a call, and nothing in a pickle is ever run")
@@ -91,7 +91,7 @@ impl Checkpoint {
     fn rebuilt(
         &self,
         function: &str,
-        arguments: &[Id],
+        arguments: &[PickleId],
         options: &ReadOptions,
         depth: usize,
     ) -> Result<Tensor> {
@@ -143,9 +143,9 @@ impl Checkpoint {
 
     fn view(
         &self,
-        arguments: &[Id],
+        arguments: &[PickleId],
         element: Option<(Dtype, bool)>,
-        flags: Option<&Id>,
+        flags: Option<&PickleId>,
         options: &ReadOptions,
     ) -> Result<Tensor> {
         let pickle = &self.pickle;
@@ -169,16 +169,16 @@ impl Checkpoint {
         let (offset, strides) =
             if count == 0 { (0, vec![0; shape.len()]) } else { (offset, strides) };
         let big_endian = self.big_endian;
-        let layout = Layout { shape, dtype, big_endian, column_major: false, is_complex };
+        let layout = ByteLayout { shape, dtype, big_endian, column_major: false, is_complex };
         let tensor = bytes.after(offset)?.spaced(&layout, strides)?;
 
         // A conjugate, and its imaginary part, are stored as they were, with a flag.
         let has = |flag: &str| {
-            let is_set = |&[key, value]: &[Id; 2]| {
+            let is_set = |&[key, value]: &[PickleId; 2]| {
                 pickle.text(key) == Some(flag) && pickle.size(value) == Some(1)
             };
             match flags.map(|&id| &pickle.values[id]) {
-                Some(Value::Mapping(pairs)) => pairs.as_chunks().0.iter().any(is_set),
+                Some(PickleValue::Mapping(pairs)) => pairs.as_chunks().0.iter().any(is_set),
                 _ => false,
             }
         };
@@ -202,7 +202,7 @@ impl Checkpoint {
         })
     }
 
-    fn sparse(&self, layout: Id, parts: Id, depth: usize) -> Result<Tensor> {
+    fn sparse(&self, layout: PickleId, parts: PickleId, depth: usize) -> Result<Tensor> {
         let pickle = &self.pickle;
         let name = pickle.call(layout).and_then(|(_, arguments)| pickle.text(*arguments.first()?));
         let array = |id| {
@@ -231,10 +231,10 @@ impl Checkpoint {
     /// A NumPy array.
     fn array(
         &self,
-        shape: Id,
-        dtype: Id,
+        shape: PickleId,
+        dtype: PickleId,
         column_major: bool,
-        data: Id,
+        data: PickleId,
         options: &ReadOptions,
     ) -> Result<Tensor> {
         let pickle = &self.pickle;
@@ -252,7 +252,8 @@ impl Checkpoint {
             pickle.sizes(shape).zip(pickle.data(data)).ok_or_else(corrupt)?;
         let (big_endian, is_complex) =
             (order == Some(">"), pickle.text(code).is_some_and(npy::is_complex));
-        let tensor = data.packed(&Layout { shape, dtype, big_endian, column_major, is_complex })?;
+        let tensor =
+            data.packed(&ByteLayout { shape, dtype, big_endian, column_major, is_complex })?;
         if named.is_some() { packing::checked(tensor) } else { options.unpack(tensor) }
     }
 }

@@ -3,7 +3,7 @@
 use crate::bail;
 use crate::error::Result;
 
-use super::pickle::{Id, Object, Pickle, Value};
+use super::pickle::{Object, Pickle, PickleId, PickleValue};
 use super::rebuild::is_tensor;
 
 const MAX_DEPTH: usize = 100;
@@ -13,8 +13,8 @@ const MAX_TENSORS: usize = 200_000;
 const MAX_VISITS: usize = 20_000_000;
 
 /// The name of each tensor, and the value that describes it; and a count of the plain numbers.
-pub fn tensors(pickle: &Pickle) -> Result<(Vec<(String, Id)>, usize)> {
-    let mut walk = Walk {
+pub fn tensors(pickle: &Pickle) -> Result<(Vec<(String, PickleId)>, usize)> {
+    let mut walk = PickleWalk {
         pickle,
         path: Vec::new(),
         closed: vec![false; pickle.values.len()],
@@ -27,24 +27,24 @@ pub fn tensors(pickle: &Pickle) -> Result<(Vec<(String, Id)>, usize)> {
     Ok((walk.found, walk.numbers))
 }
 
-enum Step<'a> {
+enum PathStep<'a> {
     Name(&'a str),
     Number(i64),
 }
 
-struct Walk<'a> {
+struct PickleWalk<'a> {
     pickle: &'a Pickle,
-    path: Vec<Step<'a>>,
+    path: Vec<PathStep<'a>>,
     /// Containers that are being visited, or that held no tensor.
     closed: Vec<bool>,
     depth: usize,
-    found: Vec<(String, Id)>,
+    found: Vec<(String, PickleId)>,
     visits: usize,
     numbers: usize,
 }
 
-impl<'a> Walk<'a> {
-    fn visit(&mut self, id: Id) -> Result<()> {
+impl<'a> PickleWalk<'a> {
+    fn visit(&mut self, id: PickleId) -> Result<()> {
         self.visits += 1;
         if self.visits > MAX_VISITS {
             bail!("its containers hold more than the limit of {MAX_VISITS} items");
@@ -53,9 +53,11 @@ impl<'a> Walk<'a> {
             return self.record(id);
         }
         let value = &self.pickle.values[id];
-        self.numbers += usize::from(matches!(value, Value::Integer(_) | Value::Number));
-        if !matches!(value, Value::Sequence(_) | Value::Mapping(_) | Value::Object(_))
-            || self.closed[id]
+        self.numbers += usize::from(matches!(value, PickleValue::Integer(_) | PickleValue::Number));
+        if !matches!(
+            value,
+            PickleValue::Sequence(_) | PickleValue::Mapping(_) | PickleValue::Object(_)
+        ) || self.closed[id]
         {
             return Ok(());
         }
@@ -65,19 +67,19 @@ impl<'a> Walk<'a> {
         let before = self.found.len();
         (self.closed[id], self.depth) = (true, self.depth + 1);
         match value {
-            Value::Sequence(items) => self.items(items)?,
-            Value::Mapping(pairs) => self.pairs(pairs)?,
-            Value::Object(object) => self.object(id, object)?,
+            PickleValue::Sequence(items) => self.items(items)?,
+            PickleValue::Mapping(pairs) => self.pairs(pairs)?,
+            PickleValue::Object(object) => self.object(id, object)?,
             _ => {}
         }
         (self.closed[id], self.depth) = (self.found.len() == before, self.depth - 1);
         Ok(())
     }
 
-    fn record(&mut self, id: Id) -> Result<()> {
+    fn record(&mut self, id: PickleId) -> Result<()> {
         let parts = self.path.iter().map(|step| match step {
-            Step::Name(name) => name.chars().take(MAX_NAME + 1).collect(),
-            Step::Number(number) => number.to_string(),
+            PathStep::Name(name) => name.chars().take(MAX_NAME + 1).collect(),
+            PathStep::Number(number) => number.to_string(),
         });
         let name = parts.collect::<Vec<String>>().join(".");
         if name.len() > MAX_NAME || self.found.len() >= MAX_TENSORS {
@@ -87,31 +89,33 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn below(&mut self, step: Step<'a>, id: Id) -> Result<()> {
+    fn below(&mut self, step: PathStep<'a>, id: PickleId) -> Result<()> {
         self.path.push(step);
         self.visit(id)?;
         self.path.pop();
         Ok(())
     }
 
-    fn items(&mut self, items: &[Id]) -> Result<()> {
-        (0..).zip(items).try_for_each(|(index, &item)| self.below(Step::Number(index), item))
+    fn items(&mut self, items: &[PickleId]) -> Result<()> {
+        (0..).zip(items).try_for_each(|(index, &item)| self.below(PathStep::Number(index), item))
     }
 
-    fn pairs(&mut self, pairs: &[Id]) -> Result<()> {
+    fn pairs(&mut self, pairs: &[PickleId]) -> Result<()> {
         for (index, &[key, value]) in (0..).zip(pairs.as_chunks().0) {
             match (self.pickle.text(key), &self.pickle.values[key]) {
                 // A whole module then has the names of its state dictionary.
                 (Some("_parameters" | "_buffers" | "_modules"), _) => self.visit(value)?,
-                (Some(name), _) => self.below(Step::Name(name), value)?,
-                (_, &Value::Integer(number)) => self.below(Step::Number(number), value)?,
-                _ => self.below(Step::Number(index), value)?,
+                (Some(name), _) => self.below(PathStep::Name(name), value)?,
+                (_, &PickleValue::Integer(number)) => {
+                    self.below(PathStep::Number(number), value)?
+                }
+                _ => self.below(PathStep::Number(index), value)?,
             }
         }
         Ok(())
     }
 
-    fn object(&mut self, id: Id, object: &'a Object) -> Result<()> {
+    fn object(&mut self, id: PickleId, object: &'a Object) -> Result<()> {
         let before = self.found.len();
         self.pairs(&object.pairs)?;
         self.items(&object.items)?;
@@ -129,8 +133,8 @@ impl<'a> Walk<'a> {
                         "max" | "min" | "topk" | "sort" | "median" | "mode" | "kthvalue",
                         Some(&[values, indices]),
                     ) => {
-                        self.below(Step::Name("values"), values)?;
-                        self.below(Step::Name("indices"), indices)
+                        self.below(PathStep::Name("values"), values)?;
+                        self.below(PathStep::Name("indices"), indices)
                     }
                     _ => self.visit(fields),
                 }

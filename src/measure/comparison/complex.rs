@@ -4,11 +4,16 @@ use crate::measure::sides::Sides;
 use crate::measure::{Diff, Tolerance, modulus};
 use crate::number::Real;
 
-use super::place::{self, Pass};
+use super::place::{self, DiffPass};
 use super::{Comparison, likeness};
 
 impl Comparison {
-    pub(super) fn interpret_complex(&mut self, pass: Pass, diff: &Diff, gate: Option<Tolerance>) {
+    pub(super) fn interpret_complex(
+        &mut self,
+        pass: DiffPass,
+        diff: &Diff,
+        gate: Option<Tolerance>,
+    ) {
         let relation = relation(pass.compact);
         let failing = self.tolerances.as_ref().and_then(|all| all.gate).map(|gate| gate.failing);
         let failures =

@@ -15,7 +15,7 @@ const ELEMENTS: usize = 1 << 16;
 const ACCOUNTED: f64 = 0.9;
 
 /// The rows, or the columns, of all the matrices in two tensors.
-struct Lines<'a> {
+struct PairedLines<'a> {
     sides: &'a Sides,
     noun: &'static str,
     length: usize,
@@ -25,7 +25,7 @@ struct Lines<'a> {
 }
 
 /// The lines that have a factor.
-struct Scaled {
+struct ScaledLines {
     phrase: String,
     are_signs: bool,
     accounted: f64,
@@ -39,11 +39,12 @@ pub fn find(sides: &Sides, diff: &Diff) -> Option<(Relation, String)> {
     }
     let strides = row_major_strides(&sides.shape);
     let worst = diff.worst.first()?.index.iter().zip(strides).map(|(at, by)| at * by).sum();
-    let both = [("column", rows, columns), ("row", columns, 1)]
-        .map(|(noun, length, stride)| Lines { sides, noun, length, stride, scale: diff.max_abs.0 });
+    let both = [("column", rows, columns), ("row", columns, 1)].map(|(noun, length, stride)| {
+        PairedLines { sides, noun, length, stride, scale: diff.max_abs.0 }
+    });
     let tried = both.each_ref().map(|lines| factor(&lines.pairs(lines.through(worst), 64), sides));
     let first = tried.iter().position(Option::is_some)?;
-    let mut found: Vec<Scaled> = both[first].scaled(worst).into_iter().collect();
+    let mut found: Vec<ScaledLines> = both[first].scaled(worst).into_iter().collect();
     if found.first().is_none_or(|lines| lines.accounted < ACCOUNTED) {
         let other = both[1 - first].scaled(worst);
         found.retain(|_| other.as_ref().is_none_or(|lines| lines.accounted < ACCOUNTED));
@@ -58,7 +59,7 @@ pub fn find(sides: &Sides, diff: &Diff) -> Option<(Relation, String)> {
     Some((relation, format!("Left differs from right {}.", phrases.join(", and "))))
 }
 
-impl Lines<'_> {
+impl PairedLines<'_> {
     fn through(&self, index: usize) -> usize {
         index / (self.stride * self.length) * self.stride + index % self.stride
     }
@@ -75,7 +76,7 @@ impl Lines<'_> {
         places.map(pair).filter(|[x, y]| (x - y).is_finite() && (*x != 0.0 || *y != 0.0)).collect()
     }
 
-    fn scaled(&self, worst: usize) -> Option<Scaled> {
+    fn scaled(&self, worst: usize) -> Option<ScaledLines> {
         let all = self.sides.len() / self.length;
         let mut lines: Vec<usize> = (0..all).step_by(all.div_ceil(LINES)).collect();
         if let Err(at) = lines.binary_search(&self.through(worst)) {
@@ -113,7 +114,7 @@ impl Lines<'_> {
         let caveat = if lines.len() < all || most < self.length { " (sampled)" } else { "" };
         let (phrase, accounted) =
             (format!("{how} in {place}{caveat}"), 1.0 - squares[1] / squares[0]);
-        Some(Scaled { phrase, are_signs, accounted })
+        Some(ScaledLines { phrase, are_signs, accounted })
     }
 }
 

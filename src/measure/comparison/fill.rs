@@ -1,14 +1,14 @@
 //! Fill values and masks: numbers that stand for "no data", and so must not set the scale.
 
 use crate::measure::Diff;
-use crate::measure::sides::{Block, Sides, Unit, map_ranges};
-use crate::measure::sums::{self, Sums};
+use crate::measure::sides::{Block, Sides, UlpUnit, map_ranges};
+use crate::measure::sums::{self, ErrorSums};
 use crate::measure::tally::Tally;
 use crate::measure::words::{counted, significant};
 use crate::number::Format;
 use crate::vectorized;
 
-use super::sample::Sample;
+use super::sample::ValuePairs;
 
 /// A file seldom has more than a fill value, a missing value and a flag.
 const MOST_KINDS: usize = 3;
@@ -50,7 +50,7 @@ pub struct Fill {
     pub shared: u64,
     /// Elements that are filled on one side only.
     lone: u64,
-    pub sums: Sums,
+    pub sums: ErrorSums,
     /// The largest size on the right below the floor.
     below: f64,
     has_negative: bool,
@@ -59,7 +59,7 @@ pub struct Fill {
 impl Fill {
     /// Takes the largest sizes in turn, as long as they stand apart from the rest as fill values do.
     /// The sample rules that out for nearly all data, without a pass over it.
-    pub fn find(sides: &Sides, tally: &Tally, sample: &Sample) -> Option<Self> {
+    pub fn find(sides: &Sides, tally: &Tally, sample: &ValuePairs) -> Option<Self> {
         let (mut found, mut size) = (None::<Self>, tally.largest.right);
         for _ in 0..MOST_KINDS {
             let sizes = sample.pairs.iter().map(|pair| pair[1].abs());
@@ -86,10 +86,10 @@ impl Fill {
     fn within(sides: &Sides, range: std::ops::Range<usize>, floor: f64) -> Self {
         // Each format has its own rounding of 1e20, and its own `finfo.min`.
         let slack = match sides.unit {
-            Unit::Spacing(format) => format.epsilon() * floor,
+            UlpUnit::Spacing(format) => format.epsilon() * floor,
             _ => 0.0,
         };
-        let (sums, has_negative) = (Sums::default(), false);
+        let (sums, has_negative) = (ErrorSums::default(), false);
         let mut this = Self { floor, shared: 0, lone: 0, sums, below: 0.0, has_negative };
         let mut differences = [0.0; Block::SIZE];
         sides.piece(range).for_each_block(|block| {

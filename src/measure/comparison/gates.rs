@@ -24,7 +24,7 @@ pub struct Gate {
 
 /// How a pair fares under the tolerances that people use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tolerances {
+pub struct UsualTolerances {
     /// The one that was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
@@ -42,7 +42,7 @@ pub fn to_check(sides: &Sides, gate: Option<Tolerance>) -> Vec<Tolerance> {
     [Tolerance::NUMPY, Tolerance::pytorch(dtype)].into_iter().chain(gate).collect()
 }
 
-impl Tolerances {
+impl UsualTolerances {
     pub(super) fn new(sides: &Sides, diff: &Diff, tally: &Tally, gate: Option<Tolerance>) -> Self {
         // The largest value on the right is the hardest for a zero to match.
         let zero = Tensor::from_values(&[], sides.left.dtype(), &[0.0]);

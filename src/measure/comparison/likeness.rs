@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::measure::sides::Sides;
-use crate::measure::sums::Sums;
+use crate::measure::sums::ErrorSums;
 use crate::measure::words::significant;
 use crate::measure::{Diff, Side};
 use crate::number::{Format, Real, Rounder, Rounding};
 
 use super::factors;
-use super::sample::Sample;
+use super::sample::ValuePairs;
 
 /// A rule that accounts for nearly all of a difference.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,8 +37,8 @@ impl Relation {
     pub(super) fn find(
         sides: &Sides,
         diff: &Diff,
-        (sums, count): (&Sums, u64),
-        sample: &Sample,
+        (sums, count): (&ErrorSums, u64),
+        sample: &ValuePairs,
     ) -> Option<(Self, String)> {
         if sample.pairs.len() < 3 {
             return None;
@@ -51,7 +51,7 @@ impl Relation {
             .or_else(|| factors::find(sides, diff))
     }
 
-    fn rounding(sides: &Sides, sample: &Sample) -> Option<Self> {
+    fn rounding(sides: &Sides, sample: &ValuePairs) -> Option<Self> {
         [Side::Left, Side::Right].into_iter().find_map(|side| {
             let own = side.pick(0, 1);
             let format =
@@ -75,8 +75,8 @@ impl Relation {
     fn linear(
         sides: &Sides,
         diff: &Diff,
-        (sums, count): (&Sums, u64),
-        sample: &Sample,
+        (sums, count): (&ErrorSums, u64),
+        sample: &ValuePairs,
     ) -> Option<Self> {
         let slope = sums.products.over(sums.right_squares).get();
         let by_factor = slope * sums.products.over(sums.squares).get();
@@ -107,11 +107,12 @@ impl Relation {
         if !is_square || diff.relative_rms.0 < 0.1 {
             return None;
         }
-        let swapped = Sample::of(&Sides::between(&sides.left, &sides.right.transposed()).packed());
+        let swapped =
+            ValuePairs::of(&Sides::between(&sides.left, &sides.right.transposed()).packed());
         (swapped.relative_rms(f64::INFINITY) < 0.01).then_some(Self::Transposed)
     }
 
-    fn sentence(&self, sample: &Sample) -> Option<String> {
+    fn sentence(&self, sample: &ValuePairs) -> Option<String> {
         let caveat = sample.caveat();
         let subject = |side: Side| side.pick("Left is right", "Right is left");
         Some(match *self {

@@ -17,19 +17,19 @@ use crate::exact::Reference;
 use crate::number::Real;
 use crate::tensor::{Dtype, Tensor, shape_text};
 
-use super::sides::{Sides, Unit};
+use super::sides::{Sides, UlpUnit};
 use super::tally::Tally;
 use super::words::{counted, grouped, listed};
 use super::{Diff, Location, Logits, SoundSpread, Tolerance};
 
 pub use fill::Masks;
-pub use gates::{Gate, Tolerances};
+pub use gates::{Gate, UsualTolerances};
 pub use likeness::Relation;
 pub use shapes::aligned;
 
 use fill::Fill;
 use printing::Printing;
-use sample::Sample;
+use sample::ValuePairs;
 
 /// The names of the two sides.
 const SIDES: [&str; 2] = ["left", "right"];
@@ -43,7 +43,7 @@ pub struct Comparison {
     /// What else was found, in sentences, the most telling first.
     pub findings: Vec<String>,
     /// What the left and right sides are.
-    pub operands: Vec<Operand>,
+    pub operands: Vec<ComparedSide>,
     /// Differing elements that agree as far as their printed digits go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub printing: Option<u64>,
@@ -76,12 +76,12 @@ pub struct Comparison {
     pub logits: Option<Logits>,
     /// Which tolerances pass. Absent where the shapes differ.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tolerances: Option<Tolerances>,
+    pub tolerances: Option<UsualTolerances>,
 }
 
 /// One side of a comparison.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Operand {
+pub struct ComparedSide {
     /// The type of its elements; for text, the one that it was read as.
     pub dtype: Dtype,
     /// Its shape.
@@ -93,7 +93,7 @@ pub struct Operand {
     pub complex: bool,
 }
 
-impl From<&Tensor> for Operand {
+impl From<&Tensor> for ComparedSide {
     fn from(tensor: &Tensor) -> Self {
         let printed = tensor.last_places().is_some();
         Self {
@@ -133,7 +133,7 @@ impl Comparison {
         masks.leave_out(&mut diff, &mut tally);
         this.masked = (masks.both > 0).then_some(masks.both);
         this.summary = summary(&diff, &sides);
-        this.tolerances = Some(Tolerances::new(&sides, &diff, &tally, gate));
+        this.tolerances = Some(UsualTolerances::new(&sides, &diff, &tally, gate));
 
         let printing = (diff.differing > 0).then(|| match left.is_complex() {
             true => Printing::of_complex(&left, &right, &diff),
@@ -152,7 +152,7 @@ impl Comparison {
                 this.findings.extend(printing.sentences(true));
             }
             _ if left.is_complex() && diff.differing > 0 => {
-                let pass = place::Pass { sides: &sides, compact: &compact, tally: &tally };
+                let pass = place::DiffPass { sides: &sides, compact: &compact, tally: &tally };
                 this.interpret_complex(pass, &diff, gate);
             }
             _ if let Some(data) = &data => {
@@ -160,7 +160,7 @@ impl Comparison {
                     this.summary += ", only by flushed subnormals";
                 }
                 this.interpret(
-                    place::Pass { sides: &sides, compact: &compact, tally: &tally },
+                    place::DiffPass { sides: &sides, compact: &compact, tally: &tally },
                     &diff,
                     data,
                     gate,
@@ -178,8 +178,15 @@ impl Comparison {
         (Some(diff), this)
     }
 
-    fn interpret(&mut self, pass: place::Pass, diff: &Diff, data: &Data, gate: Option<Tolerance>) {
-        let (place::Pass { sides, compact, tally }, Data { sample, fill }) = (pass, data);
+    fn interpret(
+        &mut self,
+        pass: place::DiffPass,
+        diff: &Diff,
+        data: &DifferingElements,
+        gate: Option<Tolerance>,
+    ) {
+        let (place::DiffPass { sides, compact, tally }, DifferingElements { sample, fill }) =
+            (pass, data);
         let masked = fill.as_ref().map_or(0, |fill| fill.shared) + tally.specials.both_nan;
         let (count, masked) = (diff.count - masked, masked + self.masked.unwrap_or(0));
         let sums = fill.as_ref().map_or(&tally.sums, |fill| &fill.sums);
@@ -241,31 +248,31 @@ impl Comparison {
 
     /// The findings, then what the tolerances say.
     pub fn sentences(&self) -> Vec<String> {
-        let tolerances = self.tolerances.iter().flat_map(Tolerances::sentences);
+        let tolerances = self.tolerances.iter().flat_map(UsualTolerances::sentences);
         self.findings.iter().cloned().chain(tolerances).collect()
     }
 }
 
 /// What is known of the elements of two sides that differ, with the fill values set apart.
-struct Data {
-    sample: Sample,
+struct DifferingElements {
+    sample: ValuePairs,
     fill: Option<Fill>,
 }
 
 /// Makes the pass. Shared fill values are left out of the norm-wise figures.
-fn measured(sides: &Sides, tolerances: &[Tolerance]) -> (Diff, Tally, Option<Data>) {
+fn measured(sides: &Sides, tolerances: &[Tolerance]) -> (Diff, Tally, Option<DifferingElements>) {
     let tally = Tally::of(sides, tolerances);
     let diff = Diff::new(sides, &tally);
     if diff.differing == 0 || sides.imaginary.is_some() {
         return (diff, tally, None);
     }
-    let sample = Sample::of(sides);
+    let sample = ValuePairs::of(sides);
     let (diff, data) = match Fill::find(sides, &tally, &sample) {
         Some(fill) => (
             diff.relative_to(&fill.sums),
-            Data { sample: sample.below(fill.floor), fill: Some(fill) },
+            DifferingElements { sample: sample.below(fill.floor), fill: Some(fill) },
         ),
-        None => (diff, Data { sample, fill: None }),
+        None => (diff, DifferingElements { sample, fill: None }),
     };
     (diff, tally, Some(data))
 }
@@ -282,7 +289,7 @@ fn summary(diff: &Diff, sides: &Sides) -> String {
         _ if diff.count == 0 => "nothing checked: there are no elements".into(),
         0 if same_encoding && diff.is_identical() => format!("identical, bit for bit ({elements})"),
         0 => match sides.unit {
-            Unit::Step(format) if sides.text_sides == 1 => {
+            UlpUnit::Step(format) if sides.text_sides == 1 => {
                 format!("equal, with the text read as {format} ({elements})")
             }
             _ if sides.text_sides == 2 => format!("equal as far as the text can tell ({elements})"),

@@ -8,18 +8,18 @@ use crate::measure::{Diff, Location, Tolerance, general, single};
 use crate::tensor::CHUNK;
 
 use super::SIDES;
-use super::sample::{Sample, quantile};
+use super::sample::{ValuePairs, quantile};
 
 /// Two sides, and the pass that was made over their compacted form.
 #[derive(Clone, Copy)]
-pub struct Pass<'a> {
+pub struct DiffPass<'a> {
     pub sides: &'a Sides,
     pub compact: &'a Sides,
     pub tally: &'a Tally,
 }
 
 /// Where some of the differences sit.
-pub struct Place {
+pub struct DifferencePlace {
     pub sentence: String,
     /// Absent where only the start of the tensor was searched.
     pub location: Option<Location>,
@@ -27,7 +27,7 @@ pub struct Place {
     pub outliers_beyond: Option<f64>,
 }
 
-impl Place {
+impl DifferencePlace {
     pub fn is_patterned(&self) -> bool {
         self.location.as_ref().is_some_and(|location| location.patterned)
     }
@@ -36,20 +36,20 @@ impl Place {
 /// The first choice that shows a pattern, or else the outliers, or else all the differences.
 /// `differing` is their count, or zero if they are not to be searched.
 pub fn find(
-    pass: Pass,
+    pass: DiffPass,
     diff: &Diff,
     differing: u64,
-    sample: &Sample,
+    sample: &ValuePairs,
     gate: Option<(Tolerance, u64)>,
-) -> Option<Place> {
+) -> Option<DifferencePlace> {
     let all = known(pass, Tolerance::default(), differing, "difference");
-    if all.as_ref().is_some_and(Place::is_patterned) {
+    if all.as_ref().is_some_and(DifferencePlace::is_patterned) {
         return all;
     }
     let outliers = outliers(pass, diff, sample);
     let failures = || match gate? {
         (tolerance, count) if tolerance.max_ulp.is_none() && count < diff.differing => {
-            known(pass, tolerance, count, "failing element").filter(Place::is_patterned)
+            known(pass, tolerance, count, "failing element").filter(DifferencePlace::is_patterned)
         }
         _ => None,
     };
@@ -64,7 +64,12 @@ fn sentence(count: u64, noun: &str, place: &str) -> String {
 }
 
 /// Locates the `count` elements beyond a tolerance.
-pub fn known(pass: Pass, tolerance: Tolerance, count: u64, noun: &str) -> Option<Place> {
+pub fn known(
+    pass: DiffPass,
+    tolerance: Tolerance,
+    count: u64,
+    noun: &str,
+) -> Option<DifferencePlace> {
     let sides = pass.sides;
     let share = count as f64 / sides.len() as f64;
     if count == 0 || share == 1.0 {
@@ -84,11 +89,11 @@ pub fn known(pass: Pass, tolerance: Tolerance, count: u64, noun: &str) -> Option
         let searched = counted(start_len as u64, "element");
         let place = format!("{SCATTERED} (first {searched} searched)");
         let sentence = sentence(count, noun, &place);
-        return Some(Place { sentence, location: None, outliers_beyond: None });
+        return Some(DifferencePlace { sentence, location: None, outliers_beyond: None });
     }
     let location = search(pass, &pass.sides.shape, tolerance)?;
     let sentence = sentence(count, noun, &location.place);
-    Some(Place { sentence, location: Some(location), outliers_beyond: None })
+    Some(DifferencePlace { sentence, location: Some(location), outliers_beyond: None })
 }
 
 /// The shape of a tensor's first few tens of thousands of elements.
@@ -103,7 +108,7 @@ fn leading_shape(shape: &[usize]) -> Vec<usize> {
 }
 
 /// Locates the differences that stand far above a background of small ones.
-fn outliers(pass: Pass, diff: &Diff, sample: &Sample) -> Option<Place> {
+fn outliers(pass: DiffPass, diff: &Diff, sample: &ValuePairs) -> Option<DifferencePlace> {
     // A low quantile still lies in the background when most of a tensor is broken.
     let noise = quantile(sample.pairs.iter().map(|&pair| sample.score(pair)), 0.1);
     let limit = match noise {
@@ -130,11 +135,11 @@ fn outliers(pass: Pass, diff: &Diff, sample: &Sample) -> Option<Place> {
         counted(location.marked, "difference"),
         location.place
     );
-    Some(Place { sentence, location: Some(location), outliers_beyond: Some(limit) })
+    Some(DifferencePlace { sentence, location: Some(location), outliers_beyond: Some(limit) })
 }
 
-fn search(pass: Pass, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
-    let (Pass { sides, compact, tally }, bounds) = (pass, tolerance.bounds());
+fn search(pass: DiffPass, shape: &[usize], tolerance: Tolerance) -> Option<Location> {
+    let (DiffPass { sides, compact, tally }, bounds) = (pass, tolerance.bounds());
     let packed = if compact.is_in_order() { compact } else { sides };
     let mark = |start: usize, marks: &mut [bool]| {
         let range = start..start + marks.len();

@@ -3,8 +3,8 @@
 use crate::measure::Diff;
 use crate::measure::sides::{Block, Sides, cut};
 use crate::measure::words::{counted, grouped};
-use crate::number::{Class, Format};
-use crate::tensor::{CHUNK, Places, Support, Tensor};
+use crate::number::{FloatClass, Format};
+use crate::tensor::{CHUNK, Places, SparsityPattern, Tensor};
 
 use super::SIDES;
 
@@ -25,7 +25,7 @@ impl Printing {
     pub fn of(left: &Tensor, right: &Tensor, read: &Sides) -> Option<Self> {
         let places = [left.last_places(), right.last_places()];
         places[0].or(places[1])?;
-        if let Some(stored) = Support::of([left, right]) {
+        if let Some(stored) = SparsityPattern::of([left, right]) {
             return Self::of(&stored.pack(left), &stored.pack(right), &read.clone().packed());
         }
         let format = read.unit.format().unwrap_or(Format::F64);
@@ -66,9 +66,9 @@ impl Printing {
             let lost = values[1 - side];
             self.vanished[side] += 1;
             let floor = if format == Format::F64 { Format::F32 } else { format };
-            self.vanished_normals[side] += u64::from(floor.class(lost) == Class::Normal);
+            self.vanished_normals[side] += u64::from(floor.class(lost) == FloatClass::Normal);
             let counted_as_flushed =
-                format.class(lost) == Class::Subnormal && lost.abs() > format.ulp(0.0) / 2.0;
+                format.class(lost) == FloatClass::Subnormal && lost.abs() > format.ulp(0.0) / 2.0;
             self.seemingly_flushed[side] += u64::from(counted_as_flushed);
         }
     }

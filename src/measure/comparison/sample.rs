@@ -8,7 +8,7 @@ use crate::tensor::Tensor;
 use super::likeness;
 
 /// Left and right values that are both finite, and not both zero.
-pub struct Sample {
+pub struct ValuePairs {
     pub pairs: Vec<[f64; 2]>,
     /// How many elements were looked at, if not all.
     looked_at: Option<u64>,
@@ -16,7 +16,7 @@ pub struct Sample {
     pub scale: f64,
 }
 
-impl Sample {
+impl ValuePairs {
     /// Looks at every element of a small tensor, and at short runs spread over a large one.
     pub fn of(sides: &Sides) -> Self {
         const RUNS: usize = 128;

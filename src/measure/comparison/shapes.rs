@@ -4,7 +4,7 @@ use crate::measure::sides::{Sides, read_text};
 use crate::tensor::{Tensor, long_axes, shape_text};
 
 use super::likeness;
-use super::sample::Sample;
+use super::sample::ValuePairs;
 
 /// The two sides in one shape, if they have one, and both complex if one is. Text cannot show axes
 /// of length one.
@@ -24,7 +24,7 @@ pub fn aligned(left: &Tensor, right: &Tensor) -> Option<[Tensor; 2]> {
 }
 
 /// A way to line the sides up: what to call it, and the two sides that it gives.
-type Attempt = (String, Tensor, Tensor);
+type Realignment = (String, Tensor, Tensor);
 
 /// The transpose, reshape or slice under which the sides are most alike, and how alike that is.
 pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
@@ -33,8 +33,8 @@ pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
         return are_pairs.then(|| "One side is complex, and the other may hold its parts.".into());
     }
     let [left, right] = read_text(left, right);
-    let distance = |(_, left, right): &Attempt| {
-        let sample = Sample::of(&Sides::between(left, right).packed());
+    let distance = |(_, left, right): &Realignment| {
+        let sample = ValuePairs::of(&Sides::between(left, right).packed());
         let is_equal = sample.pairs.iter().all(|[x, y]| x == y);
         if is_equal { 0.0 } else { sample.relative_rms(f64::INFINITY).min(f64::MAX) }
     };
@@ -54,7 +54,7 @@ pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
     Some(format!("With {how}, {outcome}."))
 }
 
-fn attempts(left: &Tensor, right: &Tensor) -> Vec<Attempt> {
+fn attempts(left: &Tensor, right: &Tensor) -> Vec<Realignment> {
     let target = shape_text(right.shape());
     let mut attempts = Vec::new();
     if left.len() != right.len() {

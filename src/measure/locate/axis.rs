@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::measure::words::{grouped, listed};
 
 /// A set of indices along one axis. Threads may add to it at once.
-pub struct Axis {
+pub struct AxisMarks {
     length: usize,
     stride: usize,
     /// Each bit stands for 2^`shift` indices, which bounds the memory of a very long axis.
@@ -18,13 +18,13 @@ pub struct Axis {
 }
 
 /// Part of an axis that holds every mark.
-pub struct Part {
+pub struct AxisPart {
     /// How many indices it covers.
     pub size: usize,
-    kind: Kind,
+    kind: AxisPattern,
 }
 
-enum Kind {
+enum AxisPattern {
     Runs(Vec<Range<usize>>),
     /// These runs, repeated with a period.
     Periodic(Vec<Range<usize>>, usize),
@@ -32,7 +32,7 @@ enum Kind {
     Some,
 }
 
-impl Axis {
+impl AxisMarks {
     /// An empty set, for an axis whose neighbours lie `stride` apart in row-major order.
     pub fn new(length: usize, stride: usize) -> Self {
         let shift = (length >> 28).checked_ilog2().map_or(0, |bits| bits + 1);
@@ -95,7 +95,7 @@ impl Axis {
     /// The part of the axis that the marks keep to, if chance would hardly have kept them to it.
     ///
     /// `fills_box` says that they fill the product of all axes' sets, which is a pattern in itself.
-    pub fn describe(&self, marks: f64, fills_box: bool, has_siblings: bool) -> Option<Part> {
+    pub fn describe(&self, marks: f64, fills_box: bool, has_siblings: bool) -> Option<AxisPart> {
         let (count, length) = (self.count(), self.length as f64);
         if count == self.length {
             return None;
@@ -109,30 +109,30 @@ impl Axis {
         let spared = (length - count as f64) * marks / count as f64;
         let is_solid = fills_box && marks.min(spared) >= 3.0 * runs.len() as f64;
         let is_credible =
-            |part: &Part| runs.len() >= 3 && (fills_box || is_telling(part.size, length.ln()));
+            |part: &AxisPart| runs.len() >= 3 && (fills_box || is_telling(part.size, length.ln()));
         if let Some(part) = self.periodic(&hull, count).filter(is_credible) {
             Some(part)
         } else if runs.len() <= 4
             && (is_solid || is_telling(count, 2.0 * runs.len() as f64 * length.ln()))
         {
-            Some(Part { size: count, kind: Kind::Runs(runs) })
+            Some(AxisPart { size: count, kind: AxisPattern::Runs(runs) })
         } else if has_siblings && 2 * count < hull.len() && is_telling(count, self.subsets(count)) {
-            Some(Part { size: count, kind: Kind::Some })
+            Some(AxisPart { size: count, kind: AxisPattern::Some })
         } else if is_telling(hull.len(), 2.0 * length.ln()) {
-            Some(Part { size: hull.len(), kind: Kind::Runs(vec![hull]) })
+            Some(AxisPart { size: hull.len(), kind: AxisPattern::Runs(vec![hull]) })
         } else {
             (has_siblings && is_telling(count, self.subsets(count)))
-                .then_some(Part { size: count, kind: Kind::Some })
+                .then_some(AxisPart { size: count, kind: AxisPattern::Some })
         }
     }
 
     /// The set itself, unless it is empty.
-    pub fn exactly(&self) -> Option<Part> {
+    pub fn exactly(&self) -> Option<AxisPart> {
         let (runs, size): (Vec<_>, _) = (self.runs().take(5).collect(), self.count());
         let hull = runs.first()?.start..self.runs().last()?.end;
         Some(match runs.len() {
-            ..=4 => Part { size, kind: Kind::Runs(runs) },
-            _ => self.periodic(&hull, size).unwrap_or(Part { size, kind: Kind::Some }),
+            ..=4 => AxisPart { size, kind: AxisPattern::Runs(runs) },
+            _ => self.periodic(&hull, size).unwrap_or(AxisPart { size, kind: AxisPattern::Some }),
         })
     }
 
@@ -143,7 +143,7 @@ impl Axis {
     }
 
     /// The period, among the powers of two and the spacing of the runs, that fits most tightly.
-    fn periodic(&self, hull: &Range<usize>, count: usize) -> Option<Part> {
+    fn periodic(&self, hull: &Range<usize>, count: usize) -> Option<AxisPart> {
         let spacing =
             self.runs().take(64).fold(0, |so_far, run| gcd(so_far, run.start - hull.start));
         let periods = (1..=12).map(|bits| 1 << bits).chain([spacing]);
@@ -174,7 +174,7 @@ impl Axis {
                 .then_some((size, period, offsets))
         });
         let (size, period, offsets) = fits.min_by_key(|fit| (fit.0, fit.1))?;
-        Some(Part { size, kind: Kind::Periodic(offsets, period) })
+        Some(AxisPart { size, kind: AxisPattern::Periodic(offsets, period) })
     }
 }
 
@@ -182,10 +182,10 @@ fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-impl Part {
+impl AxisPart {
     /// Whether this is one run of several indices.
     pub fn is_block(&self) -> bool {
-        self.size > 1 && matches!(&self.kind, Kind::Runs(runs) if runs.len() == 1)
+        self.size > 1 && matches!(&self.kind, AxisPattern::Runs(runs) if runs.len() == 1)
     }
 
     /// `rows 64 to 127`, `column 31 of every 32`, `the last 8 columns (56 to 63)`.
@@ -207,14 +207,16 @@ impl Part {
         };
         let size = grouped(self.size as u64);
         let phrase = match &self.kind {
-            Kind::Runs(runs) => match &runs[..] {
+            AxisPattern::Runs(runs) => match &runs[..] {
                 [run] if run.end == shape[axis] && run.len() > 1 => {
                     format!("the last {size} {many} ({} to {})", run.start, run.end - 1)
                 }
                 _ => named(runs),
             },
-            Kind::Periodic(offsets, period) => format!("{} of every {period}", named(offsets)),
-            Kind::Some => format!("{size} of the {} {many}", grouped(shape[axis] as u64)),
+            AxisPattern::Periodic(offsets, period) => {
+                format!("{} of every {period}", named(offsets))
+            }
+            AxisPattern::Some => format!("{size} of the {} {many}", grouped(shape[axis] as u64)),
         };
         phrase + &suffix
     }

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::measure::map::{Grid, Map};
+use crate::measure::map::{Map, MapGeometry};
 use crate::measure::sides::map_ranges;
 use crate::tensor::{Tensor, row_major_strides};
 
 use super::Marker;
-use super::axis::Axis;
+use super::axis::AxisMarks;
 
 /// Up to this many marks are listed one by one.
 const FEW: usize = 3;
@@ -25,10 +25,10 @@ pub struct Marks {
     pub first_few: Vec<usize>,
     /// All of them, unless there are too many runs.
     pub runs: Option<Vec<Range<usize>>>,
-    pub axes: Vec<Axis>,
+    pub axes: Vec<AxisMarks>,
     /// For each tensor, the bits that it has at every mark.
     pub fills: Vec<Option<u64>>,
-    grid: Grid,
+    grid: MapGeometry,
     cells: Vec<u64>,
 }
 
@@ -68,9 +68,12 @@ impl Marks {
         tensors: &[&Tensor],
         runs_of: &(dyn Fn(Range<usize>) -> Vec<Range<usize>> + Sync),
     ) -> Option<Self> {
-        let grid = Grid::new(shape, [16, 64]);
-        let axes: Vec<Axis> =
-            shape.iter().zip(row_major_strides(shape)).map(|(&n, by)| Axis::new(n, by)).collect();
+        let grid = MapGeometry::new(shape, [16, 64]);
+        let axes: Vec<AxisMarks> = shape
+            .iter()
+            .zip(row_major_strides(shape))
+            .map(|(&n, by)| AxisMarks::new(n, by))
+            .collect();
         let cells = Mutex::new(vec![0; grid.len()]);
         let seen = AtomicUsize::new(0);
         let found = map_ranges(len, |range| {

@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, shape_text, unravel};
 use super::map::Map;
 use super::words::{counted, listed};
 
-use axis::Part;
+use axis::AxisPart;
 use marks::Marks;
 
 /// Says which elements from a row-major index on are marked. The slice comes in all false.
@@ -98,7 +98,7 @@ fn describe(shape: &[usize], marks: &Marks) -> (String, bool) {
     let long_axes = shape.iter().filter(|&&length| length > 1).count();
     let touched: f64 = marks.axes.iter().map(|axis| axis.count() as f64).product();
     let fills_box = count >= 0.9 * touched;
-    let parts: Vec<Option<Part>> =
+    let parts: Vec<Option<AxisPart>> =
         marks.axes.iter().map(|axis| axis.describe(count, fills_box, long_axes > 1)).collect();
     let covered: f64 = (parts.iter().zip(shape))
         .map(|(part, &length)| part.as_ref().map_or(length, |part| part.size) as f64)

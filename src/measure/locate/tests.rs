@@ -119,7 +119,7 @@ fn a_zero_or_constant_result_is_mentioned() {
 #[test]
 fn the_ends_stay_exact_on_an_axis_too_long_for_a_bit_each() {
     let length = (1 << 31) + 50;
-    let axis = axis::Axis::new(length, 1);
+    let axis = axis::AxisMarks::new(length, 1);
     axis.touch(&(length - 101..length));
     let phrase = axis.describe(101.0, true, false).unwrap().phrase(0, &[length]);
     assert_eq!(phrase, format!("the last 101 elements ({} to {})", length - 101, length - 1));

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::tensor::row_major_strides;
 
-use super::axis::Axis;
+use super::axis::AxisMarks;
 use super::marks::Marks;
 
 /// The most rows, and the longest row, that are counted over.
@@ -66,7 +66,7 @@ pub fn describe(shape: &[usize], marks: &Marks, rival: f64) -> Option<String> {
     }
 
     let phrase = |(number, chosen): (usize, &Vec<bool>)| {
-        let axis = Axis::new(chosen.len(), 1);
+        let axis = AxisMarks::new(chosen.len(), 1);
         (0..chosen.len()).filter(|&at| chosen[at]).for_each(|at| axis.set(at..at + 1));
         Some(format!("in {}", axis.exactly()?.phrase(number, shape)))
     };

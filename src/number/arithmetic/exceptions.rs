@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Elementwise, Scaled, Unit};
+use super::{Elementwise, Fpu, Scaled};
 
 /// The exceptions that some operations raised.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Flags {
     pub underflow: bool,
 }
 
-impl Unit {
+impl Fpu {
     /// [`Self::apply`], adding the exceptions that it raises to `flags`.
     #[inline]
     pub fn apply_flagged(

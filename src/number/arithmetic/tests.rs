@@ -70,7 +70,7 @@ fn agrees_with_apfloat<F: Float>(format: Format) {
             let StatusAnd { status, value } =
                 expected(operation, operands.map(|x| F::from_bits(format.encode(x).into())), round);
             let (wanted, mut flags) = (format.decode(value.to_bits() as u64), Flags::default());
-            let found = Unit::new(Rounder::new(format, direction))
+            let found = Fpu::new(Rounder::new(format, direction))
                 .apply_flagged(operation, operands, &mut flags);
             let case = || {
                 format!(
@@ -117,7 +117,7 @@ fn square_roots_are_bracketed_by_exact_squares() {
             operands(format, 2000).into_iter().filter(|[x, ..]| *x > 0.0 && x.is_finite())
         {
             let [even, away, zero, up, down] =
-                DIRECTIONS.map(|(to, _)| Unit::new(Rounder::new(format, to)).sqrt(x));
+                DIRECTIONS.map(|(to, _)| Fpu::new(Rounder::new(format, to)).sqrt(x));
             let square = |root: Quad| (root * root).value;
             assert!(square(quad(down)) <= quad(x) && quad(x) <= square(quad(up)) && zero == down);
             assert!(if up == down {
@@ -139,8 +139,8 @@ fn square_roots_are_bracketed_by_exact_squares() {
 fn flushing_detects_tininess_after_rounding() {
     for format in [Format::F32, Format::F64] {
         let (least, step) = (format.min_normal(), format.epsilon());
-        let unit = Unit::new(Rounder::new(format, Rounding::NearestEven).flushing());
-        assert_eq!(Unit::nearest(format).mul(least, 1.0 - step / 2.0), least);
+        let unit = Fpu::new(Rounder::new(format, Rounding::NearestEven).flushing());
+        assert_eq!(Fpu::nearest(format).mul(least, 1.0 - step / 2.0), least);
         assert!(same(unit.mul(-least, 1.0 - step / 2.0), -0.0));
         assert_eq!(unit.mul(least * (1.0 + step), 1.0 - step), least);
         assert_eq!(unit.mul(least / 2.0, 4.0), least * 2.0);
@@ -164,7 +164,7 @@ fn vectorised_operations_equal_scalar_ones() {
                     all.iter().copied().filter(|x| operation.is_in_range(*x)).collect();
                 let rounder = Rounder::new(format, direction);
                 for (unit, all) in
-                    [Unit::new(rounder), Unit::new(rounder.flushing()).flushing_inputs(format)]
+                    [Fpu::new(rounder), Fpu::new(rounder.flushing()).flushing_inputs(format)]
                         .into_iter()
                         .flat_map(|unit| [(unit, &all), (unit, &tame)])
                 {
@@ -201,7 +201,7 @@ fn the_reference_is_correctly_rounded_and_keeps_its_remainder() {
             let found = reference(operation, &tensors[..operation.arity()], format).unwrap();
             for (at, operands) in all.iter().enumerate() {
                 let (rounded, remainder) = (found.rounded.get(at), found.remainder_at(at));
-                assert!(same(rounded, Unit::nearest(format).apply(operation, *operands)));
+                assert!(same(rounded, Fpu::nearest(format).apply(operation, *operands)));
                 if !rounded.is_finite() {
                     assert_eq!(remainder, 0.0);
                     continue;

@@ -13,7 +13,7 @@ use crate::vectorized;
 use super::unread::Unread;
 
 /// A floating-point type of the processor.
-pub trait Value: SimdFloatElement + Pod + Into<f64> + Send + Sync {
+pub trait Carrier: SimdFloatElement + Pod + Into<f64> + Send + Sync {
     /// Its format.
     const FORMAT: Format;
     /// The nearest value.
@@ -34,7 +34,7 @@ pub trait Value: SimdFloatElement + Pod + Into<f64> + Send + Sync {
 
 macro_rules! value {
     ($type:ty, $format:ident, $elements:ident, $read:ident) => {
-        impl Value for $type {
+        impl Carrier for $type {
             const FORMAT: Format = Format::$format;
 
             #[inline(always)]
@@ -68,7 +68,7 @@ value!(f64, F64, to_f64, read_f64);
 
 /// What the values of [`Rows`] are multiplied by.
 #[derive(Clone, Copy)]
-pub enum Factors<'a, V> {
+pub enum RowFactors<'a, V> {
     /// Nothing: the values are partial sums.
     Partial,
     /// Nothing: the values are the terms of a plain sum.
@@ -83,11 +83,11 @@ pub enum Factors<'a, V> {
 
 /// The terms of several sums: each row holds one term of each.
 #[derive(Clone, Copy)]
-pub struct Rows<'a, V> {
+pub struct TermRows<'a, V> {
     /// The rows.
     pub values: &'a [V],
     /// The other factor of each term.
-    pub factors: Factors<'a, V>,
+    pub factors: RowFactors<'a, V>,
     /// The distance from one row to the next.
     pub stride: usize,
     /// The number of rows.
@@ -96,9 +96,9 @@ pub struct Rows<'a, V> {
     pub picks: Option<&'a [u32]>,
 }
 
-impl<'a, V> Rows<'a, V> {
+impl<'a, V> TermRows<'a, V> {
     /// Rows of `width` values with nothing between them.
-    pub fn packed(values: &'a [V], factors: Factors<'a, V>, width: usize) -> Self {
+    pub fn packed(values: &'a [V], factors: RowFactors<'a, V>, width: usize) -> Self {
         Self { values, factors, stride: width, count: values.len() / width, picks: None }
     }
 
@@ -108,11 +108,11 @@ impl<'a, V> Rows<'a, V> {
         let from = |values: &'a [V], stride: usize| &values[values.len().min(first * stride)..];
         let moved = if self.picks.is_some() { 0 } else { self.stride };
         let factors = match self.factors {
-            Factors::Each(factors) => Factors::Each(from(factors, moved)),
-            Factors::Shared(factors, stride) => {
-                Factors::Shared(from(factors, stride), stride * step)
+            RowFactors::Each(factors) => RowFactors::Each(from(factors, moved)),
+            RowFactors::Shared(factors, stride) => {
+                RowFactors::Shared(from(factors, stride), stride * step)
             }
-            Factors::Unread(line, start) => Factors::Unread(line, start + first * moved),
+            RowFactors::Unread(line, start) => RowFactors::Unread(line, start + first * moved),
             other => other,
         };
         let picks = self.picks.map(|picks| &picks[first..]);
@@ -122,7 +122,7 @@ impl<'a, V> Rows<'a, V> {
     /// Whether consecutive rows of `width` values can be taken as one wider row.
     #[inline(always)]
     pub fn are_adjacent(&self, width: usize) -> bool {
-        self.stride == width && !matches!(self.factors, Factors::Shared(..))
+        self.stride == width && !matches!(self.factors, RowFactors::Shared(..))
     }
 
     /// Where a row starts.
@@ -135,17 +135,17 @@ impl<'a, V> Rows<'a, V> {
 /// An arithmetic that carries its values in `V`.
 pub trait Adder<V>: Sync {
     /// Continues each of `sums` with its term of every row.
-    fn run(&self, running: Running, rows: Rows<V>, sums: &mut [V]);
+    fn run(&self, running: Running, rows: TermRows<V>, sums: &mut [V]);
 }
 
 /// The processor's own arithmetic: nearest even, keeping subnormals.
-pub struct Native {
+pub struct NativeAdder {
     /// Whether plain running sums use FMA.
     pub fma: bool,
 }
 
-impl<V: Value> Adder<V> for Native {
-    fn run(&self, running: Running, rows: Rows<V>, sums: &mut [V]) {
+impl<V: Carrier> Adder<V> for NativeAdder {
+    fn run(&self, running: Running, rows: TermRows<V>, sums: &mut [V]) {
         /// Rows taken at a time where the sums outnumber the registers.
         const BAND: usize = 16;
         let fused = self.fma && running != Running::Unfused;
@@ -173,7 +173,7 @@ macro_rules! in_registers {
     }};
 }
 
-fn run_plainly<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
+fn run_plainly<V: Carrier>(fused: bool, rows: TermRows<V>, sums: &mut [V]) {
     vectorized!(if fused {
         in_registers!(rows, sums, [32 16 8 4 1], |sum: &mut V, _: &mut V, a: V, b: V| {
             *sum = a.fma(b, *sum)
@@ -185,7 +185,7 @@ fn run_plainly<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
     });
 }
 
-fn run_compensated<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
+fn run_compensated<V: Carrier>(fused: bool, rows: TermRows<V>, sums: &mut [V]) {
     vectorized!(in_registers!(rows, sums, [32 8 1], |sum: &mut V, error: &mut V, a: V, b: V| {
         let corrected = if fused { a.fma(b, -*error) } else { a * b - *error };
         let next = *sum + corrected;
@@ -194,8 +194,8 @@ fn run_compensated<V: Value>(fused: bool, rows: Rows<V>, sums: &mut [V]) {
 }
 
 #[inline(always)]
-fn run_fixed<V: Value, const N: usize>(
-    rows: Rows<V>,
+fn run_fixed<V: Carrier, const N: usize>(
+    rows: TermRows<V>,
     column: usize,
     out: &mut [V; N],
     take: impl Fn(&mut V, &mut V, V, V),
@@ -215,18 +215,18 @@ fn run_fixed<V: Value, const N: usize>(
         };
     }
     match rows.factors {
-        Factors::Partial | Factors::One => each_row!(|row, offset| [V::from(1u8); N]),
-        Factors::Each(factors) => {
+        RowFactors::Partial | RowFactors::One => each_row!(|row, offset| [V::from(1u8); N]),
+        RowFactors::Each(factors) => {
             each_row!(|row, offset| *factors[offset..].first_chunk().expect("the row is whole"))
         }
-        Factors::Shared(factors, stride) => each_row!(|row, offset| [factors[row * stride]; N]),
-        Factors::Unread(..) => unreachable!("the terms were read"),
+        RowFactors::Shared(factors, stride) => each_row!(|row, offset| [factors[row * stride]; N]),
+        RowFactors::Unread(..) => unreachable!("the terms were read"),
     }
     *out = sums;
 }
 
 /// Sums that are carried in f64 and rounded after each group of terms.
-fn run_widely<V: Value>(running: Running, rows: Rows<V>, sums: &mut [V]) {
+fn run_widely<V: Carrier>(running: Running, rows: TermRows<V>, sums: &mut [V]) {
     let (Running::Fused(group) | Running::Wide(group)) = running else {
         unreachable!("it has groups")
     };
@@ -236,10 +236,10 @@ fn run_widely<V: Value>(running: Running, rows: Rows<V>, sums: &mut [V]) {
             for row in first..rows.count.min(first + usize::from(group)) {
                 let at = rows.offset(row) + column;
                 let (a, b) = match rows.factors {
-                    Factors::Partial | Factors::One => (rows.values[at], V::from(1u8)),
-                    Factors::Each(factors) => (rows.values[at], factors[at]),
-                    Factors::Shared(factors, stride) => (rows.values[at], factors[row * stride]),
-                    Factors::Unread(..) => unreachable!("the terms were read"),
+                    RowFactors::Partial | RowFactors::One => (rows.values[at], V::from(1u8)),
+                    RowFactors::Each(factors) => (rows.values[at], factors[at]),
+                    RowFactors::Shared(factors, stride) => (rows.values[at], factors[row * stride]),
+                    RowFactors::Unread(..) => unreachable!("the terms were read"),
                 };
                 // The product of two f32 values is exact in f64.
                 wide += if running == Running::Wide(group) {

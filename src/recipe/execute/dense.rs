@@ -3,12 +3,12 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::recipe::{Order, Settled};
+use crate::recipe::{Order, ResolvedRecipe};
 use crate::tensor::{Product, Tensor};
 
-use super::adder::{Adder, Factors, Rows, Value};
-use super::lines::{Batch, Compact, Lines, WIDEST, side_by_side};
-use super::strands::Strands;
+use super::adder::{Adder, Carrier, RowFactors, TermRows};
+use super::lines::{BatchLines, Compact, MatrixLines, WIDEST, side_by_side};
+use super::strands::BatchedSums;
 use super::tiles::Tiles;
 use super::unread::{LONG, Unread};
 
@@ -20,9 +20,9 @@ const THREAD_TERMS: usize = 1 << 17;
 
 /// Replaces `out`, which holds the addends if the sums start from them, by the sums. No size is
 /// zero. `native` says that the adder is the processor's own.
-pub fn sum<V: Value>(
+pub fn sum<V: Carrier>(
     product: &Product,
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     adder: &dyn Adder<V>,
     native: bool,
     out: &mut [V],
@@ -36,7 +36,12 @@ pub fn sum<V: Value>(
         if k > LONG && !is_across {
             out.par_chunks_mut(1).enumerate().for_each(|(row, out)| {
                 let line = Unread { a: &a.sliced(0, row..row + 1), b: b.as_ref() };
-                Strands(adder).sum(&settled.order, line.rows(), out, settled.starting.is_some());
+                BatchedSums(adder).sum(
+                    &settled.order,
+                    line.rows(),
+                    out,
+                    settled.starting.is_some(),
+                );
             });
             return Ok(());
         }
@@ -52,8 +57,14 @@ pub fn sum<V: Value>(
         (Compact::new(&product.a), product.b.as_ref().map(|b| Compact::new(&b.transposed())));
     let (a, b) = (a.read::<V>(), b.as_ref().map(Compact::read::<V>));
     let (order, started) = (&settled.order, settled.starting.is_some());
-    let sums =
-        Sums { strands: Strands(adder), order, started, a: &a, b: b.as_ref(), sizes: (m, k, n) };
+    let sums = OrderedSums {
+        strands: BatchedSums(adder),
+        order,
+        started,
+        a: &a,
+        b: b.as_ref(),
+        sizes: (m, k, n),
+    };
     match &b {
         _ if m * n < 32 && m < 8 && k < 256 && product.batches() >= 4 => sums.across_batches(out),
         Some(b) if native && n > THIN && !order.compensates() && !order.widens() => {
@@ -64,16 +75,16 @@ pub fn sum<V: Value>(
     Ok(())
 }
 
-struct Sums<'a, V: Clone> {
-    strands: Strands<'a, V>,
+struct OrderedSums<'a, V: Clone> {
+    strands: BatchedSums<'a, V>,
     order: &'a Order,
     started: bool,
-    a: &'a Batch<'a, V>,
-    b: Option<&'a Batch<'a, V>>,
+    a: &'a BatchLines<'a, V>,
+    b: Option<&'a BatchLines<'a, V>>,
     sizes: (usize, usize, usize),
 }
 
-impl<V: Value> Sums<'_, V> {
+impl<V: Carrier> OrderedSums<'_, V> {
     /// Consecutive elements of a batch of tiny products go side by side.
     fn across_batches(&self, out: &mut [V]) {
         let (m, k, n) = self.sizes;
@@ -83,7 +94,7 @@ impl<V: Value> Sums<'_, V> {
             .enumerate()
             .with_min_len(THREAD_TERMS / (matrices * m * k * n));
         // Where the line of each element of one matrix starts, in each factor.
-        let pattern = |batch: &Batch<V>, line: fn(usize, usize) -> usize| -> Vec<usize> {
+        let pattern = |batch: &BatchLines<V>, line: fn(usize, usize) -> usize| -> Vec<usize> {
             (0..m * n).map(|element| batch.matrix(0).across * line(element, n)).collect()
         };
         let of_rows = pattern(self.a, |element, n| element / n);
@@ -93,7 +104,7 @@ impl<V: Value> Sums<'_, V> {
             room.resize(2 * k * width, V::default());
             offsets.resize(width, 0);
             let (values, factors) = room.split_at_mut(k * width);
-            let mut gather = |batch: &Batch<V>, pattern: &[usize], out: &mut [V]| {
+            let mut gather = |batch: &BatchLines<V>, pattern: &[usize], out: &mut [V]| {
                 for (matrix, offsets) in (chunk * matrices..).zip(offsets.chunks_mut(m * n)) {
                     let start = batch.offset(matrix);
                     offsets.iter_mut().zip(pattern).for_each(|(at, line)| *at = start + line);
@@ -103,8 +114,14 @@ impl<V: Value> Sums<'_, V> {
             };
             gather(self.a, &of_rows, values);
             self.b.inspect(|b| gather(b, &of_columns, factors));
-            let factors = if self.b.is_some() { Factors::Each(factors) } else { Factors::One };
-            self.strands.sum(self.order, Rows::packed(values, factors, width), out, self.started);
+            let factors =
+                if self.b.is_some() { RowFactors::Each(factors) } else { RowFactors::One };
+            self.strands.sum(
+                self.order,
+                TermRows::packed(values, factors, width),
+                out,
+                self.started,
+            );
         });
     }
 
@@ -141,8 +158,8 @@ impl<V: Value> Sums<'_, V> {
 
     fn band(
         &self,
-        a: Lines<V>,
-        b: Option<Lines<V>>,
+        a: MatrixLines<V>,
+        b: Option<MatrixLines<V>>,
         first: usize,
         in_place: bool,
         out: &mut [V],
@@ -156,31 +173,31 @@ impl<V: Value> Sums<'_, V> {
         room.resize(width + for_b + for_a * width, V::default());
         let (sums, room) = room.split_at_mut(width);
         let (gathered, packed) = room.split_at_mut(for_b);
-        let mut rows = Rows {
+        let mut rows = TermRows {
             values: a.line(first),
-            factors: Factors::One,
+            factors: RowFactors::One,
             stride: a.along,
             count: k,
             picks: None,
         };
         if packs {
             a.pack(first..first + width, None, width, packed);
-            rows = Rows::packed(packed, Factors::One, width);
+            rows = TermRows::packed(packed, RowFactors::One, width);
         }
         for column in 0..n {
             let factors = match b {
                 Some(b) if gathers => {
                     b.pack(column..column + 1, None, 1, gathered);
-                    Factors::Shared(gathered, 1)
+                    RowFactors::Shared(gathered, 1)
                 }
-                Some(b) if width == 1 && b.along == rows.stride => Factors::Each(b.line(column)),
-                Some(b) => Factors::Shared(b.line(column), b.along),
-                None => Factors::One,
+                Some(b) if width == 1 && b.along == rows.stride => RowFactors::Each(b.line(column)),
+                Some(b) => RowFactors::Shared(b.line(column), b.along),
+                None => RowFactors::One,
             };
             if self.started {
                 sums.iter_mut().zip(out.chunks(n)).for_each(|(sum, row)| *sum = row[column]);
             }
-            self.strands.sum(self.order, Rows { factors, ..rows }, sums, self.started);
+            self.strands.sum(self.order, TermRows { factors, ..rows }, sums, self.started);
             sums.iter().zip(out.chunks_mut(n)).for_each(|(sum, row)| row[column] = *sum);
         }
     }

@@ -1,12 +1,12 @@
 //! Running sums in any arithmetic, carried in f64.
 
 use crate::number::arithmetic::Elementwise::{self, Add, Fma, Mul, Sub};
-use crate::number::arithmetic::{Unit, directed};
+use crate::number::arithmetic::{Fpu, directed};
 use crate::number::{Format, Rounder, Rounding, power_of_two, two_sum};
 use crate::recipe::order::Running;
 use crate::vectorized;
 
-use super::adder::{Adder, Factors, Rows};
+use super::adder::{Adder, RowFactors, TermRows};
 
 /// Sums taken at a time.
 const WIDTH: usize = 64;
@@ -14,7 +14,7 @@ const WIDTH: usize = 64;
 /// An arithmetic that the processor lacks.
 pub struct Emulated {
     /// The arithmetic.
-    pub unit: Unit,
+    pub unit: Fpu,
     /// Whether plain running sums use FMA.
     pub fma: bool,
     /// The significant bits of a term's factors together.
@@ -22,15 +22,15 @@ pub struct Emulated {
 }
 
 impl Adder<f64> for Emulated {
-    fn run(&self, running: Running, rows: Rows<f64>, sums: &mut [f64]) {
-        let multiplies = matches!(rows.factors, Factors::Each(_) | Factors::Shared(..));
+    fn run(&self, running: Running, rows: TermRows<f64>, sums: &mut [f64]) {
+        let multiplies = matches!(rows.factors, RowFactors::Each(_) | RowFactors::Shared(..));
         let fused = match running {
             Running::Plain | Running::Kahan => self.fma || !multiplies,
             Running::Unfused | Running::Wide(_) => !multiplies,
             Running::Fused(_) => true,
         };
         for (chunk, sums) in sums.chunks_mut(WIDTH).enumerate() {
-            let terms = Terms { rows, column: chunk * WIDTH, running, fused };
+            let terms = LaneTerms { rows, column: chunk * WIDTH, running, fused };
             let format = self.unit.format();
             if self.product_bits <= 48 && format != Format::F64 && format.has_negative_zero() {
                 self.run_short(terms, sums);
@@ -43,15 +43,15 @@ impl Adder<f64> for Emulated {
 
 /// The terms of up to [`WIDTH`] sums, and how they enter.
 #[derive(Clone, Copy)]
-struct Terms<'a> {
-    rows: Rows<'a, f64>,
+struct LaneTerms<'a> {
+    rows: TermRows<'a, f64>,
     column: usize,
     running: Running,
     /// Whether products enter unrounded.
     fused: bool,
 }
 
-impl<'a> Terms<'a> {
+impl<'a> LaneTerms<'a> {
     /// The two factors of as many terms of a row as `spare` has room for.
     #[inline(always)]
     fn factors<'b>(&self, row: usize, spare: &'b mut [f64]) -> [&'b [f64]; 2]
@@ -61,10 +61,10 @@ impl<'a> Terms<'a> {
         let start = self.rows.offset(row) + self.column;
         let values = &self.rows.values[start..][..spare.len()];
         match self.rows.factors {
-            Factors::Each(factors) => return [values, &factors[start..][..values.len()]],
-            Factors::Shared(factors, stride) => spare.fill(factors[row * stride]),
-            Factors::Partial | Factors::One => spare.fill(1.0),
-            Factors::Unread(..) => unreachable!("the terms were read"),
+            RowFactors::Each(factors) => return [values, &factors[start..][..values.len()]],
+            RowFactors::Shared(factors, stride) => spare.fill(factors[row * stride]),
+            RowFactors::Partial | RowFactors::One => spare.fill(1.0),
+            RowFactors::Unread(..) => unreachable!("the terms were read"),
         }
         [values, spare]
     }
@@ -82,19 +82,19 @@ impl<'a> Terms<'a> {
 impl Emulated {
     /// Sums in a narrow format of factors that f32 holds, whose products are exact in f64 and far
     /// from the ends of its range.
-    fn run_short(&self, terms: Terms, sums: &mut [f64]) {
+    fn run_short(&self, terms: LaneTerms, sums: &mut [f64]) {
         let (unit, rounder) = (self.unit, self.unit.rounder());
         // Rounding first to f64 cannot make or break a tie between two values of the format, nor
         // between one with a short range and a short product.
         let takes_any_term = !terms.fused
-            || matches!(terms.rows.factors, Factors::Partial)
+            || matches!(terms.rows.factors, RowFactors::Partial)
             || self.product_bits <= 22 && unit.format().exponent_bits() <= 5;
         macro_rules! in_direction {
             ($($direction:ident)*) => {
                 match rounder.direction() {
                     $(Rounding::$direction => vectorized!({
                         let direction = Rounding::$direction;
-                        Short { unit, direction }.run(terms, takes_any_term, sums)
+                        NarrowAdder { unit, direction }.run(terms, takes_any_term, sums)
                     }),)*
                 }
             };
@@ -104,9 +104,9 @@ impl Emulated {
 
     /// Plain sums in f64 with a directed rounding. Leaves them be and gives false if they are not,
     /// or if a value comes near the ends of the range.
-    fn run_directed(&self, terms: Terms, sums: &mut [f64]) -> bool {
+    fn run_directed(&self, terms: LaneTerms, sums: &mut [f64]) -> bool {
         let rounder = Rounder::new(Format::F64, self.unit.rounder().direction());
-        if self.unit != Unit::new(rounder) || terms.running == Running::Kahan {
+        if self.unit != Fpu::new(rounder) || terms.running == Running::Kahan {
             return false;
         }
         let totals = &mut [0.0; WIDTH][..sums.len()];
@@ -119,7 +119,7 @@ impl Emulated {
     }
 
     /// Any running sum, an operation at a time.
-    fn run_generally(&self, terms: Terms, sums: &mut [f64]) {
+    fn run_generally(&self, terms: LaneTerms, sums: &mut [f64]) {
         let (unit, width) = (self.unit, sums.len());
         let apply =
             |operation: Elementwise, a: &[f64], b: &[f64], c: &[f64], out: &mut [f64]| match out {
@@ -168,12 +168,12 @@ impl Emulated {
 /// A narrow arithmetic on moderate operands, whose direction the compiler knows. It works in short
 /// passes, which keep the processor busier than one long chain of operations would.
 #[derive(Clone, Copy)]
-struct Short {
-    unit: Unit,
+struct NarrowAdder {
+    unit: Fpu,
     direction: Rounding,
 }
 
-impl Short {
+impl NarrowAdder {
     /// Reads values that were rounded, unless that has flushed them already.
     #[inline(always)]
     fn read(self, values: &mut [f64]) {
@@ -214,7 +214,7 @@ impl Short {
     }
 
     #[inline(always)]
-    fn run(self, terms: Terms, takes_any_term: bool, sums: &mut [f64]) {
+    fn run(self, terms: LaneTerms, takes_any_term: bool, sums: &mut [f64]) {
         let mut buffers = [[0.0; WIDTH]; 2];
         let [spare, products] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
         // Most calls take a few terms, and would spend longer clearing room that they do not use.
@@ -278,7 +278,7 @@ fn signed(sum: f64, [left, right]: [f64; 2], direction: Rounding) -> f64 {
 
 /// Continues plain sums in f64, and says whether every value stayed far from the ends of its range.
 #[inline(always)]
-fn add_directed(terms: Terms, direction: Rounding, sums: &mut [f64]) -> bool {
+fn add_directed(terms: LaneTerms, direction: Rounding, sums: &mut [f64]) -> bool {
     let mut buffers = [[0.0; WIDTH]; 3];
     let [spare, products, rests] = buffers.each_mut().map(|all| &mut all[..sums.len()]);
     let (round, mut strays) = (directed(direction), 0u64);

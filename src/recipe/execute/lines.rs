@@ -8,7 +8,7 @@ use crate::number::vector::prefetch;
 use crate::tensor::{Tensor, row_major_strides};
 use crate::vectorized;
 
-use super::adder::Value;
+use super::adder::Carrier;
 
 /// The most lines that are packed side by side.
 pub const WIDEST: usize = 64;
@@ -41,24 +41,24 @@ impl Compact {
     }
 
     /// The values in `V`, which must hold them.
-    pub fn read<V: Value>(&self) -> Batch<'_, V> {
-        Batch { values: V::elements(&self.stored), shape: &self.shape, strides: &self.strides }
+    pub fn read<V: Carrier>(&self) -> BatchLines<'_, V> {
+        BatchLines { values: V::elements(&self.stored), shape: &self.shape, strides: &self.strides }
     }
 }
 
 /// The lines of every matrix of a batch.
-pub struct Batch<'a, V: Clone> {
+pub struct BatchLines<'a, V: Clone> {
     values: Cow<'a, [V]>,
     shape: &'a [usize],
     strides: &'a [usize],
 }
 
-impl<V: Value> Batch<'_, V> {
+impl<V: Carrier> BatchLines<'_, V> {
     /// The lines of one matrix.
     #[inline]
-    pub fn matrix(&self, index: usize) -> Lines<'_, V> {
+    pub fn matrix(&self, index: usize) -> MatrixLines<'_, V> {
         let axes = self.shape.len();
-        Lines {
+        MatrixLines {
             values: &self.values[self.offset(index)..],
             across: self.strides[axes - 2],
             along: self.strides[axes - 1],
@@ -81,7 +81,7 @@ impl<V: Value> Batch<'_, V> {
 
 /// The lines of one matrix.
 #[derive(Clone, Copy)]
-pub struct Lines<'a, V> {
+pub struct MatrixLines<'a, V> {
     /// The storage, from the first value on.
     pub values: &'a [V],
     /// The distance from a line to the next.
@@ -92,7 +92,7 @@ pub struct Lines<'a, V> {
     pub k: usize,
 }
 
-impl<'a, V: Value> Lines<'a, V> {
+impl<'a, V: Carrier> MatrixLines<'a, V> {
     /// The storage from the start of a line on.
     #[inline]
     pub fn line(&self, index: usize) -> &'a [V] {
@@ -134,7 +134,7 @@ impl<'a, V: Value> Lines<'a, V> {
 
 /// Fills the first columns of `out`, whose rows have `width` values, with the lines that start at
 /// `offsets` and have their values `along` apart.
-pub fn side_by_side<V: Value>(
+pub fn side_by_side<V: Carrier>(
     values: &[V],
     offsets: &[usize],
     along: usize,
@@ -154,7 +154,7 @@ pub fn side_by_side<V: Value>(
 
 /// [`side_by_side`] for contiguous lines, in squares of a vector's length. Gives the rows done.
 #[inline(always)]
-fn transpose<S: Simd, V: Value>(
+fn transpose<S: Simd, V: Carrier>(
     simd: S,
     values: &[V],
     offsets: &[usize],

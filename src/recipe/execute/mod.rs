@@ -22,9 +22,9 @@ use crate::number::Format;
 use crate::tensor::{Product, Tensor, memory};
 use crate::vectorized;
 
-use super::{Recipe, Region, Settled};
-use adder::Value;
-pub use sample::Sample;
+use super::{Recipe, Region, ResolvedRecipe};
+use adder::Carrier;
+pub use sample::SampledTerms;
 pub use stored::needs_only_stored_terms;
 pub(super) use sums::product_bits;
 use sums::sums;
@@ -53,7 +53,7 @@ pub fn submatrix(product: &Product, rows: &[usize], columns: &[usize]) -> Produc
 }
 
 /// The product with one order throughout.
-fn uniformly(product: &Product, settled: &Settled) -> Result<Tensor> {
+fn uniformly(product: &Product, settled: &ResolvedRecipe) -> Result<Tensor> {
     let (shape, k) = (product.shape(), product.sizes().1);
     let product = &settled.factors(product);
     let start = settled.starting.as_ref().map(|stage| match (product.addend(), stage.0.last()) {
@@ -96,7 +96,7 @@ fn uniformly(product: &Product, settled: &Settled) -> Result<Tensor> {
 }
 
 /// The product in pieces: the rows that lie in the same regions, by the columns of each of those.
-fn by_regions(product: &Product, regions: &[Region], settled: &[Settled]) -> Result<Tensor> {
+fn by_regions(product: &Product, regions: &[Region], settled: &[ResolvedRecipe]) -> Result<Tensor> {
     let (m, _, n) = product.sizes();
     let members = |holds: &dyn Fn(&Region) -> bool| {
         regions.iter().rev().fold(0u64, |set, region| set << 1 | u64::from(holds(region)))

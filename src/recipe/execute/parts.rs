@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::number::arithmetic::Flags;
-use crate::recipe::order::Layout;
-use crate::recipe::{Order, Plan, Settled, Stage, Step};
+use crate::recipe::order::OrderForm;
+use crate::recipe::{Order, Plan, PlanStep, ResolvedRecipe, Stage};
 use crate::tensor::{CHUNK, Product};
 
 use super::sums::{factors, sums};
@@ -31,10 +31,10 @@ fn apply(stage: &Stage, values: &mut [f64], others: &[f64]) {
 
 /// The sums of a dense product's blocks, one block after another, if the outermost parts are so
 /// many and so small that a product for each would cost more than its arithmetic.
-pub fn small_blocks(product: &Product, settled: &Settled) -> Result<Option<Vec<f64>>> {
+pub fn small_blocks(product: &Product, settled: &ResolvedRecipe) -> Result<Option<Vec<f64>>> {
     const MOST_SUMS: usize = 1 << 22;
     let ((m, k, n), batches) = (product.sizes(), product.batches());
-    let Layout::Blocks { cuts, inner, .. } = settled.order.layout(k) else { return Ok(None) };
+    let OrderForm::Blocks { cuts, inner, .. } = settled.order.layout(k) else { return Ok(None) };
     let (count, results) = (cuts.count(), batches * m * n);
     let is_sparse = factors(product).any(|factor| factor.sparse().is_some());
     if is_sparse
@@ -64,19 +64,19 @@ pub fn small_blocks(product: &Product, settled: &Settled) -> Result<Option<Vec<f
 
 /// Combines the parts of sums of `k` terms, at least one, as a recipe that marks them says.
 pub fn combine(
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     k: usize,
     start: Option<Vec<f64>>,
     sum: &mut SumOfPart,
 ) -> Result<Vec<f64>> {
     let layout = settled.order.layout(k);
     let (count, inner, combination) = match &layout {
-        Layout::Blocks { cuts, inner, combine } => (cuts.count(), *inner, &**combine),
-        Layout::Lanes { count, inner, combine, .. } => (*count, *inner, *combine),
+        OrderForm::Blocks { cuts, inner, combine } => (cuts.count(), *inner, &**combine),
+        OrderForm::Lanes { count, inner, combine, .. } => (*count, *inner, *combine),
         _ => unreachable!("only blocks and lanes are marked"),
     };
     let terms = |part: usize| match &layout {
-        Layout::Blocks { cuts, .. } => cuts.range(part).step_by(1),
+        OrderForm::Blocks { cuts, .. } => cuts.range(part).step_by(1),
         _ => (part..k).step_by(count),
     };
     let take = |top: &mut Option<Vec<f64>>, part: Vec<f64>| match top {
@@ -88,9 +88,9 @@ pub fn combine(
     let (mut start, mut stack, mut taken) = (start, Vec::new(), 0);
     for step in &plan.steps {
         match *step {
-            Step::Zero => stack.push(None),
-            Step::Addend => stack.push(start.take()),
-            Step::Terms { count, .. } => {
+            PlanStep::Zero => stack.push(None),
+            PlanStep::Addend => stack.push(start.take()),
+            PlanStep::Terms { count, .. } => {
                 for _ in 0..count {
                     let mut part = sum(plan.term(taken), inner, terms(plan.term(taken)))?;
                     apply(&settled.storing, &mut part, &[]);

@@ -1,30 +1,30 @@
 //! A few elements of a product, laid side by side so that trying a recipe on them is cheap.
 
 use crate::number::Format;
-use crate::number::arithmetic::Unit;
-use crate::recipe::scalar::Terms;
-use crate::recipe::{Order, Settled, Stage, Unstored};
+use crate::number::arithmetic::Fpu;
+use crate::recipe::scalar::ElementInputs;
+use crate::recipe::{Order, ResolvedRecipe, Stage, Unstored};
 use crate::tensor::{Product, Tensor};
 
-use super::adder::{Adder, Native, Rows, Value};
+use super::adder::{Adder, Carrier, NativeAdder, TermRows};
 use super::emulated::Emulated;
 use super::parts::{self, PartTerms};
-use super::strands::Strands;
+use super::strands::BatchedSums;
 use super::submatrix;
 use super::sums::{factors, never_tiny, product_bits};
 use super::unread::{LONG, Unread};
 
 /// The terms of some elements of a product.
-pub struct Sample {
+pub struct SampledTerms {
     /// The factors, each `[k, width]`.
     given: Product,
     /// The elements of `c`, if it takes part.
     addends: Vec<f64>,
     /// The factors as recent recipes read them.
-    prepared: Vec<Prepared>,
+    prepared: Vec<PreparedTerms>,
 }
 
-struct Prepared {
+struct PreparedTerms {
     stages: [Stage; 2],
     /// Whether the factors are values of f32.
     short: bool,
@@ -34,7 +34,7 @@ struct Prepared {
     double: Option<Product>,
 }
 
-impl Sample {
+impl SampledTerms {
     /// The most elements in a sample.
     pub const LIMIT: usize = 32;
 
@@ -68,7 +68,7 @@ impl Sample {
             }
         } else {
             for (at, &index) in indices.iter().enumerate() {
-                let terms = Terms::of(product, index);
+                let terms = ElementInputs::of(product, index);
                 let skips = terms.stored.filter(|_| unstored == Unstored::Skip);
                 for term in (0..k)
                     .filter(|&term| skips.as_ref().is_none_or(|stored| stored[term] == [true; 2]))
@@ -94,13 +94,13 @@ impl Sample {
 
     /// Whether [`Self::evaluate`] has the processor's own arithmetic for a recipe, which is many
     /// times faster.
-    pub fn is_native(settled: &Settled) -> bool {
+    pub fn is_native(settled: &ResolvedRecipe) -> bool {
         settled.tensor_core.is_none()
-            && [Format::F32, Format::F64].map(Unit::nearest).contains(&settled.unit)
+            && [Format::F32, Format::F64].map(Fpu::nearest).contains(&settled.unit)
     }
 
     /// The elements under a recipe that was settled for their product.
-    pub fn evaluate(&mut self, settled: &Settled, out: &mut [f64]) {
+    pub fn evaluate(&mut self, settled: &ResolvedRecipe, out: &mut [f64]) {
         let (k, started) = (self.given.a.shape()[0], settled.starting.is_some());
         if let Some(stage) = &settled.starting {
             out.fill(0.0);
@@ -127,7 +127,7 @@ impl Sample {
 
     fn sum(
         &mut self,
-        settled: &Settled,
+        settled: &ResolvedRecipe,
         order: &Order,
         terms: PartTerms,
         sums: &mut [f64],
@@ -138,9 +138,9 @@ impl Sample {
         }
         let prepared = self.prepared.last_mut().expect("the factors were prepared");
         let (unit, fma) = (settled.unit, settled.fma);
-        if prepared.short && unit == Unit::nearest(Format::F32) && settled.tensor_core.is_none() {
+        if prepared.short && unit == Fpu::nearest(Format::F32) && settled.tensor_core.is_none() {
             let factors = prepared.single.as_ref().expect("short factors are kept in f32");
-            return sum_in::<f32>(factors, &Native { fma }, order, terms, sums, started);
+            return sum_in::<f32>(factors, &NativeAdder { fma }, order, terms, sums, started);
         }
         let widened = || carried(prepared.single.as_ref().expect("one form is kept"), Format::F64);
         let factors = prepared.double.get_or_insert_with(widened);
@@ -154,8 +154,8 @@ impl Sample {
                 let (a, b): (Vec<f64>, Vec<f64>) = terms.clone().map(term).unzip();
                 *sum = core.dot(&a, &b, if started { *sum } else { 0.0 });
             }
-        } else if unit == Unit::nearest(Format::F64) {
-            sum_in::<f64>(factors, &Native { fma }, order, terms, sums, started);
+        } else if unit == Fpu::nearest(Format::F64) {
+            sum_in::<f64>(factors, &NativeAdder { fma }, order, terms, sums, started);
         } else {
             sum_in::<f64>(
                 factors,
@@ -169,7 +169,7 @@ impl Sample {
     }
 
     /// Puts the factors as a recipe reads them last among the few forms that are kept.
-    fn prepare(&mut self, settled: &Settled) {
+    fn prepare(&mut self, settled: &ResolvedRecipe) {
         const KEPT: usize = 3;
         if let Some(at) = self.prepared.iter().position(|known| known.stages == settled.preparing) {
             return self.prepared[at..].rotate_left(1);
@@ -179,7 +179,7 @@ impl Sample {
         let short = factors(&read)
             .all(|factor| factor.format().is_some_and(|own| Format::F32.contains(own)));
         let carried = |format| carried(&read, format);
-        self.prepared.push(Prepared {
+        self.prepared.push(PreparedTerms {
             stages: settled.preparing.clone(),
             short,
             bits: product_bits(&read),
@@ -197,7 +197,7 @@ fn carried(product: &Product, format: Format) -> Product {
     })
 }
 
-fn sum_in<V: Value>(
+fn sum_in<V: Carrier>(
     factors: &Product,
     adder: &dyn Adder<V>,
     order: &Order,
@@ -206,11 +206,11 @@ fn sum_in<V: Value>(
     started: bool,
 ) {
     let (line, width) = (Unread { a: &factors.a, b: factors.b.as_ref() }, out.len());
-    let all = Rows { stride: width, count: factors.a.len() / width, ..line.rows() };
+    let all = TermRows { stride: width, count: factors.a.len() / width, ..line.rows() };
     let (count, first) = (terms.len(), terms.next().unwrap_or(0));
     let step = terms.next().map_or(1, |second| second - first);
-    let mut sums = [V::default(); Sample::LIMIT];
+    let mut sums = [V::default(); SampledTerms::LIMIT];
     sums.iter_mut().zip(&*out).for_each(|(sum, &start)| *sum = V::from_f64(start));
-    Strands(adder).sum(order, all.select(first, step, count), &mut sums[..out.len()], started);
+    BatchedSums(adder).sum(order, all.select(first, step, count), &mut sums[..out.len()], started);
     out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum.into());
 }

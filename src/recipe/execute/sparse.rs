@@ -6,11 +6,11 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::recipe::order::Running;
-use crate::recipe::{Plan, Step};
+use crate::recipe::{Plan, PlanStep};
 use crate::tensor::{Csr, Tensor, stored_row};
 
-use super::adder::{Adder, Factors, Rows, Value};
-use super::strands::Strands;
+use super::adder::{Adder, Carrier, RowFactors, TermRows};
+use super::strands::BatchedSums;
 
 /// One life of a place on the plan's stack.
 struct Slot {
@@ -21,7 +21,7 @@ struct Slot {
 }
 
 /// Terms that are added to one slot in a row.
-struct Run {
+struct SlotRun {
     end: usize,
     slot: usize,
     running: Running,
@@ -30,7 +30,7 @@ struct Run {
 /// A plan of plain running sums, or of one compensated sum, as a tree in which empty branches can be skipped.
 pub struct Branches {
     slots: Vec<Slot>,
-    runs: Vec<Run>,
+    runs: Vec<SlotRun>,
     /// Each term's position in the plan, unless that is its index.
     positions: Option<Vec<u32>>,
     started: bool,
@@ -44,7 +44,7 @@ struct Stack<V> {
 }
 
 /// A stored term: its position in the plan, what it needs of `b`, and its left factor.
-type Term<T, V> = (u32, T, V);
+type StoredTerm<T, V> = (u32, T, V);
 
 impl Branches {
     /// The tree of a plan whose addend, if it has one, comes first.
@@ -53,11 +53,11 @@ impl Branches {
         for &step in &plan.steps {
             let top = open.last().copied().unwrap_or(0);
             match step {
-                Step::Terms { count, running } => {
+                PlanStep::Terms { count, running } => {
                     taken += count as usize;
-                    runs.push(Run { end: taken, slot: top, running });
+                    runs.push(SlotRun { end: taken, slot: top, running });
                 }
-                Step::Zero | Step::Addend => {
+                PlanStep::Zero | PlanStep::Addend => {
                     open.push(slots.len());
                     slots.push(Slot { parent: top, end: usize::MAX });
                 }
@@ -72,11 +72,17 @@ impl Branches {
             terms.iter().zip(0..).for_each(|(&term, position)| positions[term as usize] = position);
             positions
         });
-        Self { slots, runs, positions, started: plan.steps[0] == Step::Addend }
+        Self { slots, runs, positions, started: plan.steps[0] == PlanStep::Addend }
     }
 
     /// Replaces `out`, which holds the addends if the plan starts from them, by the sums.
-    pub fn sum<V: Value>(&self, a: &Csr, b: Option<&Tensor>, adder: &dyn Adder<V>, out: &mut [V]) {
+    pub fn sum<V: Carrier>(
+        &self,
+        a: &Csr,
+        b: Option<&Tensor>,
+        adder: &dyn Adder<V>,
+        out: &mut [V],
+    ) {
         let n = out.len() / a.rows();
         let rows = out
             .par_chunks_mut(n)
@@ -89,26 +95,26 @@ impl Branches {
         }
         let b = b.map(V::elements);
         rows.for_each_init(
-            <(Vec<Term<u32, V>>, Columns<u32, V>, Stack<V>)>::default,
+            <(Vec<StoredTerm<u32, V>>, Columns<u32, V>, Stack<V>)>::default,
             |(terms, columns, stack), (row, out)| {
                 self.read_row(a, row, terms);
                 columns.fill(terms.iter().copied());
                 self.walk(&columns.positions, adder, out, stack, &|range| match &b {
-                    Some(b) => Rows {
+                    Some(b) => TermRows {
                         values: b,
-                        factors: Factors::Shared(&columns.left[range.clone()], 1),
+                        factors: RowFactors::Shared(&columns.left[range.clone()], 1),
                         stride: n,
                         count: range.len(),
                         picks: Some(&columns.right[range]),
                     },
-                    None => Rows::packed(&columns.left[range], Factors::One, 1),
+                    None => TermRows::packed(&columns.left[range], RowFactors::One, 1),
                 });
             },
         );
     }
 
     /// The stored entries of a row, in the plan's order.
-    fn read_row<V: Value>(&self, a: &Csr, row: usize, terms: &mut Vec<Term<u32, V>>) {
+    fn read_row<V: Carrier>(&self, a: &Csr, row: usize, terms: &mut Vec<StoredTerm<u32, V>>) {
         let (columns, values) = stored_row(a, row);
         let position =
             |term: usize| self.positions.as_ref().map_or(term as u32, |positions| positions[term]);
@@ -121,7 +127,7 @@ impl Branches {
     }
 
     /// One row of a product of two sparse matrices: its terms are sorted by column, then summed.
-    fn sparse_row<V: Value>(
+    fn sparse_row<V: Carrier>(
         &self,
         a: &Csr,
         row: usize,
@@ -154,7 +160,7 @@ impl Branches {
             if end > start {
                 let (left, right) = (&sorted.left[start..end], &sorted.right[start..end]);
                 self.walk(&sorted.positions[start..end], adder, out, stack, &|range| {
-                    Rows::packed(&left[range.clone()], Factors::Each(&right[range]), 1)
+                    TermRows::packed(&left[range.clone()], RowFactors::Each(&right[range]), 1)
                 });
             }
             start = end;
@@ -162,16 +168,16 @@ impl Branches {
     }
 
     /// Sums the terms at these ascending positions into `out`, which starts as +0 or the addend.
-    fn walk<'a, V: Value>(
+    fn walk<'a, V: Carrier>(
         &self,
         positions: &[u32],
         adder: &dyn Adder<V>,
         out: &mut [V],
         stack: &mut Stack<V>,
-        rows: &dyn Fn(Range<usize>) -> Rows<'a, V>,
+        rows: &dyn Fn(Range<usize>) -> TermRows<'a, V>,
     ) {
         let width = out.len();
-        if let [Run { running, .. }] = self.runs[..]
+        if let [SlotRun { running, .. }] = self.runs[..]
             && (self.slots.len() == 1 || running == Running::Kahan)
         {
             return adder.run(running, rows(0..positions.len()), out);
@@ -204,7 +210,7 @@ impl Branches {
     }
 
     /// Adds every partial sum that ends by `position` to the one that it belongs to.
-    fn close<V: Value>(
+    fn close<V: Carrier>(
         &self,
         position: usize,
         adder: &dyn Adder<V>,
@@ -219,7 +225,7 @@ impl Branches {
             }
             let kept = stack.slots.len() * width;
             let (below, top) = stack.sums.split_at_mut(kept);
-            Strands(adder).add(top, &mut below[kept - width..]);
+            BatchedSums(adder).add(top, &mut below[kept - width..]);
             stack.sums.truncate(kept);
         }
     }
@@ -233,14 +239,14 @@ struct Columns<T, V> {
     left: Vec<V>,
 }
 
-impl<T: Copy + Default, V: Value> Columns<T, V> {
+impl<T: Copy + Default, V: Carrier> Columns<T, V> {
     fn resize(&mut self, count: usize) {
         self.positions.resize(count, 0);
         self.right.resize(count, T::default());
         self.left.resize(count, V::default());
     }
 
-    fn fill(&mut self, terms: impl ExactSizeIterator<Item = Term<T, V>>) {
+    fn fill(&mut self, terms: impl ExactSizeIterator<Item = StoredTerm<T, V>>) {
         self.resize(terms.len());
         for (at, term) in terms.enumerate() {
             (self.positions[at], self.right[at], self.left[at]) = term;
@@ -250,7 +256,7 @@ impl<T: Copy + Default, V: Value> Columns<T, V> {
 
 #[derive(Default)]
 struct Buckets<V> {
-    row: Vec<Term<u32, V>>,
+    row: Vec<StoredTerm<u32, V>>,
     /// Where the terms of each column end in `sorted`.
     ends: Vec<usize>,
     sorted: Columns<V, V>,

@@ -1,10 +1,10 @@
 //! What unstored terms do to a sum, worked out so that they need not be visited.
 
 use crate::error::Result;
-use crate::number::arithmetic::Unit;
+use crate::number::arithmetic::Fpu;
 use crate::number::{Format, Rounding};
 use crate::recipe::order::Running;
-use crate::recipe::{Magnitudes, Order, Recipe, Settled, Subnormals, Unstored};
+use crate::recipe::{Magnitudes, Order, Recipe, ResolvedRecipe, Subnormals, Unstored};
 use crate::tensor::{Product, Tensor};
 
 use super::sums::{factors, never_tiny};
@@ -49,12 +49,12 @@ pub fn makes_no_nan(product: &Product) -> bool {
 ///
 /// A zero term adds the compensation to the sum. After two, the sum is the nearest value to the
 /// pair and nothing changes any more; an overflow takes up to four to end in NaN.
-pub fn with_settling_zeros(product: &Product, settled: &Settled) -> Option<Product> {
+pub fn with_settling_zeros(product: &Product, settled: &ResolvedRecipe) -> Option<Product> {
     const ZEROS: usize = 4;
     let format = settled.unit.format();
     let applies = settled.order == Order::Running(Running::Kahan)
         && settled.unstored != Unstored::Skip
-        && settled.unit == Unit::nearest(format)
+        && settled.unit == Fpu::nearest(format)
         && format.bytes() > 1
         && product.c.is_none()
         && factors(product).filter(|factor| factor.sparse().is_some()).count() == 1;

@@ -7,9 +7,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::recipe::Order;
-use crate::recipe::order::{Cuts, Layout, Running, Tail, Tree, lane_values};
+use crate::recipe::order::{Cuts, OrderForm, Running, Tail, Tree, lane_values};
 
-use super::adder::{Adder, Factors, Rows, Value};
+use super::adder::{Adder, Carrier, RowFactors, TermRows};
 use super::lines::side_by_side;
 use super::unread::{LONG, PIECE};
 
@@ -24,11 +24,11 @@ const THREAD_TERMS: usize = 1 << 17;
 
 /// Sums in one arithmetic.
 #[derive(Clone, Copy)]
-pub struct Strands<'a, V>(pub &'a dyn Adder<V>);
+pub struct BatchedSums<'a, V>(pub &'a dyn Adder<V>);
 
 /// Calls `job` with room for `count` values.
 #[inline(always)]
-fn with_room<V: Value>(count: usize, job: impl FnOnce(&mut [V])) {
+fn with_room<V: Carrier>(count: usize, job: impl FnOnce(&mut [V])) {
     const ON_STACK: usize = 64;
     let (mut small, mut large) = ([V::default(); ON_STACK], Vec::new());
     if count > ON_STACK {
@@ -37,9 +37,9 @@ fn with_room<V: Value>(count: usize, job: impl FnOnce(&mut [V])) {
     job(if count > ON_STACK { &mut large } else { &mut small[..count] });
 }
 
-impl<V: Value> Strands<'_, V> {
+impl<V: Carrier> BatchedSums<'_, V> {
     /// Sums `rows` into `sums`, which the order continues if `started`.
-    pub fn sum(self, order: &Order, rows: Rows<V>, sums: &mut [V], started: bool) {
+    pub fn sum(self, order: &Order, rows: TermRows<V>, sums: &mut [V], started: bool) {
         let width = sums.len();
         if rows.count == 0 {
             return self.run(Running::Plain, rows, sums, started);
@@ -64,8 +64,8 @@ impl<V: Value> Strands<'_, V> {
             return;
         }
         match order.layout(rows.count) {
-            Layout::Running(running) => self.run(running, rows, sums, started),
-            Layout::Backward => {
+            OrderForm::Running(running) => self.run(running, rows, sums, started),
+            OrderForm::Backward => {
                 let picks: Vec<u32> = (0..rows.count.min(1024) as u32).rev().collect();
                 for end in (1..=rows.count).rev().step_by(picks.len()) {
                     let count = end.min(picks.len());
@@ -74,12 +74,19 @@ impl<V: Value> Strands<'_, V> {
                     self.run_picked(part, picks, sums, started || end < rows.count);
                 }
             }
-            Layout::Picked(picks) => self.run_picked(rows, &picks, sums, started),
-            Layout::Blocks { cuts, inner, combine } => with_room(cuts.count() * width, |parts| {
-                self.blocks(&cuts, inner, rows, parts, width);
-                self.sum(&combine, Rows::packed(parts, Factors::Partial, width), sums, started);
-            }),
-            Layout::Lanes { count, take, body, inner, combine, tail } => {
+            OrderForm::Picked(picks) => self.run_picked(rows, &picks, sums, started),
+            OrderForm::Blocks { cuts, inner, combine } => {
+                with_room(cuts.count() * width, |parts| {
+                    self.blocks(&cuts, inner, rows, parts, width);
+                    self.sum(
+                        &combine,
+                        TermRows::packed(parts, RowFactors::Partial, width),
+                        sums,
+                        started,
+                    );
+                })
+            }
+            OrderForm::Lanes { count, take, body, inner, combine, tail } => {
                 with_room(count * width, |lanes| {
                     let leftover = rows.select(body, 1, rows.count - body);
                     let has = |kind| tail == kind && leftover.count > 0;
@@ -110,7 +117,7 @@ impl<V: Value> Strands<'_, V> {
                     }
                     self.sum(
                         combine,
-                        Rows::packed(lanes, Factors::Partial, width),
+                        TermRows::packed(lanes, RowFactors::Partial, width),
                         sums,
                         has(Tail::Before),
                     );
@@ -122,11 +129,11 @@ impl<V: Value> Strands<'_, V> {
                     }
                 })
             }
-            Layout::Chain(taken, first, rest) => {
+            OrderForm::Chain(taken, first, rest) => {
                 self.sum(first, rows.select(0, 1, taken), sums, started);
                 self.sum(rest, rows.select(taken, 1, rows.count - taken), sums, true);
             }
-            Layout::Unrolled(size, inner) => {
+            OrderForm::Unrolled(size, inner) => {
                 let whole = rows.count / size * size;
                 for first in (0..whole).step_by(size) {
                     self.sum(inner, rows.select(first, 1, size), sums, started || first > 0);
@@ -138,18 +145,18 @@ impl<V: Value> Strands<'_, V> {
                     started || whole > 0,
                 );
             }
-            Layout::Tree(tree) => self.tree(tree, rows, sums, started),
+            OrderForm::Tree(tree) => self.tree(tree, rows, sums, started),
         }
     }
 
     /// Adds one partial sum to each of `sums`.
     pub fn add(self, parts: &[V], sums: &mut [V]) {
-        self.0.run(Running::Plain, Rows::packed(parts, Factors::Partial, sums.len()), sums);
+        self.0.run(Running::Plain, TermRows::packed(parts, RowFactors::Partial, sums.len()), sums);
     }
 
     #[inline(always)]
-    fn run(self, running: Running, mut rows: Rows<V>, sums: &mut [V], started: bool) {
-        if !started && rows.count > 0 && matches!(rows.factors, Factors::Partial) {
+    fn run(self, running: Running, mut rows: TermRows<V>, sums: &mut [V], started: bool) {
+        if !started && rows.count > 0 && matches!(rows.factors, RowFactors::Partial) {
             sums.copy_from_slice(&rows.values[rows.offset(0)..][..sums.len()]);
             rows = rows.select(1, 1, rows.count - 1);
         } else if !started {
@@ -163,7 +170,7 @@ impl<V: Value> Strands<'_, V> {
     }
 
     #[inline(never)]
-    fn run_in_pieces(self, running: Running, rows: Rows<V>, sums: &mut [V]) {
+    fn run_in_pieces(self, running: Running, rows: TermRows<V>, sums: &mut [V]) {
         let fitting = (PIECE / rows.stride).max(1);
         let height = match running {
             Running::Plain | Running::Unfused => fitting,
@@ -178,16 +185,21 @@ impl<V: Value> Strands<'_, V> {
     }
 
     /// [`Order::Fold`] depth first, as level by level it would hold half as many sums as terms.
-    fn long_fold(self, rows: Rows<V>, sums: &mut [V]) {
+    fn long_fold(self, rows: TermRows<V>, sums: &mut [V]) {
         let lanes = (PIECE / 4 / sums.len()).next_power_of_two();
         let folded = self.folded(rows, 0, lanes, lanes, sums.len());
-        self.sum(&Order::Fold, Rows::packed(&folded, Factors::Partial, sums.len()), sums, false);
+        self.sum(
+            &Order::Fold,
+            TermRows::packed(&folded, RowFactors::Partial, sums.len()),
+            sums,
+            false,
+        );
     }
 
     /// `lanes` of the partial sums, from `first` on, of the level of a fold that has `level` of them.
     fn folded(
         self,
-        rows: Rows<V>,
+        rows: TermRows<V>,
         first: usize,
         lanes: usize,
         level: usize,
@@ -210,21 +222,21 @@ impl<V: Value> Strands<'_, V> {
         sums
     }
 
-    fn run_picked(self, rows: Rows<V>, picks: &[u32], sums: &mut [V], started: bool) {
+    fn run_picked(self, rows: TermRows<V>, picks: &[u32], sums: &mut [V], started: bool) {
         if rows.is_unread() {
             return rows
                 .with_read(sums.len(), &mut |rows| self.run_picked(rows, picks, sums, started));
         }
         let shared: Vec<V>;
-        let mut rows = Rows { picks: Some(picks), ..rows };
-        if let Factors::Shared(factors, stride) = rows.factors {
+        let mut rows = TermRows { picks: Some(picks), ..rows };
+        if let RowFactors::Shared(factors, stride) = rows.factors {
             shared = picks.iter().map(|&row| factors[row as usize * stride]).collect();
-            rows.factors = Factors::Shared(&shared, 1);
+            rows.factors = RowFactors::Shared(&shared, 1);
         }
         self.run(Running::Plain, rows, sums, started);
     }
 
-    fn tree(self, tree: &Tree, rows: Rows<V>, sums: &mut [V], started: bool) {
+    fn tree(self, tree: &Tree, rows: TermRows<V>, sums: &mut [V], started: bool) {
         for (at, operand) in tree.operands().iter().enumerate() {
             match *operand {
                 Tree::Term(row) => {
@@ -240,7 +252,7 @@ impl<V: Value> Strands<'_, V> {
     }
 
     /// One sum by recursive halving, with the leaves of each size side by side.
-    fn halves(self, order: &Order, inner: &Order, rows: Rows<V>) -> V {
+    fn halves(self, order: &Order, inner: &Order, rows: TermRows<V>) -> V {
         let (mut leaves, mut pending) = (Vec::new(), vec![(rows.count, 0)]);
         while let Some((size, start)) = pending.pop() {
             match order.first_half(size) {
@@ -273,7 +285,7 @@ impl<V: Value> Strands<'_, V> {
     }
 
     /// Sums each lane. The first continues its value if `started`.
-    fn lanes(self, inner: &Order, rows: Rows<V>, lanes: &mut [V], width: usize, started: bool) {
+    fn lanes(self, inner: &Order, rows: TermRows<V>, lanes: &mut [V], width: usize, started: bool) {
         let count = lanes.len() / width;
         let (rounds, longer) = (rows.count / count, rows.count % count);
         let adjacent = rows.are_adjacent(width);
@@ -304,7 +316,7 @@ impl<V: Value> Strands<'_, V> {
         self,
         inner: &Order,
         take: usize,
-        rows: Rows<V>,
+        rows: TermRows<V>,
         lanes: &mut [V],
         width: usize,
         started: bool,
@@ -318,25 +330,30 @@ impl<V: Value> Strands<'_, V> {
                 for row in lane_values(lane, count, take, rows.count) {
                     values.extend_from_slice(&rows.values[rows.offset(row)..][..width]);
                     match rows.factors {
-                        Factors::Each(each) => {
+                        RowFactors::Each(each) => {
                             own.extend_from_slice(&each[rows.offset(row)..][..width])
                         }
-                        Factors::Shared(shared, stride) => own.push(shared[row * stride]),
+                        RowFactors::Shared(shared, stride) => own.push(shared[row * stride]),
                         _ => {}
                     }
                 }
                 let factors = match rows.factors {
-                    Factors::Each(_) => Factors::Each(&own),
-                    Factors::Shared(..) => Factors::Shared(&own, 1),
+                    RowFactors::Each(_) => RowFactors::Each(&own),
+                    RowFactors::Shared(..) => RowFactors::Shared(&own, 1),
                     other => other,
                 };
-                self.sum(inner, Rows::packed(&values, factors, width), sums, started && lane == 0);
+                self.sum(
+                    inner,
+                    TermRows::packed(&values, factors, width),
+                    sums,
+                    started && lane == 0,
+                );
             }
         });
     }
 
     /// Sums each block.
-    fn blocks(self, cuts: &Cuts, inner: &Order, rows: Rows<V>, parts: &mut [V], width: usize) {
+    fn blocks(self, cuts: &Cuts, inner: &Order, rows: TermRows<V>, parts: &mut [V], width: usize) {
         let count = parts.len() / width;
         if rows.count * width < 2 * THREAD_TERMS {
             return self.some_blocks(cuts, 0..count, inner, rows, parts);
@@ -352,7 +369,7 @@ impl<V: Value> Strands<'_, V> {
         cuts: &Cuts,
         blocks: Range<usize>,
         inner: &Order,
-        rows: Rows<V>,
+        rows: TermRows<V>,
         parts: &mut [V],
     ) {
         let width = parts.len() / blocks.len();
@@ -385,13 +402,13 @@ impl<V: Value> Strands<'_, V> {
 }
 
 /// The blocks of `size` rows from each of `starts` on, side by side.
-fn regroup<'a, V: Value>(
-    rows: Rows<V>,
+fn regroup<'a, V: Carrier>(
+    rows: TermRows<V>,
     width: usize,
     starts: impl ExactSizeIterator<Item = usize>,
     size: usize,
     room: &'a mut Vec<V>,
-) -> Rows<'a, V> {
+) -> TermRows<'a, V> {
     let wide = starts.len() * width;
     room.resize(2 * size * wide, V::default());
     let (values, factors) = room.split_at_mut(size * wide);
@@ -404,17 +421,17 @@ fn regroup<'a, V: Value>(
     };
     copy(rows.values, rows.stride, 1, values);
     match rows.factors {
-        Factors::Each(each) => copy(each, rows.stride, 1, factors),
-        Factors::Shared(shared, stride) => copy(shared, stride, 0, factors),
-        Factors::Partial | Factors::One => {}
-        Factors::Unread(..) => unreachable!("the terms were read"),
+        RowFactors::Each(each) => copy(each, rows.stride, 1, factors),
+        RowFactors::Shared(shared, stride) => copy(shared, stride, 0, factors),
+        RowFactors::Partial | RowFactors::One => {}
+        RowFactors::Unread(..) => unreachable!("the terms were read"),
     }
     let factors = match rows.factors {
-        Factors::Partial => Factors::Partial,
-        Factors::One => Factors::One,
-        _ => Factors::Each(factors),
+        RowFactors::Partial => RowFactors::Partial,
+        RowFactors::One => RowFactors::One,
+        _ => RowFactors::Each(factors),
     };
-    Rows::packed(values, factors, wide)
+    TermRows::packed(values, factors, wide)
 }
 
 impl Order {

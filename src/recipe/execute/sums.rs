@@ -3,15 +3,15 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::number::arithmetic::Unit;
+use crate::number::arithmetic::Fpu;
 use crate::number::{Format, Rounding};
 use crate::recipe::order::Running;
-use crate::recipe::scalar::{Machine, Terms};
-use crate::recipe::{Magnitudes, Order, Settled, Step, Unstored};
+use crate::recipe::scalar::{ElementInputs, PlanMachine};
+use crate::recipe::{Magnitudes, Order, PlanStep, ResolvedRecipe, Unstored};
 use crate::tensor::{CHUNK, Csr, Product, Tensor, memory};
 use crate::vectorized;
 
-use super::adder::{Adder, Native, Value};
+use super::adder::{Adder, Carrier, NativeAdder};
 use super::dense;
 use super::emulated::Emulated;
 use super::sparse::Branches;
@@ -22,7 +22,7 @@ const DENSE_ENOUGH: f64 = 0.12;
 
 /// The sums of a product with prepared factors, under a [bare](Settled::bare) recipe. They start
 /// from `product.c`, if there is one. The result's format holds the accumulator's.
-pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
+pub fn sums(product: &Product, settled: &ResolvedRecipe) -> Result<Tensor> {
     let (m, k, n) = product.sizes();
     if product.batches() * m * k * n == 0 {
         let zeros =
@@ -33,7 +33,7 @@ pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
         return unit.product(product);
     }
     if let Some(padded) = stored::with_settling_zeros(product, settled) {
-        return sums(&padded, &Settled { unstored: Unstored::Skip, ..settled.clone() });
+        return sums(&padded, &ResolvedRecipe { unstored: Unstored::Skip, ..settled.clone() });
     }
     let product = &densified(product, settled)?;
     let sparse = factors(product).any(|factor| factor.sparse().is_some());
@@ -59,14 +59,14 @@ pub fn sums(product: &Product, settled: &Settled) -> Result<Tensor> {
         let flushes_idly = || product.c.is_none() && never_tiny(product, format);
         unit.format() == format
             && unit.rounder().direction() == Rounding::NearestEven
-            && (unit == Unit::nearest(format) || flushes_idly())
+            && (unit == Fpu::nearest(format) || flushes_idly())
     };
     // A running sum that is all in f64 is quicker with values that already are.
     let all_wide = matches!(settled.order, Order::Running(Running::Fused(_) | Running::Wide(_)));
     if held_by(Format::F32) && !all_wide && usual(Format::F32) {
-        sum_in::<f32>(product, settled, &Native { fma }, true)
+        sum_in::<f32>(product, settled, &NativeAdder { fma }, true)
     } else if usual(Format::F64) {
-        sum_in::<f64>(product, settled, &Native { fma }, true)
+        sum_in::<f64>(product, settled, &NativeAdder { fma }, true)
     } else {
         let product_bits = product_bits(product);
         sum_in::<f64>(product, settled, &Emulated { unit, fma, product_bits }, false)
@@ -89,9 +89,9 @@ pub fn never_tiny(product: &Product, format: Format) -> bool {
 }
 
 /// Whether adding a zero changes at most a sum that is -0 or subnormal, so that [`Branches`] serve.
-fn ignores_zeros(product: &Product, settled: &Settled) -> Result<bool> {
+fn ignores_zeros(product: &Product, settled: &ResolvedRecipe) -> Result<bool> {
     let starts_first =
-        product.c.is_none() || settled.plan(product.sizes().1)?.steps[0] == Step::Addend;
+        product.c.is_none() || settled.plan(product.sizes().1)?.steps[0] == PlanStep::Addend;
     // Rounding down, a term of -0 turns +0 into -0, and a tiny product can turn that back.
     let is_plain_about_signs = !rounds_down(settled) || never_tiny(product, settled.unit.format());
     Ok(starts_first
@@ -100,12 +100,12 @@ fn ignores_zeros(product: &Product, settled: &Settled) -> Result<bool> {
         && !settled.order.widens())
 }
 
-fn rounds_down(settled: &Settled) -> bool {
+fn rounds_down(settled: &ResolvedRecipe) -> bool {
     settled.unit.rounder().direction() == Rounding::Down
 }
 
 /// The product with those sparse factors made dense whose zeros are needed or cheap.
-fn densified(product: &Product, settled: &Settled) -> Result<Product> {
+fn densified(product: &Product, settled: &ResolvedRecipe) -> Result<Product> {
     if factors(product).all(|factor| factor.sparse().is_none()) {
         return Ok(product.clone());
     }
@@ -131,9 +131,9 @@ fn densified(product: &Product, settled: &Settled) -> Result<Product> {
         .map_factors(|factor| if densifies(factor) { factor.to_dense() } else { factor.clone() }))
 }
 
-fn sum_in<V: Value>(
+fn sum_in<V: Carrier>(
     product: &Product,
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     adder: &dyn Adder<V>,
     native: bool,
 ) -> Result<Tensor> {
@@ -151,10 +151,10 @@ fn sum_in<V: Value>(
     Ok(Tensor::from_stored(&shape, V::FORMAT, out))
 }
 
-fn sum_sparse<V: Value>(
+fn sum_sparse<V: Carrier>(
     product: &Product,
     a: &Csr,
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     adder: &dyn Adder<V>,
     out: &mut [V],
 ) -> Result<()> {
@@ -189,9 +189,9 @@ fn sum_sparse<V: Value>(
         out.par_iter_mut().enumerate().with_min_len(if branches { CHUNK } else { 1 }).for_each(
             |(index, sum)| {
                 if !branches || is_fragile((*sum).into()) {
-                    *sum = V::from_f64(Machine::new(settled).evaluate(
+                    *sum = V::from_f64(PlanMachine::new(settled).evaluate(
                         &plan,
-                        &Terms::of(product, index),
+                        &ElementInputs::of(product, index),
                         &mut |_, _, _| {},
                     ));
                 }

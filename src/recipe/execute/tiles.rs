@@ -8,11 +8,11 @@ use rayon::prelude::*;
 
 use crate::number::vector::fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement};
 use crate::recipe::order::Running;
-use crate::recipe::{Plan, Step};
+use crate::recipe::{Plan, PlanStep};
 use crate::vectorized;
 
-use super::adder::Value;
-use super::lines::{Batch, Lines};
+use super::adder::Carrier;
+use super::lines::{BatchLines, MatrixLines};
 
 /// The rows of a tile. Its columns are two vectors.
 const ROWS: usize = 6;
@@ -27,19 +27,19 @@ const BLOCK: (usize, usize) = (24, 8);
 const THREAD_WORK: usize = 1 << 21;
 
 /// Steps that are run on every tile of a block before the next ones.
-struct Stretch {
-    steps: Vec<Step>,
+struct StepGroup {
+    steps: Vec<PlanStep>,
     first_term: usize,
     /// The height of the stack before the steps.
     height: usize,
 }
 
-fn stretches(plan: &Plan, fma: bool) -> Vec<Stretch> {
-    let mut all = vec![Stretch { steps: Vec::new(), first_term: 0, height: 0 }];
+fn stretches(plan: &Plan, fma: bool) -> Vec<StepGroup> {
+    let mut all = vec![StepGroup { steps: Vec::new(), first_term: 0, height: 0 }];
     let (mut taken, mut height) = (0, 0);
     for &step in &plan.steps {
-        let Step::Terms { count, running } = step else {
-            height = if step == Step::Add { height - 1 } else { height + 1 };
+        let PlanStep::Terms { count, running } = step else {
+            height = if step == PlanStep::Add { height - 1 } else { height + 1 };
             all.last_mut().expect("there is a stretch").steps.push(step);
             continue;
         };
@@ -48,10 +48,10 @@ fn stretches(plan: &Plan, fma: bool) -> Vec<Stretch> {
             let last = all.len() - 1;
             let count = left.min(all[last].first_term + STRETCH - taken);
             if count == 0 {
-                all.push(Stretch { steps: Vec::new(), first_term: taken, height });
+                all.push(StepGroup { steps: Vec::new(), first_term: taken, height });
                 continue;
             }
-            all[last].steps.push(Step::Terms { count: count as u32, running });
+            all[last].steps.push(PlanStep::Terms { count: count as u32, running });
             (taken, left) = (taken + count, left - count);
         }
     }
@@ -60,11 +60,11 @@ fn stretches(plan: &Plan, fma: bool) -> Vec<Stretch> {
 
 /// A product of `[.., m, k]` and `[.., n, k]` under one plan, which has only plain running sums.
 pub struct Tiles<'a, V: Clone> {
-    a: &'a Batch<'a, V>,
-    b: &'a Batch<'a, V>,
+    a: &'a BatchLines<'a, V>,
+    b: &'a BatchLines<'a, V>,
     sizes: (usize, usize, usize),
     plan: &'a Plan,
-    stretches: Vec<Stretch>,
+    stretches: Vec<StepGroup>,
     /// The columns of a tile.
     columns: usize,
 }
@@ -77,7 +77,7 @@ struct Room<V> {
 }
 
 /// `count` values of `room` that start on a cache line.
-fn aligned<V: Value>(room: &mut Vec<V>, count: usize) -> &mut [V] {
+fn aligned<V: Carrier>(room: &mut Vec<V>, count: usize) -> &mut [V] {
     const LINE: usize = 64;
     if room.len() < count + LINE {
         *room = vec![V::default(); count + LINE];
@@ -86,15 +86,15 @@ fn aligned<V: Value>(room: &mut Vec<V>, count: usize) -> &mut [V] {
     &mut room[skipped..][..count]
 }
 
-fn lanes<V: Value, S: Simd>(_: S) -> usize {
+fn lanes<V: Carrier, S: Simd>(_: S) -> usize {
     <V as SimdFloatElement>::Native::<S>::LEN
 }
 
-impl<'a, V: Value> Tiles<'a, V> {
+impl<'a, V: Carrier> Tiles<'a, V> {
     /// Prepares the product of matrices of the sizes `(m, k, n)`, none of them zero.
     pub fn new(
-        a: &'a Batch<V>,
-        b: &'a Batch<V>,
+        a: &'a BatchLines<V>,
+        b: &'a BatchLines<V>,
         sizes: (usize, usize, usize),
         plan: &'a Plan,
         fma: bool,
@@ -132,7 +132,7 @@ impl<'a, V: Value> Tiles<'a, V> {
         });
     }
 
-    fn pack(&self, lines: Lines<V>, from: Range<usize>, width: usize, panel: &mut [V]) {
+    fn pack(&self, lines: MatrixLines<V>, from: Range<usize>, width: usize, panel: &mut [V]) {
         let (own, permutation) =
             (from.start..from.end.min(from.start + width), self.plan.permutation.as_deref());
         if own.len() < width {
@@ -150,7 +150,7 @@ impl<'a, V: Value> Tiles<'a, V> {
     /// Computes the rows of `out`, which start at `first_row`.
     fn band(
         &self,
-        a: Lines<V>,
+        a: MatrixLines<V>,
         first_row: usize,
         b_panels: &[V],
         out: &mut [V],
@@ -165,7 +165,7 @@ impl<'a, V: Value> Tiles<'a, V> {
         // The slot above the deepest holds the addend. With one stretch, one stack serves all.
         let (tile, last) = (ROWS * columns, self.stretches.len() - 1);
         let (slots, starts) =
-            ((self.plan.depth + 1) * tile, self.plan.steps.contains(&Step::Addend));
+            ((self.plan.depth + 1) * tile, self.plan.steps.contains(&PlanStep::Addend));
         let spacing = if last == 0 { 0 } else { slots };
         let stacks = aligned(&mut room.stacks, down * BLOCK.1 * spacing + slots);
         for (block, b_block) in b_panels.chunks(BLOCK.1 * columns * k).enumerate() {
@@ -201,9 +201,9 @@ impl<'a, V: Value> Tiles<'a, V> {
 
 /// Runs a stretch on one tile, with the top of its stack in registers.
 #[inline(always)]
-fn run_tile<S: Simd, V: Value>(
+fn run_tile<S: Simd, V: Carrier>(
     simd: S,
-    stretch: &Stretch,
+    stretch: &StepGroup,
     mut a: &[V],
     mut b: &[V],
     stack: &mut [V],
@@ -244,11 +244,11 @@ fn run_tile<S: Simd, V: Value>(
     }
     for &step in &stretch.steps {
         match step {
-            Step::Terms { count, running: Running::Plain } => {
+            PlanStep::Terms { count, running: Running::Plain } => {
                 terms!(count, |sum, x, y| x.mul_add_precise(y, sum))
             }
-            Step::Terms { count, .. } => terms!(count, |sum, x, y| sum + x * y),
-            Step::Add => {
+            PlanStep::Terms { count, .. } => terms!(count, |sum, x, y| sum + x * y),
+            PlanStep::Add => {
                 height -= 1;
                 with_slot!(height - 1, |top, slot| *top += V::Native::<S>::from_slice(simd, slot));
             }
@@ -257,7 +257,7 @@ fn run_tile<S: Simd, V: Value>(
                     with_slot!(height - 1, |top, slot| top.store_slice(slot));
                 }
                 (height, top) = (height + 1, [zero; 2 * ROWS]);
-                if step == Step::Addend {
+                if step == PlanStep::Addend {
                     let addend = stack.len() / size - 1;
                     with_slot!(addend, |top, slot| *top = V::Native::<S>::from_slice(simd, slot));
                 }

@@ -2,7 +2,7 @@
 
 use crate::tensor::Tensor;
 
-use super::adder::{Factors, Rows, Value};
+use super::adder::{Carrier, RowFactors, TermRows};
 
 /// The most terms that are read at once: what the second-level cache holds.
 pub const PIECE: usize = if cfg!(test) { 1 << 6 } else { 1 << 16 };
@@ -18,19 +18,22 @@ pub struct Unread<'a> {
 
 impl Unread<'_> {
     /// Its terms, one to a row: in place if they are stored as `V`, and otherwise still unread.
-    pub fn rows<V: Value>(&self) -> Rows<'_, V> {
+    pub fn rows<V: Carrier>(&self) -> TermRows<'_, V> {
         match (V::in_place(self.a), self.b.map(V::in_place)) {
-            (Some(a), None) => Rows::packed(a, Factors::One, 1),
-            (Some(a), Some(Some(b))) => Rows::packed(a, Factors::Each(b), 1),
-            _ => Rows { count: self.a.len(), ..Rows::packed(&[], Factors::Unread(self, 0), 1) },
+            (Some(a), None) => TermRows::packed(a, RowFactors::One, 1),
+            (Some(a), Some(Some(b))) => TermRows::packed(a, RowFactors::Each(b), 1),
+            _ => TermRows {
+                count: self.a.len(),
+                ..TermRows::packed(&[], RowFactors::Unread(self, 0), 1)
+            },
         }
     }
 }
 
-impl<V: Value> Rows<'_, V> {
+impl<V: Carrier> TermRows<'_, V> {
     #[inline(always)]
     pub fn is_unread(&self) -> bool {
-        matches!(self.factors, Factors::Unread(..))
+        matches!(self.factors, RowFactors::Unread(..))
     }
 
     /// The terms from the first row's first to the last row's last.
@@ -39,14 +42,18 @@ impl<V: Value> Rows<'_, V> {
     }
 
     /// Calls `job` with the same rows, of which there are some, in memory.
-    pub fn with_read(self, width: usize, job: &mut dyn FnMut(Rows<V>)) {
-        let Factors::Unread(line, start) = self.factors else { return job(self) };
+    pub fn with_read(self, width: usize, job: &mut dyn FnMut(TermRows<V>)) {
+        let RowFactors::Unread(line, start) = self.factors else { return job(self) };
         let read = |factor: &Tensor| {
             let mut values = vec![V::default(); self.span(width)];
             V::read(factor, start, &mut values);
             values
         };
         let (a, b) = (read(line.a), line.b.map(read));
-        job(Rows { values: &a, factors: b.as_deref().map_or(Factors::One, Factors::Each), ..self })
+        job(TermRows {
+            values: &a,
+            factors: b.as_deref().map_or(RowFactors::One, RowFactors::Each),
+            ..self
+        })
     }
 }

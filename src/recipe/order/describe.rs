@@ -1,6 +1,6 @@
 //! Orders in words.
 
-use super::{Order, Running, Sizes, Tail};
+use super::{BlockSizes, Order, Running, Tail};
 
 impl Order {
     /// A short phrase, such as "blocks of 192 along k". The text of the order has the details.
@@ -46,15 +46,15 @@ impl Order {
             },
             Self::Blocks(blocks) => {
                 let sizes = match &blocks.sizes {
-                    Sizes::Listed(sizes) if sizes.len() > 4 => "uneven blocks along k".into(),
-                    Sizes::Listed(sizes) => {
+                    BlockSizes::Listed(sizes) if sizes.len() > 4 => "uneven blocks along k".into(),
+                    BlockSizes::Listed(sizes) => {
                         let sizes: Vec<String> = sizes.iter().map(usize::to_string).collect();
                         format!("blocks of {} along k", sizes.join(", then "))
                     }
-                    Sizes::Balanced { size, .. } => {
+                    BlockSizes::Balanced { size, .. } => {
                         format!("blocks of {size} along k, the last two evened out")
                     }
-                    Sizes::Split { parts, .. } | Sizes::Even(parts) => {
+                    BlockSizes::Split { parts, .. } | BlockSizes::Even(parts) => {
                         format!("k split {parts} ways")
                     }
                 };

@@ -6,10 +6,10 @@ use std::ops::Range;
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
-use super::{Cut, Order, Running, Sizes, Tail, Tree};
+use super::{BlockSizes, Cut, Order, Running, Tail, Tree};
 
 /// The forms that every order is made of.
-pub enum Layout<'a> {
+pub enum OrderForm<'a> {
     /// A running sum in index order.
     Running(Running),
     /// A plain running sum from the last value to the first.
@@ -53,23 +53,23 @@ impl<'a> Cuts<'a> {
     }
 
     /// The blocks of `total` values.
-    pub fn new(sizes: &'a Sizes, total: usize) -> Self {
+    pub fn new(sizes: &'a BlockSizes, total: usize) -> Self {
         match *sizes {
-            Sizes::Listed(ref listed) => {
+            BlockSizes::Listed(ref listed) => {
                 let (&last, listed) = listed.split_last().expect("there is a size");
                 Self { listed, ..Self::every(last, total) }
             }
-            Sizes::Balanced { size, align } => {
+            BlockSizes::Balanced { size, align } => {
                 let repeats = (total / size).saturating_sub(1);
                 let left = total - repeats * size;
                 let half = if align == 1 { left.div_ceil(2) } else { left / 2 };
                 let odd = Some(half.next_multiple_of(align)).filter(|&half| left > size.max(half));
                 Self { listed: &[], size, repeats, odd, last: left.max(1), total }
             }
-            Sizes::Split { parts, align } => {
+            BlockSizes::Split { parts, align } => {
                 Self::every(total.div_ceil(parts).max(1).next_multiple_of(align), total)
             }
-            Sizes::Even(parts) => {
+            BlockSizes::Even(parts) => {
                 let (size, repeats) = (total / parts, total % parts);
                 Self { listed: &[], size: size + 1, repeats, odd: None, last: size.max(1), total }
             }
@@ -134,16 +134,16 @@ impl Order {
     }
 
     /// The outermost structure of this order over `count` values, at least one.
-    pub(in crate::recipe) fn layout(&self, count: usize) -> Layout<'_> {
+    pub(in crate::recipe) fn layout(&self, count: usize) -> OrderForm<'_> {
         /// Pairwise sums of a power of two nest, so long ones go a cache's worth at a time.
         const PAIRWISE_STRETCH: usize = 2048;
         const SEQUENTIAL: &Order = &Order::SEQUENTIAL;
-        let blocks = |size, inner, combine| Layout::Blocks {
+        let blocks = |size, inner, combine| OrderForm::Blocks {
             cuts: Cuts::every(size, count),
             inner,
             combine,
         };
-        let wrapping = |lanes: usize, take, inner, combine| Layout::Lanes {
+        let wrapping = |lanes: usize, take, inner, combine| OrderForm::Lanes {
             count: lanes.min(count.div_ceil(take)),
             take,
             body: count,
@@ -152,15 +152,15 @@ impl Order {
             tail: Tail::Wrap,
         };
         match *self {
-            Self::Running(running) => Layout::Running(running),
-            Self::Reversed(None) => Layout::Backward,
+            Self::Running(running) => OrderForm::Running(running),
+            Self::Reversed(None) => OrderForm::Backward,
             Self::Reversed(Some(group)) => {
                 let whole = count / group * group;
                 let mirrored = |at| if at < whole { at + group - 1 - at % group * 2 } else { at };
-                Layout::Picked((0..count).map(|at| mirrored(at) as u32).collect())
+                OrderForm::Picked((0..count).map(|at| mirrored(at) as u32).collect())
             }
-            Self::Shuffle(seed) | Self::Atomic(seed) => Layout::Picked(shuffled(count, seed)),
-            Self::Pairwise | Self::Fold if count <= 2 => Layout::Running(Running::Plain),
+            Self::Shuffle(seed) | Self::Atomic(seed) => OrderForm::Picked(shuffled(count, seed)),
+            Self::Pairwise | Self::Fold if count <= 2 => OrderForm::Running(Running::Plain),
             Self::Pairwise if count > PAIRWISE_STRETCH => {
                 blocks(PAIRWISE_STRETCH, self, Cow::Borrowed(self))
             }
@@ -170,7 +170,7 @@ impl Order {
             Self::Cascade { step, levels } => {
                 let step = step.unwrap_or(1 << (count.next_power_of_two().ilog2() / 4).max(4));
                 if levels == 1 || count <= step {
-                    return Layout::Running(Running::Plain);
+                    return OrderForm::Running(Running::Plain);
                 }
                 blocks(
                     step,
@@ -185,17 +185,17 @@ impl Order {
                 match tail {
                     Tail::Wrap if lanes.unroll == 1 => wrapping(lanes.count, take, inner, combine),
                     Tail::Wrap if body == 0 => wrapping(lanes.count, 1, SEQUENTIAL, combine),
-                    _ if body == 0 => Layout::Running(Running::Plain),
-                    _ => Layout::Lanes { count: lanes.count, take, body, inner, combine, tail },
+                    _ if body == 0 => OrderForm::Running(Running::Plain),
+                    _ => OrderForm::Lanes { count: lanes.count, take, body, inner, combine, tail },
                 }
             }
-            Self::Blocks(ref blocks) => Layout::Blocks {
+            Self::Blocks(ref blocks) => OrderForm::Blocks {
                 cuts: Cuts::new(&blocks.sizes, count),
                 inner: &blocks.inner,
                 combine: Cow::Borrowed(&blocks.combine),
             },
             Self::Halves { ref inner, .. } => match self.first_half(count) {
-                Some(half) => Layout::Blocks {
+                Some(half) => OrderForm::Blocks {
                     cuts: Cuts { odd: Some(half), ..Cuts::every(count, count) },
                     inner: self,
                     combine: Cow::Borrowed(SEQUENTIAL),
@@ -211,11 +211,11 @@ impl Order {
                 match taken {
                     0 => both[1].layout(count),
                     _ if taken == count => both[0].layout(count),
-                    _ => Layout::Chain(taken, &both[0], &both[1]),
+                    _ => OrderForm::Chain(taken, &both[0], &both[1]),
                 }
             }
-            Self::Unrolled(group, ref inner) => Layout::Unrolled(group, inner),
-            Self::Tree(ref tree) => Layout::Tree(tree),
+            Self::Unrolled(group, ref inner) => OrderForm::Unrolled(group, inner),
+            Self::Tree(ref tree) => OrderForm::Tree(tree),
         }
     }
 }

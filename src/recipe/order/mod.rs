@@ -6,7 +6,7 @@ mod parse;
 mod text;
 
 pub use layout::Cuts;
-pub(super) use layout::{Layout, lane_values};
+pub(super) use layout::{OrderForm, lane_values};
 
 /// How one running sum takes in its terms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,7 +59,7 @@ pub struct Lanes {
 
 /// How consecutive terms are cut into blocks.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Sizes {
+pub enum BlockSizes {
     /// These sizes in turn, the last one repeating.
     Listed(Vec<usize>),
     /// Blocks of `size` while two whole ones remain. More than one is then halved, rounding the
@@ -85,7 +85,7 @@ pub enum Sizes {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Blocks {
     /// Where the blocks end.
-    pub sizes: Sizes,
+    pub sizes: BlockSizes,
     /// The order within a block.
     pub inner: Order,
     /// The order of the blocks' sums.
@@ -179,7 +179,7 @@ impl Order {
     }
 
     /// Blocks.
-    pub fn blocks(sizes: Sizes, inner: Self, combine: Self) -> Self {
+    pub fn blocks(sizes: BlockSizes, inner: Self, combine: Self) -> Self {
         Self::Blocks(Box::new(Blocks { sizes, inner, combine }))
     }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::error::{Error, Result};
 use crate::{bail, error};
 
-use super::{Cut, Lanes, Order, Running, Sizes, Tail, Tree};
+use super::{BlockSizes, Cut, Lanes, Order, Running, Tail, Tree};
 
 const MAX_NESTING: usize = 12;
 const MAX_TREE_NESTING: usize = 200;
@@ -48,7 +48,7 @@ const FORMS: [(&str, &[&str], &str); 19] = [
     ("tree", &[], "tree((0+1)+(2+3)+4)"),
 ];
 
-struct Parser<'a> {
+struct OrderParser<'a> {
     rest: &'a str,
 }
 
@@ -56,7 +56,7 @@ impl FromStr for Order {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut parser = Parser { rest: text };
+        let mut parser = OrderParser { rest: text };
         let order = parser.order(0)?;
         if !parser.rest.trim().is_empty() {
             return Err(parser.expected("the end of the order"));
@@ -65,7 +65,7 @@ impl FromStr for Order {
     }
 }
 
-impl<'a> Parser<'a> {
+impl<'a> OrderParser<'a> {
     fn expected(&self, what: &str) -> Error {
         match self.rest.trim().chars().take(20).collect::<String>() {
             next if next.is_empty() => error!("expected {what}, but the order ends"),
@@ -150,8 +150,8 @@ impl<'a> Parser<'a> {
             "lanes" => {
                 Order::lanes(self.size(MAX_SIZE)?, Order::SEQUENTIAL, Order::SEQUENTIAL, Tail::Wrap)
             }
-            "blocks" => blocks(Sizes::Listed(self.sizes()?)),
-            "split-k" => blocks(Sizes::Split { parts: self.size(MAX_SIZE)?, align: 1 }),
+            "blocks" => blocks(BlockSizes::Listed(self.sizes()?)),
+            "split-k" => blocks(BlockSizes::Split { parts: self.size(MAX_SIZE)?, align: 1 }),
             "halves" => {
                 Order::Halves { leaf: self.size(MAX_SIZE)?, align: 1, inner: Box::default() }
             }
@@ -236,16 +236,16 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn resized(&mut self, sizes: &Sizes, key: &str) -> Result<Sizes> {
+    fn resized(&mut self, sizes: &BlockSizes, key: &str) -> Result<BlockSizes> {
         Ok(match (sizes, key) {
-            (Sizes::Listed(sizes), _) if sizes.len() == 1 => {
-                Sizes::Balanced { size: sizes[0], align: self.size(MAX_SIZE)? }
+            (BlockSizes::Listed(sizes), _) if sizes.len() == 1 => {
+                BlockSizes::Balanced { size: sizes[0], align: self.size(MAX_SIZE)? }
             }
-            (&Sizes::Split { parts, .. }, "align") => {
-                Sizes::Split { parts, align: self.size(MAX_SIZE)? }
+            (&BlockSizes::Split { parts, .. }, "align") => {
+                BlockSizes::Split { parts, align: self.size(MAX_SIZE)? }
             }
-            (&Sizes::Split { parts, .. }, _) => match self.word("`even`")? {
-                "even" => Sizes::Even(parts),
+            (&BlockSizes::Split { parts, .. }, _) => match self.word("`even`")? {
+                "even" => BlockSizes::Even(parts),
                 word => return Err(Error::unknown("sizes", word, ["even"])),
             },
             _ => bail!("`{key}` does not go with these sizes"),

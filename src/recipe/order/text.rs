@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Cut, Order, Running, Sizes, Tail, Tree};
+use super::{BlockSizes, Cut, Order, Running, Tail, Tree};
 
 impl Tail {
     pub(super) const ALL: [Self; 5] =
@@ -52,11 +52,15 @@ impl Display for Order {
             }
             Self::Blocks(blocks) => {
                 match &blocks.sizes {
-                    Sizes::Listed(sizes) if sizes.len() == 1 => write!(f, "blocks({}", sizes[0])?,
-                    Sizes::Listed(sizes) => write!(f, "blocks({sizes:?}")?,
-                    Sizes::Balanced { size, align } => write!(f, "blocks({size}, balance={align}")?,
-                    Sizes::Even(parts) => write!(f, "split-k({parts}, sizes=even")?,
-                    Sizes::Split { parts, align } => {
+                    BlockSizes::Listed(sizes) if sizes.len() == 1 => {
+                        write!(f, "blocks({}", sizes[0])?
+                    }
+                    BlockSizes::Listed(sizes) => write!(f, "blocks({sizes:?}")?,
+                    BlockSizes::Balanced { size, align } => {
+                        write!(f, "blocks({size}, balance={align}")?
+                    }
+                    BlockSizes::Even(parts) => write!(f, "split-k({parts}, sizes=even")?,
+                    BlockSizes::Split { parts, align } => {
                         write!(f, "split-k({parts}")?;
                         option(f, "align", *align, 1)?;
                     }

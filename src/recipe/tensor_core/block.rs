@@ -20,7 +20,7 @@ const MODERATE_EXPONENT: i16 = 45;
 
 /// The parameters of one kind of tensor core.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Arithmetic {
+pub(super) struct BlockFma {
     /// Products added in one block: a multiple of 4.
     pub block: usize,
     /// Fraction bits kept below the block's largest exponent.
@@ -39,12 +39,12 @@ pub(super) struct Arithmetic {
 
 /// The factors of one step, each beside its exponent, for `LANES` dot products.
 #[derive(Clone, Copy)]
-pub(super) struct Factors<'a, const LANES: usize> {
+pub(super) struct StepFactors<'a, const LANES: usize> {
     pub values: &'a [[f32; LANES]],
     pub exponents: &'a [[i16; LANES]],
 }
 
-impl<const LANES: usize> Factors<'_, LANES> {
+impl<const LANES: usize> StepFactors<'_, LANES> {
     /// `count` of the factors, from `start` on.
     #[inline(always)]
     pub fn part(self, start: usize, count: usize) -> Self {
@@ -90,7 +90,7 @@ pub(super) fn decode(format: Format, values: &mut [f32], exponents: &mut [i16]) 
     !extreme
 }
 
-impl Arithmetic {
+impl BlockFma {
     /// The most products that any step takes.
     pub const LONGEST_STEP: usize = 32;
 
@@ -121,7 +121,7 @@ impl Arithmetic {
     pub fn advance<const LANES: usize, const COUNT: usize>(
         &self,
         simd: impl Simd,
-        (a, b): (Factors<1>, Factors<LANES>),
+        (a, b): (StepFactors<1>, StepFactors<LANES>),
         narrow: bool,
         sums: &mut [f32],
         Workspace { tops, products, partial }: &mut Workspace<COUNT>,
@@ -193,8 +193,8 @@ impl Arithmetic {
     #[inline(always)]
     fn wide_products<const LANES: usize>(
         &self,
-        a: Factors<1>,
-        b: Factors<LANES>,
+        a: StepFactors<1>,
+        b: StepFactors<LANES>,
         tops: &[i16; LANES],
     ) -> [f64; LANES] {
         let (mut scales, mut totals) = ([0.0; LANES], [0.0; LANES]);
@@ -214,8 +214,8 @@ impl Arithmetic {
     fn narrow_products<const LANES: usize, S: Simd>(
         &self,
         simd: S,
-        a: Factors<1>,
-        b: Factors<LANES>,
+        a: StepFactors<1>,
+        b: StepFactors<LANES>,
         tops: &[i16; LANES],
     ) -> [f64; LANES] {
         let (low, high) = i16x16::from_slice(simd, tops).widen();
@@ -240,8 +240,8 @@ impl Arithmetic {
 #[inline(always)]
 fn raise_to_products<const LANES: usize>(
     simd: impl Simd,
-    a: Factors<1>,
-    b: Factors<LANES>,
+    a: StepFactors<1>,
+    b: StepFactors<LANES>,
     tops: &mut [i16; LANES],
 ) {
     if LANES == VECTOR {

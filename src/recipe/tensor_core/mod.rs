@@ -12,4 +12,4 @@ mod tiles;
 mod unit;
 
 pub use names::{Generation, Instruction};
-pub use unit::Unit;
+pub use unit::CoreUnit;

@@ -16,7 +16,7 @@ fn every_probe_gives_its_predicted_bits() {
     for probe in probes::all() {
         let (a, b): (Vec<f64>, Vec<f64>) = probe.terms.iter().copied().unzip();
         for (generation, predicted) in [V100, A100, H100].into_iter().zip(probe.predicted) {
-            let unit = Unit::new(generation, None, probe.inputs, F32).ok();
+            let unit = CoreUnit::new(generation, None, probe.inputs, F32).ok();
             let bits = unit.map(|unit| F32.encode(unit.dot(&a, &b, probe.c)) as u32);
             assert_eq!(bits, predicted, "{} on {generation}", probe.rule);
         }
@@ -25,7 +25,7 @@ fn every_probe_gives_its_predicted_bits() {
 
 #[test]
 fn a_measured_h100_tf32_row_is_reproduced_whatever_the_low_bits_hold() {
-    let unit = Unit::new(H100, None, F32, F32).unwrap();
+    let unit = CoreUnit::new(H100, None, F32, F32).unwrap();
     for low in [0, 0x1fff] {
         let a = [0x3f7aa000, 0x3f87c000, 0xbea68000, 0x3fbf0000].map(|x| F32.decode(x | low));
         let b = [0x3f194000, 0xbf26a000, 0x3ed7e000, 0x3e9d8000].map(|x| F32.decode(x | low));
@@ -46,7 +46,7 @@ fn combinations_that_no_hardware_has_are_refused() {
         (H100, None, [F64; 2], F64, "not for f64"),
         (H100, None, [F16, Bf16], F32, "f16 by bf16"),
     ] {
-        let error = Unit::mixed(generation, instruction, factors, accumulate).unwrap_err();
+        let error = CoreUnit::mixed(generation, instruction, factors, accumulate).unwrap_err();
         assert!(error.message.contains(cause), "{error}");
         assert_eq!(error.key, ["tensor_core"]);
     }
@@ -54,15 +54,15 @@ fn combinations_that_no_hardware_has_are_refused() {
 
 /// The published algorithm on integers and bit fields, sharing nothing with the emulator.
 #[derive(Clone, Copy)]
-struct Model {
+struct PublishedModel {
     block: usize,
     aligned: i32,
     kept: i32,
     floor: i32,
 }
 
-impl Model {
-    fn of(unit: &Unit) -> Self {
+impl PublishedModel {
+    fn of(unit: &CoreUnit) -> Self {
         let (inputs, half) = (unit.factors()[0], unit.accumulate() == F16);
         let (block, aligned, kept, floors) = match (unit.generation(), unit.instruction(), inputs) {
             (V100, ..) => (4, 23, 23, [-999, -19]),
@@ -118,7 +118,7 @@ impl Model {
         (if size > formats[2].max_finite() { f64::INFINITY } else { size }).copysign(sum as f64)
     }
 
-    fn dot(unit: &Unit, terms: &[(f64, f64)], c: f64) -> f64 {
+    fn dot(unit: &CoreUnit, terms: &[(f64, f64)], c: f64) -> f64 {
         let (model, [left, right], sum) = (Self::of(unit), unit.factors(), unit.accumulate());
         if left.bytes() > 1 || unit.instruction() != MmaSync || unit.generation() == Ada {
             return terms.chunks(model.block).fold(c, |c, x| model.block([left, right, sum], x, c));
@@ -154,7 +154,7 @@ fn values(
     Tensor::from_values(shape, format, &values)
 }
 
-fn assert_follows_the_model(unit: &Unit, product: &Product) {
+fn assert_follows_the_model(unit: &CoreUnit, product: &Product) {
     let (m, k, n) = product.sizes();
     let (a, b) = (product.a.to_f64(), product.b.as_ref().unwrap().to_f64());
     let (results, format) = (at_each_width(|| unit.product(product).unwrap()), unit.accumulate());
@@ -162,7 +162,7 @@ fn assert_follows_the_model(unit: &Unit, product: &Product) {
         let (row, origin) = (index / n, index / (m * n) * k * n + index % n);
         let terms: Vec<_> = (0..k).map(|t| (a[row * k + t], b[origin + t * n])).collect();
         let c = product.addend().map_or(0.0, |c| c.get(index));
-        let expected = match Model::dot(unit, &terms, c) {
+        let expected = match PublishedModel::dot(unit, &terms, c) {
             nan if nan.is_nan() => (1 << (format.bytes() * 8 - 1)) - 1,
             value => format.encode(value),
         };
@@ -183,7 +183,7 @@ fn every_unit_follows_the_integer_model_at_every_vector_width() {
         let (lowest, highest) = (inputs.min_exponent(), inputs.max_exponent());
         let underflow = (sum.min_exponent() / 2 - 8).max(lowest);
         let edges = [lowest - 2, underflow, -44, 42, sum.max_exponent() / 2 - 1];
-        for unit in Unit::distinct(inputs, sum) {
+        for unit in CoreUnit::distinct(inputs, sum) {
             let edges = edges.map(|centre| (centre.clamp(lowest - 2, highest - 3), u64::MAX));
             for (centre, rarity) in [(0, u64::MAX), (0, 60)].into_iter().chain(edges) {
                 let a = values(rng, &[5, 43], inputs, centre, rarity);
@@ -197,7 +197,7 @@ fn every_unit_follows_the_integer_model_at_every_vector_width() {
 
 #[test]
 fn the_largest_block_sums_do_not_wrap() {
-    for unit in [F16, Tf32, E4m3].into_iter().flat_map(|inputs| Unit::distinct(inputs, F32)) {
+    for unit in [F16, Tf32, E4m3].into_iter().flat_map(|inputs| CoreUnit::distinct(inputs, F32)) {
         let inputs = unit.factors()[0];
         let full = |shape: &[usize], format: Format| {
             Tensor::from_values(&[], format, &[2.0 - format.epsilon()]).broadcast_to(shape)
@@ -211,7 +211,7 @@ fn the_largest_block_sums_do_not_wrap() {
 fn tiling_batches_and_layouts_change_no_bit() {
     let rng = &mut ChaCha8Rng::seed_from_u64(4);
     let units =
-        [None, Some(MmaSync)].map(|form| Unit::mixed(H100, form, [E4m3, E5m2], F32).unwrap());
+        [None, Some(MmaSync)].map(|form| CoreUnit::mixed(H100, form, [E4m3, E5m2], F32).unwrap());
     let shapes =
         [[1, 70, 20, 67], [3, 530, 7, 2], [1, 3, 300, 520], [40, 1, 9, 1], [1, 2, 17000, 2]];
     let empty = [[2, 3, 0, 4], [2, 0, 3, 4], [0, 2, 2, 2]];
@@ -227,7 +227,7 @@ fn tiling_batches_and_layouts_change_no_bit() {
 #[test]
 fn rows_are_summed_as_products_with_ones() {
     let a = Tensor::from_values(&[2, 3], F16, &[1.0, 2.0, 3.0, 2048.0, 1.0, 2.0]);
-    let sums = Unit::new(H100, None, a.format().unwrap(), F16)
+    let sums = CoreUnit::new(H100, None, a.format().unwrap(), F16)
         .unwrap()
         .product(&Product::row_sums(a))
         .unwrap();
@@ -259,9 +259,10 @@ fn every_published_measurement_is_reproduced() {
             };
             let c = Some(read(&format!("c{suffix}"), accumulate).reshaped(&[count, 1, 1]));
             let dots = Product::new(a.reshaped(&[count, 1, k]), b.reshaped(&[count, k, 1]));
-            let emulated = Unit::new(generation, instruction, dots.a.format().unwrap(), accumulate)
-                .unwrap()
-                .product(&Product { c, ..dots });
+            let emulated =
+                CoreUnit::new(generation, instruction, dots.a.format().unwrap(), accumulate)
+                    .unwrap()
+                    .product(&Product { c, ..dots });
             let (emulated, measured) = (emulated.unwrap(), read(&format!("d{suffix}"), accumulate));
             let wrong = (0..count).filter(|&row| emulated.bits(row) != measured.bits(row)).count();
             assert_eq!(wrong, 0, "{name} to {accumulate}");

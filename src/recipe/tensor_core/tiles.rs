@@ -9,7 +9,7 @@ use crate::number::Format;
 use crate::tensor::{Product, Tensor, memory};
 use crate::vectorized;
 
-use super::block::{Arithmetic, Factors, VECTOR, Workspace, decode};
+use super::block::{BlockFma, StepFactors, VECTOR, Workspace, decode};
 
 /// The side of a tile of the result.
 const TILE: usize = 256;
@@ -25,19 +25,19 @@ fn canonical(value: f32) -> f32 {
     if value.is_nan() { f32::from_bits(0x7fff_ffff) } else { value }
 }
 
-pub(super) fn dot(arithmetic: &Arithmetic, a: &[f64], b: &[f64], c: f64) -> f64 {
+pub(super) fn dot(arithmetic: &BlockFma, a: &[f64], b: &[f64], c: f64) -> f64 {
     let step = arithmetic.step();
     let mut sum = [arithmetic.accumulate.round(c) as f32];
     vectorized!(simd => for (a, b) in a.chunks(step).zip(b.chunks(step)) {
-        let mut values = [[0.0; Arithmetic::LONGEST_STEP]; 2];
-        let mut exponents = [[0; Arithmetic::LONGEST_STEP]; 2];
+        let mut values = [[0.0; BlockFma::LONGEST_STEP]; 2];
+        let mut exponents = [[0; BlockFma::LONGEST_STEP]; 2];
         for (side, factors) in [a, b].into_iter().enumerate() {
             for (k, &factor) in factors.iter().enumerate() {
                 values[side][arithmetic.position(k)] = factor as f32;
             }
             decode(arithmetic.decoded_as[side], &mut values[side][..step], &mut exponents[side]);
         }
-        let side = |side: usize| Factors {
+        let side = |side: usize| StepFactors {
             values: values[side].as_chunks().0,
             exponents: exponents[side].as_chunks().0,
         };
@@ -47,7 +47,7 @@ pub(super) fn dot(arithmetic: &Arithmetic, a: &[f64], b: &[f64], c: f64) -> f64 
     canonical(sum[0]).into()
 }
 
-pub(super) fn product(arithmetic: &Arithmetic, product: &Product) -> Result<Tensor> {
+pub(super) fn product(arithmetic: &BlockFma, product: &Product) -> Result<Tensor> {
     let (shape, (m, k, n)) = (product.shape(), product.sizes());
     let sparse = [Some(&product.a), product.b.as_ref()].into_iter().flatten();
     let dense_bytes = sparse.filter(|x| x.sparse().is_some()).map(|x| x.len() as f64 * 4.0);
@@ -63,7 +63,7 @@ pub(super) fn product(arithmetic: &Arithmetic, product: &Product) -> Result<Tens
     let result = if n < VECTOR && m > n {
         // Lanes run along rows of the result, so a tall one is computed as its transpose.
         let [left, right] = arithmetic.decoded_as;
-        let swapped = Arithmetic { decoded_as: [right, left], ..*arithmetic };
+        let swapped = BlockFma { decoded_as: [right, left], ..*arithmetic };
         let c = c.as_ref().map(Tensor::transposed);
         multiply(&swapped, &Product { c, ..Product::new(b.transposed(), a.transposed()) })
             .transposed()
@@ -73,16 +73,16 @@ pub(super) fn product(arithmetic: &Arithmetic, product: &Product) -> Result<Tens
     Ok(result.to_format(arithmetic.accumulate).to_row_major())
 }
 
-fn multiply(arithmetic: &Arithmetic, product: &Product) -> Tensor {
+fn multiply(arithmetic: &BlockFma, product: &Product) -> Tensor {
     let (shape, (m, k, n)) = (product.shape(), product.sizes());
     let zeros = || vec![0.0; shape.iter().product()];
     let mut sums = product.c.as_ref().map_or_else(zeros, |c| c.to_f32().into_owned());
     let grain = GRAIN.div_ceil((m * n).saturating_mul(k).max(1));
     let matrices = sums.par_chunks_mut((m * n).max(1)).with_min_len(grain).enumerate();
-    matrices.for_each_init(Scratch::default, |scratch, (batch, sums)| {
+    matrices.for_each_init(TileScratch::default, |scratch, (batch, sums)| {
         let mut sums = ArrayViewMut2::from_shape((m, n), sums).expect("a chunk is one matrix");
         if grain > 1 {
-            return Tile { arithmetic, product, batch, row: 0, column: 0 }.run(sums, scratch);
+            return ResultTile { arithmetic, product, batch, row: 0, column: 0 }.run(sums, scratch);
         }
         // A small result is cut finer, so that a long k still uses several threads.
         let side = if m.max(n) > 2 * TILE { TILE } else { TILE / 4 };
@@ -91,18 +91,18 @@ fn multiply(arithmetic: &Arithmetic, product: &Product) -> Tensor {
         for (down, band) in bands.iter_mut().enumerate() {
             for (across, sums) in band.axis_chunks_iter_mut(Axis(1), side).enumerate() {
                 let (row, column) = (down * side, across * side);
-                tiles.push((Tile { arithmetic, product, batch, row, column }, sums));
+                tiles.push((ResultTile { arithmetic, product, batch, row, column }, sums));
             }
         }
         let tiles = tiles.into_par_iter();
-        tiles.for_each_init(Scratch::default, |scratch, (tile, sums)| tile.run(sums, scratch));
+        tiles.for_each_init(TileScratch::default, |scratch, (tile, sums)| tile.run(sums, scratch));
     });
     Tensor::from_stored(&shape, Format::F32, sums)
 }
 
 /// Buffers that one thread reuses from tile to tile.
 #[derive(Default)]
-struct Scratch {
+struct TileScratch {
     unpacked: Vec<f32>,
     values: [Vec<f32>; 2],
     exponents: [Vec<i16>; 2],
@@ -111,16 +111,16 @@ struct Scratch {
 }
 
 /// A rectangle of one matrix of the result, by its first row and column.
-struct Tile<'a> {
-    arithmetic: &'a Arithmetic,
+struct ResultTile<'a> {
+    arithmetic: &'a BlockFma,
     product: &'a Product,
     batch: usize,
     row: usize,
     column: usize,
 }
 
-impl Tile<'_> {
-    fn run(&self, sums: ArrayViewMut2<f32>, scratch: &mut Scratch) {
+impl ResultTile<'_> {
+    fn run(&self, sums: ArrayViewMut2<f32>, scratch: &mut TileScratch) {
         if sums.ncols() < 3 {
             self.run_lanes::<1>(sums, scratch)
         } else {
@@ -128,7 +128,7 @@ impl Tile<'_> {
         }
     }
 
-    fn run_lanes<const L: usize>(&self, mut out: ArrayViewMut2<f32>, scratch: &mut Scratch) {
+    fn run_lanes<const L: usize>(&self, mut out: ArrayViewMut2<f32>, scratch: &mut TileScratch) {
         let (arithmetic, (rows, columns)) = (self.arithmetic, out.dim());
         let slot = |row: usize, column: usize| (column / L * rows + row) * L + column % L;
         scratch.sums.clear();
@@ -143,11 +143,15 @@ impl Tile<'_> {
             let terms = start..k.min(start + longest);
             let depth = terms.len().next_multiple_of(step);
             let narrow = self.pack::<L>(rows, terms, columns, scratch) && arithmetic.sums_fit_i32();
-            let Scratch { values, exponents, sums, workspace, .. } = &mut *scratch;
-            let a =
-                Factors { values: values[0].as_chunks().0, exponents: exponents[0].as_chunks().0 };
-            let b =
-                Factors { values: values[1].as_chunks().0, exponents: exponents[1].as_chunks().0 };
+            let TileScratch { values, exponents, sums, workspace, .. } = &mut *scratch;
+            let a = StepFactors {
+                values: values[0].as_chunks().0,
+                exponents: exponents[0].as_chunks().0,
+            };
+            let b = StepFactors {
+                values: values[1].as_chunks().0,
+                exponents: exponents[1].as_chunks().0,
+            };
             let panels = sums.chunks_exact_mut(rows * L).enumerate();
             let arithmetic = *arithmetic;
             // Rows are innermost because successive steps of one row wait for each other.
@@ -174,9 +178,9 @@ impl Tile<'_> {
         rows: usize,
         terms: Range<usize>,
         columns: usize,
-        scratch: &mut Scratch,
+        scratch: &mut TileScratch,
     ) -> bool {
-        let Scratch { unpacked, values: [a, b], exponents, .. } = scratch;
+        let TileScratch { unpacked, values: [a, b], exponents, .. } = scratch;
         let (arithmetic, step) = (self.arithmetic, self.arithmetic.step());
         let depth = terms.len().next_multiple_of(step);
 

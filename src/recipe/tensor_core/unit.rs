@@ -7,19 +7,19 @@ use crate::tensor::{Product, Tensor};
 
 use super::Generation::{self, A100, Ada, B200, H100, H200, V100};
 use super::Instruction::{self, MmaSync, Tcgen05, Wgmma, Wmma};
-use super::block::Arithmetic;
+use super::block::BlockFma;
 use super::tiles;
 
 /// A combination of GPU, instruction and formats that exists in hardware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Unit {
+pub struct CoreUnit {
     generation: Generation,
     instruction: Instruction,
     factors: [Format; 2],
-    arithmetic: Arithmetic,
+    arithmetic: BlockFma,
 }
 
-impl Unit {
+impl CoreUnit {
     /// The unit for factors of one format; f32 is read as tf32, by truncation. The default
     /// instruction is `wgmma` for fp8 on Hopper, otherwise `mma.sync`.
     pub fn new(
@@ -153,7 +153,7 @@ fn arithmetic(
     instruction: Instruction,
     factors: [Format; 2],
     accumulate: Format,
-) -> Arithmetic {
+) -> BlockFma {
     const NO_FLOOR: i16 = -200;
     let (fp8, tf32) = (is_fp8(factors[0]), factors[0] == Format::Tf32);
     // From Hopper on, fp8 `mma.sync` is compiled to conversions and two f16 instructions.
@@ -167,7 +167,7 @@ fn arithmetic(
         H100 | H200 | B200 if tf32 && instruction == Wmma => (4, 25, 23, [-133, -21]),
         H100 | H200 | B200 => (if tf32 { 8 } else { 16 }, 25, 23, [-133, -21]),
     };
-    Arithmetic {
+    BlockFma {
         block,
         aligned_bits,
         result_bits,

@@ -1,8 +1,8 @@
 //! Every vectorised path against the scalar machine.
 
-use crate::number::arithmetic::{Elementwise, Exceptions, Unit};
+use crate::number::arithmetic::{Elementwise, Exceptions, Fpu};
 use crate::number::vector::at_each_width;
-use crate::recipe::scalar::{Machine, Terms};
+use crate::recipe::scalar::{ElementInputs, PlanMachine};
 use crate::recipe::{self, Order};
 use crate::tensor::Product;
 
@@ -15,8 +15,9 @@ fn plainly(product: &Product, recipe: &Recipe, declared: Format) -> (Vec<u64>, E
     let mut exceptions = Exceptions::default();
     let element = |index: usize| {
         let which = recipe.region_of(index / n % m, index % n).map_or(0, |region| region + 1);
-        let mut machine = Machine::new(&settled[which]);
-        let value = machine.evaluate(&plans[which], &Terms::of(product, index), &mut |_, _, _| {});
+        let mut machine = PlanMachine::new(&settled[which]);
+        let value =
+            machine.evaluate(&plans[which], &ElementInputs::of(product, index), &mut |_, _, _| {});
         exceptions = exceptions.merge(Exceptions::of_element(index, machine.flags));
         settled[0].output.encode(value)
     };
@@ -347,7 +348,7 @@ fn elementwise_recipes_equal_scalar_arithmetic() {
         let operands = [(); 3].map(|()| draw(&mut random, &[700], format, 1.0));
         for text in ["", "fma = false", "rounding = 'up'", "accumulate = 'bf16'; fma = false"] {
             let recipe = recipe(text);
-            let unit: Unit = recipe.unit(recipe.accumulate.unwrap_or(format));
+            let unit: Fpu = recipe.unit(recipe.accumulate.unwrap_or(format));
             for operation in Elementwise::ALL {
                 let expected = |index: usize| {
                     let [a, b, c] = operands.each_ref().map(|operand| operand.get(index));
@@ -404,7 +405,7 @@ fn a_sample_gives_the_elements_of_the_product() {
         let indices: Vec<usize> = (0..whole.len()).step_by(whole.len().div_ceil(20)).collect();
         if product.sizes().1 > 0 {
             let mut found = vec![0.0; indices.len()];
-            recipe::Sample::gather(&product, &indices, recipe::Unstored::Zero)
+            recipe::SampledTerms::gather(&product, &indices, recipe::Unstored::Zero)
                 .evaluate(&recipe.settle(&product, format).unwrap(), &mut found);
             let expected: Vec<f64> = indices.iter().map(|&index| whole.get(index)).collect();
             assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{product:?} {recipe:?}");

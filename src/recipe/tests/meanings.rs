@@ -1,7 +1,7 @@
 //! What the keys and the orders mean, against answers worked out by other means.
 
 use crate::number::arithmetic::{Elementwise, Raised};
-use crate::recipe::{self, Indices, InputRounding, Order, Plan, Step, tensor_core};
+use crate::recipe::{self, Indices, InputRounding, Order, Plan, PlanStep, tensor_core};
 use crate::tensor::Product;
 
 use super::*;
@@ -12,8 +12,8 @@ fn drawn(order: &str, k: usize) -> String {
     let (mut stack, mut taken): (Vec<Vec<String>>, _) = (Vec::new(), 0..);
     for &step in &plan.steps {
         match step {
-            Step::Zero => stack.push(Vec::new()),
-            Step::Terms { count, .. } => {
+            PlanStep::Zero => stack.push(Vec::new()),
+            PlanStep::Terms { count, .. } => {
                 let terms = taken.by_ref().take(count as usize).map(|at| plan.term(at).to_string());
                 stack.last_mut().unwrap().extend(terms);
             }
@@ -185,7 +185,7 @@ fn split_tensor_core_chains_are_added_in_the_named_format() {
     let [a, b] =
         [9, 10].map(|seed| draw(&mut random(seed), &[96], Format::F16, 1.0).to_f64().into_owned());
     let unit =
-        tensor_core::Unit::new(tensor_core::Generation::A100, None, Format::F16, Format::F32)
+        tensor_core::CoreUnit::new(tensor_core::Generation::A100, None, Format::F16, Format::F32)
             .unwrap();
     let part =
         |at: usize| Format::F16.round(unit.dot(&a[at * 32..][..32], &b[at * 32..][..32], 0.0));

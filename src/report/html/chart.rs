@@ -3,7 +3,7 @@
 use crate::measure::words::{counted, grouped};
 use crate::measure::{Bin, Diff, Map};
 use crate::number::Real;
-use crate::report::Axis;
+use crate::report::GrowthCurve;
 use crate::report::text::number;
 
 use super::Figure;
@@ -111,7 +111,7 @@ pub fn histogram(diff: &Diff, title: &'static str) -> Option<Figure> {
 }
 
 /// Each variant's error on a logarithmic scale. Nothing is drawn if there is no error.
-pub fn curves(axis: &Axis) -> Option<Drawing> {
+pub fn curves(axis: &GrowthCurve) -> Option<Drawing> {
     const SIZE: (f64, f64) = (440.0, 220.0);
     const LEFT: f64 = 46.0;
     const RIGHT: f64 = SIZE.0 - 24.0;

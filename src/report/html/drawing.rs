@@ -12,13 +12,13 @@ pub struct Drawing {
     height: f64,
     /// What it shows, for those who cannot see it.
     label: String,
-    paths: Vec<Path>,
+    paths: Vec<SvgPath>,
     texts: Vec<Text>,
 }
 
 impl askama::filters::HtmlSafe for Drawing {}
 
-pub struct Path {
+pub struct SvgPath {
     class: String,
     data: String,
     /// Shown on hovering, unless it is empty.
@@ -49,8 +49,12 @@ impl Drawing {
     }
 
     /// Starts a path.
-    pub fn path(&mut self, class: impl Into<String>) -> &mut Path {
-        self.paths.push_mut(Path { class: class.into(), data: String::new(), hint: String::new() })
+    pub fn path(&mut self, class: impl Into<String>) -> &mut SvgPath {
+        self.paths.push_mut(SvgPath {
+            class: class.into(),
+            data: String::new(),
+            hint: String::new(),
+        })
     }
 
     /// Writes text with its middle at height `y`. The class says which end of it is at `x`.
@@ -60,7 +64,7 @@ impl Drawing {
     }
 }
 
-impl Path {
+impl SvgPath {
     /// Adds a line through the points.
     pub fn line(&mut self, points: impl IntoIterator<Item = (f64, f64)>) -> &mut Self {
         for (position, (x, y)) in points.into_iter().enumerate() {

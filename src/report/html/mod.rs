@@ -13,9 +13,9 @@ use indexmap::IndexMap;
 use crate::measure::words::{capitalised, counted, grouped};
 use crate::tensor::shape_text;
 
-use super::outline::Rows;
+use super::outline::TableRows;
 use super::text::printable;
-use super::{Case, Report, Sweep, Variant};
+use super::{Case, Report, SweepSummary, Variant};
 
 use drawing::Drawing;
 
@@ -25,7 +25,7 @@ const LISTED: usize = 1000;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "src/report/html/askama.toml")]
-struct Page<'a> {
+struct HtmlPage<'a> {
     report: &'a Report,
     /// How many results have each verdict or status.
     outcomes: Vec<(String, String)>,
@@ -40,10 +40,10 @@ struct Page<'a> {
 }
 
 struct SweepView<'a> {
-    sweep: &'a Sweep,
-    tally: Rows,
+    sweep: &'a SweepSummary,
+    tally: TableRows,
     /// Each axis's caption, chart and table.
-    axes: Vec<(String, Option<Drawing>, Rows)>,
+    axes: Vec<(String, Option<Drawing>, TableRows)>,
 }
 
 struct Card<'a> {
@@ -73,11 +73,11 @@ pub fn write(report: &Report, verbose: bool, out: &mut dyn Write) -> io::Result<
     let sweeps = report.swept().into_values().map(|(sweep, cases)| {
         let axes = sweep.axes.iter().filter(|axis| !axis.curves.is_empty());
         let axes = axes.map(|axis| (axis.caption(), chart::curves(axis), axis.rows())).collect();
-        SweepView { sweep, tally: Sweep::tally(&cases), axes }
+        SweepView { sweep, tally: SweepSummary::tally(&cases), axes }
     });
     let (outcomes, sweeps) = (outcomes(report), sweeps.collect());
     let band = band::along_tensors(report);
-    let page = Page { report, outcomes, band, sweeps, listed, cards, omitted };
+    let page = HtmlPage { report, outcomes, band, sweeps, listed, cards, omitted };
     out.write_all(printable(&page.render().map_err(io::Error::other)?).as_bytes())
 }
 

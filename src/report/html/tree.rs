@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::measure::words::{counted, grouped};
 use crate::recipe::order::Running;
-use crate::recipe::{Plan, Step};
+use crate::recipe::{Plan, PlanStep};
 use crate::report::{Case, Variant};
 
 use super::Figure;
@@ -19,13 +19,13 @@ const MOST_TERMS: usize = 1 << 22;
 
 /// A sum of the terms at consecutive positions of a plan.
 #[derive(Clone)]
-struct Node {
+struct SumNode {
     positions: Range<usize>,
-    kind: Kind,
+    kind: SumKind,
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum SumKind {
     /// One running sum.
     Run(Running),
     /// Terms that go on one at a time into the sum on their left.
@@ -39,7 +39,7 @@ pub fn of(case: &Case, variant: &Variant) -> Option<Figure> {
     let recipe = variant.diagnosis.cause.as_ref()?.recipe.as_ref()?;
     let k = terms(case).filter(|k| (2..=MOST_TERMS).contains(k) && recipe.tensor_core.is_none())?;
     let order = recipe.order.clone().unwrap_or_default();
-    let mut tree = Tree::new(Plan::new(&order, k).ok()?)?;
+    let mut tree = DrawnTree::new(Plan::new(&order, k).ok()?)?;
     let rows = tree.unfold();
     let title = "Order of summation";
     let mut drawing = Drawing::new(WIDTH, HEIGHT, format!("{title}: {}", order.describe()));
@@ -71,35 +71,40 @@ fn terms(case: &Case) -> Option<usize> {
     }
 }
 
-struct Tree {
+struct DrawnTree {
     plan: Plan,
-    nodes: Vec<Node>,
+    nodes: Vec<SumNode>,
     root: usize,
 }
 
-impl Tree {
+impl DrawnTree {
     /// Runs the plan on a stack of nodes, with `None` for a zero.
     fn new(plan: Plan) -> Option<Self> {
         let steps = plan.steps.clone();
         let mut tree = Self { plan, nodes: Vec::new(), root: 0 };
         let (mut stack, mut taken) = (Vec::<Option<usize>>::new(), 0);
         for step in steps {
-            let compensated =
-                matches!(step, Step::KahanAdd | Step::Terms { running: Running::Kahan, .. });
+            let compensated = matches!(
+                step,
+                PlanStep::KahanAdd | PlanStep::Terms { running: Running::Kahan, .. }
+            );
             let below = 1 + usize::from(compensated);
             let added = match step {
-                Step::Terms { count, running } => {
+                PlanStep::Terms { count, running } => {
                     let continues = stack[stack.len() - below].is_some();
-                    let kind = if continues { Kind::Continuation } else { Kind::Run(running) };
+                    let kind =
+                        if continues { SumKind::Continuation } else { SumKind::Run(running) };
                     taken += count as usize;
                     Some(tree.add(taken - count as usize..taken, kind))
                 }
-                Step::Add | Step::Combine | Step::KahanAdd | Step::Drop => stack.pop()?,
-                Step::Zero | Step::Addend => {
+                PlanStep::Add | PlanStep::Combine | PlanStep::KahanAdd | PlanStep::Drop => {
+                    stack.pop()?
+                }
+                PlanStep::Zero | PlanStep::Addend => {
                     stack.push(None);
                     None
                 }
-                Step::Store => None,
+                PlanStep::Store => None,
             };
             if let Some(added) = added {
                 let place = stack.len() - below;
@@ -110,15 +115,15 @@ impl Tree {
         Some(tree)
     }
 
-    fn add(&mut self, positions: Range<usize>, kind: Kind) -> usize {
-        self.nodes.push(Node { positions, kind });
+    fn add(&mut self, positions: Range<usize>, kind: SumKind) -> usize {
+        self.nodes.push(SumNode { positions, kind });
         self.nodes.len() - 1
     }
 
     fn join(&mut self, left: usize, right: usize) -> usize {
         self.add(
             self.nodes[left].positions.start..self.nodes[right].positions.end,
-            Kind::Sum(left, right),
+            SumKind::Sum(left, right),
         )
     }
 
@@ -130,9 +135,9 @@ impl Tree {
         let most = if self.nodes.len() == 1 && k > ROWS { ROWS / 2 } else { ROWS };
         let mut rows = vec![self.root];
         while rows.len() < most {
-            let can_open = |node: &Node| match node.kind {
-                Kind::Sum(..) => true,
-                Kind::Run(Running::Plain | Running::Unfused | Running::Kahan) => {
+            let can_open = |node: &SumNode| match node.kind {
+                SumKind::Sum(..) => true,
+                SumKind::Run(Running::Plain | Running::Unfused | Running::Kahan) => {
                     opens_runs && node.positions.len() > 1
                 }
                 _ => false,
@@ -149,21 +154,21 @@ impl Tree {
             if rows.len() + alike.count() > most {
                 break;
             }
-            let Node { positions: Range { start, end }, kind } = self.nodes[rows[row]].clone();
+            let SumNode { positions: Range { start, end }, kind } = self.nodes[rows[row]].clone();
             let (left, right) = match kind {
-                Kind::Sum(left, right) => (left, right),
+                SumKind::Sum(left, right) => (left, right),
                 run => (self.add(start..end - 1, run), self.add(end - 1..end, run)),
             };
-            self.nodes[rows[row]].kind = Kind::Sum(left, right);
+            self.nodes[rows[row]].kind = SumKind::Sum(left, right);
             rows.splice(row..=row, [left, right]);
         }
         rows
     }
 
     /// A row's terms by their indices, or else counted.
-    fn label(&self, node: &Node) -> String {
+    fn label(&self, node: &SumNode) -> String {
         let mut terms: Vec<usize> = node.positions.clone().map(|at| self.plan.term(at)).collect();
-        if matches!(node.kind, Kind::Sum(..)) {
+        if matches!(node.kind, SumKind::Sum(..)) {
             terms.sort_unstable();
         }
         let strides = || terms.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
@@ -207,9 +212,9 @@ impl Tree {
             drawing.text((left - 4.0, at.1), "end", label);
             match node.kind {
                 _ if node.positions.len() == 1 => _ = drawing.path("link").line([(left, at.1), at]),
-                Kind::Sum(..) => kinds[0] = Some(("subtree", glyph(drawing, node.kind, at))),
-                Kind::Run(_) => kinds[1] = Some(("running sum", glyph(drawing, node.kind, at))),
-                Kind::Continuation => {
+                SumKind::Sum(..) => kinds[0] = Some(("subtree", glyph(drawing, node.kind, at))),
+                SumKind::Run(_) => kinds[1] = Some(("running sum", glyph(drawing, node.kind, at))),
+                SumKind::Continuation => {
                     kinds[2] = Some(("added in turn", glyph(drawing, node.kind, at)))
                 }
             }
@@ -224,11 +229,11 @@ impl Tree {
     /// A node's depth and row, after adding the links below it: from, to, and whether it continues.
     fn place(&self, node: usize, rows: &[usize], links: &mut Vec<Link>) -> (f64, f64) {
         match (rows.iter().position(|&row| row == node), self.nodes[node].kind) {
-            (None, Kind::Sum(left, right)) => {
+            (None, SumKind::Sum(left, right)) => {
                 let [a, b] = [left, right].map(|side| self.place(side, rows, links));
                 let here = (a.0.max(b.0) + 1.0, (a.1 + b.1) / 2.0);
-                let Node { positions, kind } = &self.nodes[right];
-                let continues = matches!(kind, Kind::Continuation) && positions.len() > 1;
+                let SumNode { positions, kind } = &self.nodes[right];
+                let continues = matches!(kind, SumKind::Continuation) && positions.len() > 1;
                 links.extend([(a, here, false), (b, here, continues)]);
                 here
             }
@@ -240,13 +245,13 @@ impl Tree {
 type Link = ((f64, f64), (f64, f64), bool);
 
 /// Draws the sign for several terms, ending at a point.
-fn glyph(drawing: &mut Drawing, kind: Kind, (x, y): (f64, f64)) -> Kind {
+fn glyph(drawing: &mut Drawing, kind: SumKind, (x, y): (f64, f64)) -> SumKind {
     match kind {
-        Kind::Sum(..) => {
+        SumKind::Sum(..) => {
             drawing.path("bar").line([(x - 24.0, y - 4.5), (x, y), (x - 24.0, y + 4.5)])
         }
-        Kind::Run(_) => drawing.path("bar").rectangle((x - 24.0, y - 3.0), (x, y + 3.0)),
-        Kind::Continuation => drawing.path("link dashed").line([(x - 24.0, y), (x, y)]),
+        SumKind::Run(_) => drawing.path("bar").rectangle((x - 24.0, y - 3.0), (x, y + 3.0)),
+        SumKind::Continuation => drawing.path("link dashed").line([(x - 24.0, y), (x, y)]),
     };
     kind
 }
@@ -256,15 +261,15 @@ mod tests {
     use super::*;
 
     fn drawn(order: &str, k: usize) -> String {
-        fn text(tree: &Tree, node: usize, rows: &[usize]) -> String {
+        fn text(tree: &DrawnTree, node: usize, rows: &[usize]) -> String {
             match tree.nodes[node].kind {
-                Kind::Sum(left, right) if !rows.contains(&node) => {
+                SumKind::Sum(left, right) if !rows.contains(&node) => {
                     format!("({} + {})", text(tree, left, rows), text(tree, right, rows))
                 }
                 _ => tree.label(&tree.nodes[node]),
             }
         }
-        let mut tree = Tree::new(Plan::new(&order.parse().unwrap(), k).unwrap()).unwrap();
+        let mut tree = DrawnTree::new(Plan::new(&order.parse().unwrap(), k).unwrap()).unwrap();
         let rows = tree.unfold();
         assert!(rows.len() <= ROWS);
         text(&tree, tree.root, &rows)

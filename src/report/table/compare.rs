@@ -1,7 +1,7 @@
 //! The terminal form of a comparison of files.
 
 use crate::measure::words::{capitalised, counted, grouped};
-use crate::measure::{Bits, Comparison, Diff, Location, Operand};
+use crate::measure::{Bits, ComparedSide, Comparison, Diff, Location};
 use crate::number::{Real, print};
 use crate::report::outline::{bins, digits, rows};
 use crate::report::text::{compact, count, number};
@@ -121,13 +121,13 @@ fn figures(case: &Case, pair: &Pair) -> String {
     table(rows(&header, body)) + &shares.unwrap_or_default()
 }
 
-fn worst(diff: &Diff, operands: &[Operand]) -> String {
+fn worst(diff: &Diff, operands: &[ComparedSide]) -> String {
     let [left, right] = operands else { return String::new() };
-    let value = |operand: &Operand, x: Real, bits: Bits| match operand.dtype.format() {
+    let value = |operand: &ComparedSide, x: Real, bits: Bits| match operand.dtype.format() {
         Some(format) => print::shortest(x.0, format),
         None => operand.dtype.integer(bits.pattern).to_string(),
     };
-    let kind = |name: &str, operand: &Operand| match (operand.printed, operand.complex) {
+    let kind = |name: &str, operand: &ComparedSide| match (operand.printed, operand.complex) {
         (true, _) => format!("{name} (text)"),
         (_, true) => format!("{name} (complex {})", operand.dtype),
         _ => format!("{name} ({})", operand.dtype),

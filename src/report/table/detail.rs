@@ -1,9 +1,9 @@
 //! What `--verbose` adds about a variant: every measure, the histogram and the worst elements.
 
-use crate::measure::{Diff, Element};
+use crate::measure::{Diff, ElementPair};
 use crate::number::Format;
 use crate::number::print::{complex, shortest};
-use crate::report::outline::{Rows, bins, rows};
+use crate::report::outline::{TableRows, bins, rows};
 use crate::report::text::{compact, number, seconds};
 use crate::report::wrap::{columns, fits, hanging, paragraph, toml_table};
 use crate::report::{Timing, Variant};
@@ -17,8 +17,12 @@ pub fn rate(timing: &Timing) -> String {
 }
 
 /// The worst elements of a difference between complex sides, which have these names and formats.
-pub fn complex_rows(diff: &Diff, [left, right]: [&str; 2], formats: [Option<Format>; 2]) -> Rows {
-    let row = |worst: &Element| {
+pub fn complex_rows(
+    diff: &Diff,
+    [left, right]: [&str; 2],
+    formats: [Option<Format>; 2],
+) -> TableRows {
+    let row = |worst: &ElementPair| {
         let side = |side: usize| {
             let parts = [[worst.left, worst.right], worst.imaginary.unwrap_or_default()];
             complex(parts.map(|part| shortest(part[side].0, formats[side].unwrap_or(Format::F64))))
@@ -58,7 +62,7 @@ pub fn render(variant: &Variant) -> String {
     } else if !error.worst.is_empty() {
         let format = variant.output.and_then(|output| output.format()).unwrap_or(Format::F64);
         let value = |x: f64| shortest(x, if format.holds(x) { format } else { Format::F64 });
-        let row = |worst: &Element| {
+        let row = |worst: &ElementPair| {
             let [result, exact] = [(worst.left, worst.left_bits), (worst.right, worst.right_bits)];
             vec![
                 compact(&worst.index),

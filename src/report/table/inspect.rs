@@ -1,6 +1,6 @@
 //! What `inspect` found, in a terminal.
 
-use crate::inspect::{Anatomy, Census, Findings, Hint, Named};
+use crate::inspect::{Anatomy, Census, Hint, Inspection, Named};
 use crate::number::print::shortest;
 use crate::number::{Format, Real};
 use crate::report::outline::rows;
@@ -11,7 +11,7 @@ use crate::tensor::shape_text;
 use super::{spaced, table};
 
 /// One or two values and a lone tensor in full, and more at a line each unless `verbose`.
-pub fn render(findings: &Findings, verbose: bool) -> String {
+pub fn render(findings: &Inspection, verbose: bool) -> String {
     let mut parts: Vec<String> = match &findings.values[..] {
         values if verbose || values.len() <= 2 => values.iter().map(value_in_full).collect(),
         values => vec![value_rows(values)],

@@ -12,7 +12,7 @@ mod watch;
 
 use std::collections::HashSet;
 
-use super::outline::Rows;
+use super::outline::TableRows;
 use super::screen::coloured_outcome;
 use super::text::printable;
 use super::wrap::{columns, command, paragraph};
@@ -71,7 +71,7 @@ fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a String>, indent: usize) ->
 }
 
 /// An indented table, or nothing if there is only its header.
-fn table(rows: Rows) -> String {
+fn table(rows: TableRows) -> String {
     if rows.len() > 1 { columns(rows, 2) } else { String::new() }
 }
 

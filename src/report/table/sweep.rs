@@ -2,14 +2,14 @@
 
 use crate::report::text::count;
 use crate::report::wrap::{columns, paragraph};
-use crate::report::{Case, Sweep};
+use crate::report::{Case, SweepSummary};
 
 use super::{heading, in_full, rerun, spaced};
 
 /// Beyond this many failing cases, the rest are counted.
 const LISTED: usize = 50;
 
-pub fn render(sweep: &Sweep, cases: &[&Case], verbose: bool) -> String {
+pub fn render(sweep: &SweepSummary, cases: &[&Case], verbose: bool) -> String {
     let title = cases.first().and_then(|case| case.title.as_ref());
     let mut sections = Vec::new();
     if verbose {
@@ -19,7 +19,7 @@ pub fn render(sweep: &Sweep, cases: &[&Case], verbose: bool) -> String {
         paragraph(&format!("{}: {}", sweep.scenario, sweep.summary()), 0)
             + &title.map_or(String::new(), |title| paragraph(title, 2)),
     );
-    sections.push(columns(Sweep::tally(cases), 2));
+    sections.push(columns(SweepSummary::tally(cases), 2));
     sections.extend(Some(super::table(sweep.losses(cases))).filter(|table| !table.is_empty()));
     for axis in sweep.axes.iter().filter(|axis| !axis.curves.is_empty()) {
         sections.push(paragraph(&format!("{}:", axis.caption()), 2) + &columns(axis.rows(), 4));

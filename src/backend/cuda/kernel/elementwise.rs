@@ -1,13 +1,13 @@
 //! An elementwise operation under a recipe, as a kernel.
 
-use crate::backend::Run;
+use crate::backend::BackendRun;
 use crate::backend::cuda::device::Gpu;
-use crate::backend::cuda::library::Library;
-use crate::backend::cuda::nvrtc::Source;
+use crate::backend::cuda::library::CudaLibrary;
+use crate::backend::cuda::nvrtc::KernelSource;
 use crate::error::Result;
 use crate::number::Format;
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Fma, Mul};
-use crate::number::arithmetic::Unit;
+use crate::number::arithmetic::Fpu;
 use crate::recipe::Recipe;
 use crate::tensor::{Tensor, memory};
 
@@ -20,7 +20,7 @@ pub fn source(
     kind: Elementwise,
     formats: &[Format],
     recipe: &Recipe,
-) -> Result<Source> {
+) -> Result<KernelSource> {
     let output = recipe.output.expect("the output's format was settled");
     let unit = recipe.elementwise_unit(formats[0], output);
     let formats = [0, 1, 2].map(|at| *formats.get(at).unwrap_or(&formats[0]));
@@ -29,7 +29,7 @@ pub fn source(
         if let Some(rounding) = recipe.round_inputs {
             for operand in &mut operands[..kind.arity()] {
                 *operand = writer.apply(
-                    Unit::new(rounding.rounder()),
+                    Fpu::new(rounding.rounder()),
                     Cast,
                     std::slice::from_ref(operand),
                 )?;
@@ -52,7 +52,7 @@ pub fn run(
     kind: Elementwise,
     operands: &[Tensor],
     recipe: &Recipe,
-) -> Result<(Tensor, Run)> {
+) -> Result<(Tensor, BackendRun)> {
     let source =
         source(&mut writer, kind, &operands.iter().map(format_of).collect::<Vec<_>>(), recipe)?;
     let (real, shape, count) = (writer.real(), operands[0].shape(), operands[0].len());
@@ -62,7 +62,7 @@ pub fn run(
     )?;
     let operands: Vec<_> =
         operands.iter().map(|operand| operand.to_format(real).to_row_major()).collect();
-    Gpu::run(Library::Nvrtc, &method(&writer, None), |session| {
+    Gpu::run(CudaLibrary::Nvrtc, &method(&writer, None), |session| {
         let kernel = session.kernel(&source, "elementwise")?;
         let uploaded = operands
             .iter()

@@ -10,7 +10,9 @@ mod writer;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::backend::{Backend, Job, Kind, Layouts, Run, require_operation, require_recipe_keys};
+use crate::backend::{
+    Backend, BackendKind, BackendRun, Job, Layouts, require_operation, require_recipe_keys,
+};
 use crate::error;
 use crate::error::Result;
 use crate::keys;
@@ -21,13 +23,13 @@ use crate::recipe::{Order, Recipe, Unstored};
 use crate::tensor::Tensor;
 
 use super::device::Gpu;
-use super::library::Library;
+use super::library::CudaLibrary;
 use writer::Writer;
 
-pub const KIND: Kind = Kind {
+pub const KIND: BackendKind = BackendKind {
     name: "cuda",
     options: keys::describe::<Cuda>,
-    probe: || Gpu::describe(Library::Nvrtc),
+    probe: || Gpu::describe(CudaLibrary::Nvrtc),
     configure: |options, _| Ok(Box::new(Cuda::parse(options)?)),
 };
 
@@ -163,7 +165,7 @@ impl Backend for Cuda {
     }
 
     fn available(&self) -> Result<()> {
-        let gpu = Gpu::with(Library::Nvrtc)?.0;
+        let gpu = Gpu::with(CudaLibrary::Nvrtc)?.0;
         let Some(asked) = self.recipe.tensor_core else { return Ok(()) };
         match gpu.generation() {
             Some(own) if own == asked || (own, asked) == (Generation::H100, Generation::H200) => {
@@ -184,7 +186,7 @@ impl Backend for Cuda {
         }
     }
 
-    fn run(&self, job: Job<'_>) -> Result<Run> {
+    fn run(&self, job: Job<'_>) -> Result<BackendRun> {
         self.available()?;
         let capability = Gpu::get()?.capability;
         let writer = || Writer::new(capability, self.hardware.compiler_options());
@@ -204,7 +206,10 @@ impl Backend for Cuda {
         let result = carried.mapped(output, &|values| {
             values.iter_mut().filter(|x| is_recipe && x.is_nan()).for_each(|x| *x = f64::NAN)
         });
-        Ok(Run { outputs: vec![result.reshaped(&job.op.outputs(job.inputs)?[0].shape)], ..run })
+        Ok(BackendRun {
+            outputs: vec![result.reshaped(&job.op.outputs(job.inputs)?[0].shape)],
+            ..run
+        })
     }
 
     fn standard(&self, _declared: Format) -> Recipe {

@@ -5,22 +5,22 @@
 
 use std::ops::Range;
 
-use crate::backend::Run;
-use crate::backend::cuda::device::{Address, Gpu, Session};
-use crate::backend::cuda::library::Library;
+use crate::backend::BackendRun;
+use crate::backend::cuda::device::{Address, Gpu, GpuSession};
+use crate::backend::cuda::library::CudaLibrary;
 use crate::backend::cuda::matrices::Matrices;
-use crate::backend::cuda::nvrtc::Source;
+use crate::backend::cuda::nvrtc::KernelSource;
 use crate::error;
 use crate::error::Result;
 use crate::number::Format::{self, F16, F32, F64};
 use crate::number::arithmetic::Elementwise::{Add, Cast, Fma, Mul, Sub};
-use crate::number::arithmetic::Unit;
+use crate::number::arithmetic::Fpu;
 use crate::recipe::order::Running;
 use crate::recipe::tensor_core::Instruction;
-use crate::recipe::{Order, Plan, Recipe, Settled, Step};
+use crate::recipe::{Order, Plan, PlanStep, Recipe, ResolvedRecipe};
 use crate::tensor::{Product, Tensor, memory};
 
-use super::tensor_core::{self, Packed};
+use super::tensor_core::{self, PaddedFactors};
 use super::writer::Writer;
 use super::{format_of, method};
 
@@ -31,21 +31,21 @@ const CODES: [&str; 13] = [
 ];
 
 /// A step as the kernel reads it: its code, its number of terms, and the size of their groups.
-fn encode(step: Step, is_summed: bool) -> [u32; 3] {
+fn encode(step: PlanStep, is_summed: bool) -> [u32; 3] {
     let (name, count, group) = match step {
-        Step::Zero => ("Zero", 0, 0),
-        Step::Addend => ("Addend", 0, 0),
-        Step::Add => ("Add", 0, 0),
-        Step::Combine => ("Combine", 0, 0),
-        Step::Store => ("Store", 0, 0),
-        Step::Drop => ("Drop", 0, 0),
-        Step::KahanAdd => ("KahanAdd", 0, 0),
-        Step::Terms { .. } if is_summed => ("Summed", 0, 0),
-        Step::Terms { count, running: Running::Plain } => ("Plain", count, 0),
-        Step::Terms { count, running: Running::Unfused } => ("Unfused", count, 0),
-        Step::Terms { count, running: Running::Kahan } => ("Kahan", count, 0),
-        Step::Terms { count, running: Running::Fused(group) } => ("Fused", count, group),
-        Step::Terms { count, running: Running::Wide(group) } => ("Wide", count, group),
+        PlanStep::Zero => ("Zero", 0, 0),
+        PlanStep::Addend => ("Addend", 0, 0),
+        PlanStep::Add => ("Add", 0, 0),
+        PlanStep::Combine => ("Combine", 0, 0),
+        PlanStep::Store => ("Store", 0, 0),
+        PlanStep::Drop => ("Drop", 0, 0),
+        PlanStep::KahanAdd => ("KahanAdd", 0, 0),
+        PlanStep::Terms { .. } if is_summed => ("Summed", 0, 0),
+        PlanStep::Terms { count, running: Running::Plain } => ("Plain", count, 0),
+        PlanStep::Terms { count, running: Running::Unfused } => ("Unfused", count, 0),
+        PlanStep::Terms { count, running: Running::Kahan } => ("Kahan", count, 0),
+        PlanStep::Terms { count, running: Running::Fused(group) } => ("Fused", count, group),
+        PlanStep::Terms { count, running: Running::Wide(group) } => ("Wide", count, group),
     };
     [
         CODES.iter().position(|code| *code == name).expect("every step is listed") as u32,
@@ -57,8 +57,8 @@ fn encode(step: Step, is_summed: bool) -> [u32; 3] {
 /// The terms of each running sum, in a plan whose running sums take consecutive terms.
 fn parts(plan: &Plan) -> Vec<Range<usize>> {
     let mut taken = 0;
-    let part = |step: &Step| {
-        let Step::Terms { count, .. } = *step else { return None };
+    let part = |step: &PlanStep| {
+        let PlanStep::Terms { count, .. } = *step else { return None };
         let first = plan.term(taken);
         taken += count as usize;
         Some(first..first + count as usize)
@@ -70,10 +70,10 @@ fn parts(plan: &Plan) -> Vec<Range<usize>> {
 pub fn source(
     writer: &mut Writer,
     product: &Product,
-    settled: &Settled,
+    settled: &ResolvedRecipe,
     depth: usize,
     atomics: bool,
-) -> Result<Source> {
+) -> Result<KernelSource> {
     let (unit, sum) = (settled.unit, settled.unit.format());
     let outer = settled.combining.0.last().map_or(sum, |step| step.unit.format());
     // A missing factor is 1 and a missing addend 0, which every format holds.
@@ -100,10 +100,10 @@ pub fn source(
     if settled.order.widens() {
         writer.function("fuse_widely", &[a, b, F64], |writer, x| {
             let operands = [writer.read(unit, &x[0]), writer.read(unit, &x[1]), x[2].clone()];
-            writer.apply(Unit::nearest(F64), Fma, &operands)
+            writer.apply(Fpu::nearest(F64), Fma, &operands)
         })?;
-        writer.operation("add_widely", Unit::nearest(F64), Add, &[sum, F64])?;
-        writer.operation("round_wide", Unit::new(unit.rounder()), Cast, &[F64])?;
+        writer.operation("add_widely", Fpu::nearest(F64), Add, &[sum, F64])?;
+        writer.operation("round_wide", Fpu::new(unit.rounder()), Cast, &[F64])?;
     }
     define_sums(writer, sum, atomics)?;
     writer.define(format!("enum {{ {} }};", CODES.join(", ")));
@@ -151,21 +151,25 @@ fn define_sums(writer: &mut Writer, format: Format, atomics: bool) -> Result<()>
 }
 
 /// What adds the terms.
-enum Adder {
+enum KernelAdder {
     Plan,
-    TensorCore(Packed),
+    TensorCore(PaddedFactors),
     /// The number of parts, and where each starts unless each is one term.
     Atomics(usize, Option<Vec<u32>>),
 }
 
-impl Adder {
+impl KernelAdder {
     /// The adder, and the plan that `evaluate` then runs.
-    fn new(product: &Product, settled: &Settled, atomics: bool) -> Result<(Self, Plan)> {
+    fn new(product: &Product, settled: &ResolvedRecipe, atomics: bool) -> Result<(Self, Plan)> {
         let k = product.sizes().1;
         let plan = settled.plan(k)?;
         if let Some(unit) = &settled.tensor_core {
             return Ok((
-                Self::TensorCore(Packed::new(unit, &settled.factors(product), &parts(&plan))?),
+                Self::TensorCore(PaddedFactors::new(
+                    unit,
+                    &settled.factors(product),
+                    &parts(&plan),
+                )?),
                 plan,
             ));
         }
@@ -191,15 +195,15 @@ impl Adder {
         };
         let starts = (settled.order != Order::SEQUENTIAL).then(starts);
         let count = starts.as_ref().map_or(k, |starts| starts.len() - 1);
-        let steps = vec![Step::Zero, Step::Terms { count: 1, running: Running::Plain }];
+        let steps = vec![PlanStep::Zero, PlanStep::Terms { count: 1, running: Running::Plain }];
         Ok((Self::Atomics(count, starts), Plan { permutation: None, steps, depth: 1 }))
     }
 }
 
 /// The work for one region of the result.
-struct Pass {
-    source: Source,
-    adder: Adder,
+struct RegionPass {
+    source: KernelSource,
+    adder: KernelAdder,
     plan: Plan,
     /// The format of the sums in memory.
     sums: Format,
@@ -207,14 +211,14 @@ struct Pass {
     begins: bool,
 }
 
-impl Pass {
+impl RegionPass {
     /// # Safety
     /// `operands` must describe the uploaded operands of `product`, as the kernel's three `Matrix`
     /// values. `out` must hold its result, and `regions` be null or a byte for each element of a
     /// matrix.
     unsafe fn run(
         &self,
-        session: &mut Session,
+        session: &mut GpuSession,
         product: &Product,
         operands: &[u64],
         out: Address,
@@ -222,9 +226,9 @@ impl Pass {
     ) -> Result<()> {
         let ((m, _, n), count) = (product.sizes(), product.shape().iter().product::<usize>());
         let (parts, [rows, columns]) = match &self.adder {
-            Adder::Plan => (0, [m, n]),
-            Adder::TensorCore(packed) => (parts(&self.plan).len().max(1), packed.padded),
-            Adder::Atomics(..) => (1, [m, n]),
+            KernelAdder::Plan => (0, [m, n]),
+            KernelAdder::TensorCore(packed) => (parts(&self.plan).len().max(1), packed.padded),
+            KernelAdder::Atomics(..) => (1, [m, n]),
         };
         let part_stride = product.batches() * rows * columns;
         let sums = session.zeros(parts * part_stride * self.sums.bytes())?;
@@ -235,7 +239,7 @@ impl Pass {
         let (steps, step_count) = (session.upload(&steps)?, steps.len() as u64);
         let permutation =
             self.plan.permutation.as_ref().map_or(Ok(0), |terms| session.upload(terms))?;
-        let kernel = |session: &mut Session, name| session.kernel(&self.source, name);
+        let kernel = |session: &mut GpuSession, name| session.kernel(&self.source, name);
         // SAFETY: the caller's promise; `described` is the kernels' `Product`, and the plan and the
         // parts name only terms below k.
         unsafe {
@@ -244,12 +248,12 @@ impl Pass {
                 session.launch(begin, count, &[described])?;
             }
             match &self.adder {
-                Adder::Plan => {}
-                Adder::TensorCore(packed) => {
+                KernelAdder::Plan => {}
+                KernelAdder::TensorCore(packed) => {
                     let multiply = kernel(session, "tensor_core")?;
                     packed.multiply(session, multiply, sums, part_stride * self.sums.bytes())?;
                 }
-                Adder::Atomics(parts, starts) => {
+                KernelAdder::Atomics(parts, starts) => {
                     let starts = starts.as_ref().map_or(Ok(0), |starts| session.upload(starts))?;
                     let add = kernel(session, "add_atomically")?;
                     session.launch(
@@ -276,7 +280,7 @@ pub fn run(
     recipe: &Recipe,
     declared: Format,
     atomics: bool,
-) -> Result<(Tensor, Run)> {
+) -> Result<(Tensor, BackendRun)> {
     let (shape, (m, _, n)) = (product.shape(), product.sizes());
     memory::require(
         shape.iter().map(|&length| length as f64).product::<f64>() * 16.0,
@@ -285,11 +289,12 @@ pub fn run(
     let (mut passes, mut writers) = (Vec::new(), Vec::new());
     let settled = recipe.settle_regions(product, declared)?;
     for settled in &settled {
-        let ((adder, plan), mut writer) = (Adder::new(product, settled, atomics)?, writer());
+        let ((adder, plan), mut writer) = (KernelAdder::new(product, settled, atomics)?, writer());
         let source = source(&mut writer, product, settled, plan.depth, atomics)?;
-        let begins =
-            !matches!(adder, Adder::Plan) && settled.starting.is_some() && !settled.marks_parts;
-        passes.push(Pass { source, adder, plan, sums: settled.unit.format(), begins });
+        let begins = !matches!(adder, KernelAdder::Plan)
+            && settled.starting.is_some()
+            && !settled.marks_parts;
+        passes.push(RegionPass { source, adder, plan, sums: settled.unit.format(), begins });
         writers.push(writer);
     }
     // Regions differ only in order and FMA, so their programs share one carrier.
@@ -306,7 +311,7 @@ pub fn run(
     let operands = operands.collect::<Result<Vec<_>>>()?;
     let adder = core.map(|unit| unit.instruction().name()).or(atomics.then_some("atomic addition"));
     let writer = writers.iter().max_by_key(|writer| writer.in_software()).expect("there is a pass");
-    Gpu::run(Library::Nvrtc, &method(writer, adder), |session| {
+    Gpu::run(CudaLibrary::Nvrtc, &method(writer, adder), |session| {
         let mut described = Vec::new();
         for operand in &operands {
             described.push(operand.as_ref().map_or(Ok(0), |x| session.upload_tensor(&x.stored))?);

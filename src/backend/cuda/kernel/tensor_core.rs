@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::backend::cuda::device::{Address, Kernel, Session};
-use crate::backend::cuda::library::Library;
+use crate::backend::cuda::device::{Address, GpuSession, Kernel};
+use crate::backend::cuda::library::CudaLibrary;
 use crate::backend::cuda::matrices::Matrices;
 use crate::backend::cuda::nvrtc;
 use crate::error;
 use crate::error::Result;
 use crate::number::Format::{self, Bf16, F16, F32, Tf32};
-use crate::recipe::tensor_core::{Generation, Instruction, Unit};
+use crate::recipe::tensor_core::{CoreUnit, Generation, Instruction};
 use crate::tensor::{Product, Tensor, memory};
 
 use super::format_of;
@@ -22,12 +22,12 @@ const INSTRUCTION_BYTES: usize = 32;
 /// The rows of a thread block's tile.
 const TILE_ROWS: usize = 64;
 
-fn tile_columns(unit: &Unit) -> usize {
+fn tile_columns(unit: &CoreUnit) -> usize {
     if unit.instruction() == Instruction::Wmma { 16 } else { 8 }
 }
 
 /// Fails unless the loaded NVRTC turns this unit's instruction into the code that is modelled.
-pub fn require_compiler(unit: &Unit) -> Result<()> {
+pub fn require_compiler(unit: &CoreUnit) -> Result<()> {
     if unit.instruction() != Instruction::MmaSync || unit.factors()[0].bytes() > 1 {
         return Ok(());
     }
@@ -46,14 +46,14 @@ pub fn require_compiler(unit: &Unit) -> Result<()> {
         "fp8 `mma.sync` {what} needs NVRTC {}.{} or later, and this is {major}.{minor}",
         least.0, least.1
     );
-    let install = Library::Nvrtc.install_command(major);
+    let install = CudaLibrary::Nvrtc.install_command(major);
     Err(error
         .help(format!("run `{install}`, or name a newer one in FPAUDIT_CUDA_PATH"))
         .unsupported())
 }
 
 /// Defines what `tensor_core.cu` needs.
-pub fn define(writer: &mut Writer, unit: &Unit) {
+pub fn define(writer: &mut Writer, unit: &CoreUnit) {
     let ([left, right], sum, instruction) = (unit.factors(), unit.accumulate(), unit.instruction());
     let k = INSTRUCTION_BYTES / left.bytes();
     writer.define(format!("#define TILE_COLUMNS {}", tile_columns(unit)));
@@ -104,7 +104,7 @@ pub fn define(writer: &mut Writer, unit: &Unit) {
 }
 
 /// `wmma`'s fragments have no documented layout, so its own instructions load and store them.
-fn define_transfers(writer: &mut Writer, unit: &Unit, k: usize, sums: usize, factors: usize) {
+fn define_transfers(writer: &mut Writer, unit: &CoreUnit, k: usize, sums: usize, factors: usize) {
     let (factor, sum) = (unit.factors()[0], unit.accumulate());
     let place = "\"l\"(at), \"r\"(stride) : \"memory\"";
     for (name, layout, format, count) in
@@ -165,7 +165,7 @@ fn place(parts: &[Range<usize>], block: usize, instruction: usize) -> Vec<Placem
 }
 
 /// Both factors, with k along every line, and padded with zeros to whole tiles and instructions.
-pub struct Packed {
+pub struct PaddedFactors {
     /// The padded rows and columns of each result.
     pub padded: [usize; 2],
     factors: [Vec<u8>; 2],
@@ -176,9 +176,9 @@ pub struct Packed {
     blocks: usize,
 }
 
-impl Packed {
+impl PaddedFactors {
     /// Packs the factors, whose terms are summed in these parts.
-    pub fn new(unit: &Unit, product: &Product, parts: &[Range<usize>]) -> Result<Self> {
+    pub fn new(unit: &CoreUnit, product: &Product, parts: &[Range<usize>]) -> Result<Self> {
         let ((m, k, n), size) = (product.sizes(), unit.factors()[0].bytes());
         let placements = place(parts, unit.step(), INSTRUCTION_BYTES / size);
         let line = placements.last().map_or(0, |last| last.span.end * size);
@@ -225,7 +225,7 @@ impl Packed {
     /// apart.
     pub unsafe fn multiply(
         &self,
-        session: &mut Session,
+        session: &mut GpuSession,
         kernel: Kernel,
         sums: Address,
         part_bytes: usize,
@@ -241,7 +241,7 @@ impl Packed {
             let arguments = [a, b, sums, rows, columns, words, first, end, a_stride, b_stride];
             // SAFETY: the caller's promise, and the factors are padded to whole tiles and
             // instructions.
-            unsafe { session.launch(kernel, self.blocks * Session::BLOCK, &arguments) }?;
+            unsafe { session.launch(kernel, self.blocks * GpuSession::BLOCK, &arguments) }?;
         }
         Ok(())
     }
@@ -268,8 +268,8 @@ mod tests {
         };
         let product =
             Product::new(counting(&[2, 2, 3]), counting(&[3, 2]).broadcast_to(&[2, 3, 2]));
-        let unit = Unit::new(Generation::A100, None, F16, F32).unwrap();
-        let packed = Packed::new(&unit, &product, std::slice::from_ref(&(0..3))).unwrap();
+        let unit = CoreUnit::new(Generation::A100, None, F16, F32).unwrap();
+        let packed = PaddedFactors::new(&unit, &product, std::slice::from_ref(&(0..3))).unwrap();
         let filled = |side: usize| {
             let halves =
                 packed.factors[side].as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes));

@@ -1,7 +1,7 @@
 //! Compiles kernels with NVIDIA's compiler, and reads the instructions that it chose.
 
 use crate::backend::cuda::library::RELEASES;
-use crate::backend::cuda::nvrtc::{self, Program};
+use crate::backend::cuda::nvrtc::{self, CompiledKernel};
 use crate::number::Format::{Bf16, E4m3, E5m2, F16, F32, F64};
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Div, Fma, Mul, Sqrt, Sub};
 use crate::tensor::Product;
@@ -10,7 +10,7 @@ use super::*;
 
 /// The NVRTC in use, as (major, minor).
 fn nvrtc() -> (i32, i32) {
-    Library::Nvrtc.load(RELEASES[0], 90).unwrap();
+    CudaLibrary::Nvrtc.load(RELEASES[0], 90).unwrap();
     nvrtc::version()
 }
 
@@ -41,8 +41,8 @@ fn ptx(
             )
         }
     };
-    let program =
-        Program::compile(&source?, capability).unwrap_or_else(|error| panic!("{options}: {error}"));
+    let program = CompiledKernel::compile(&source?, capability)
+        .unwrap_or_else(|error| panic!("{options}: {error}"));
     assert_eq!(program.cubin().unwrap()[0].to_le_bytes()[..4], *b"\x7fELF");
     Ok(program.ptx())
 }

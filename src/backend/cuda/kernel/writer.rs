@@ -5,23 +5,23 @@
 
 use indexmap::IndexSet;
 
-use crate::backend::cuda::nvrtc::Source;
+use crate::backend::cuda::nvrtc::KernelSource;
 use crate::error;
 use crate::error::Result;
 use crate::number::Format::{self, Bf16, F16, F32, F64, Tf32};
 use crate::number::Rounding::{self, Down, NearestAway, NearestEven, TowardZero, Up};
 use crate::number::arithmetic::Elementwise::{self, Add, Cast, Div, Fma, Mul, Sqrt, Sub};
-use crate::number::arithmetic::Unit;
-use crate::recipe::{Operand, Stage};
+use crate::number::arithmetic::Fpu;
+use crate::recipe::{Stage, StageOperand};
 
 /// An expression, and a format that holds its value.
 #[derive(Clone)]
-pub struct Value {
+pub struct KernelValue {
     text: String,
     pub format: Format,
 }
 
-impl Value {
+impl KernelValue {
     fn constant(x: f64, preferred: Format) -> Self {
         let format = [preferred, F32].into_iter().find(|format| format.holds(x)).unwrap_or(F64);
         Self { text: literal(x), format }
@@ -57,7 +57,7 @@ fn modifier(direction: Rounding) -> &'static str {
 }
 
 /// The size below which `unit` reads its operands as zero.
-fn zero_below(unit: Unit) -> Option<f64> {
+fn zero_below(unit: Fpu) -> Option<f64> {
     let is_limit = |format: &Format| unit.flushing_inputs(*format) == unit;
     Format::every().find(is_limit).map(Format::min_normal)
 }
@@ -105,12 +105,12 @@ impl Writer {
     }
 
     /// The whole program, ending in `kernels`.
-    pub fn finish(&self, kernels: &[&str], is_specific: bool) -> Source {
+    pub fn finish(&self, kernels: &[&str], is_specific: bool) -> KernelSource {
         let real = format!("typedef {} Real;", c_type(self.real));
         let definitions = self.definitions.iter().map(String::as_str);
         let parts = [include_str!("prelude.cu"), &real].into_iter().chain(definitions);
         let text = parts.chain(kernels.iter().copied()).collect::<Vec<_>>().join("\n");
-        Source { text, options: self.options.clone(), is_specific }
+        KernelSource { text, options: self.options.clone(), is_specific }
     }
 
     /// Defines a function of values in these formats, and gives the format of its result.
@@ -118,14 +118,14 @@ impl Writer {
         &mut self,
         name: &str,
         formats: &[Format],
-        body: impl FnOnce(&mut Self, Vec<Value>) -> Result<Value>,
+        body: impl FnOnce(&mut Self, Vec<KernelValue>) -> Result<KernelValue>,
     ) -> Result<Format> {
         let named = formats.iter().zip(["x", "y", "z"]);
         let values: Vec<_> =
-            named.map(|(&format, name)| Value { text: name.into(), format }).collect();
-        let declare = |value: &Value| format!("{} {}", c_type(value.format), value.text);
+            named.map(|(&format, name)| KernelValue { text: name.into(), format }).collect();
+        let declare = |value: &KernelValue| format!("{} {}", c_type(value.format), value.text);
         let parameters = values.iter().map(declare).collect::<Vec<_>>().join(", ");
-        let Value { text, format } = body(self, values)?;
+        let KernelValue { text, format } = body(self, values)?;
         self.define(format!(
             "FUNCTION {} {name}({parameters}) {{ return {text}; }}",
             c_type(format)
@@ -137,7 +137,7 @@ impl Writer {
     pub fn operation(
         &mut self,
         name: &str,
-        unit: Unit,
+        unit: Fpu,
         kind: Elementwise,
         formats: &[Format],
     ) -> Result<Format> {
@@ -149,11 +149,11 @@ impl Writer {
         let format = self.function(name, &formats, |this, mut values| {
             for step in &stage.0 {
                 let operands = step.operands.map(|operand| match operand {
-                    Operand::Value => values[0].clone(),
-                    Operand::Other => values[1].clone(),
-                    Operand::Constant(x) => Value::constant(x, step.unit.format()),
+                    StageOperand::Value => values[0].clone(),
+                    StageOperand::Other => values[1].clone(),
+                    StageOperand::Constant(x) => KernelValue::constant(x, step.unit.format()),
                 });
-                values[usize::from(step.target == Operand::Other)] =
+                values[usize::from(step.target == StageOperand::Other)] =
                     this.apply(step.unit, step.kind, &operands)?;
             }
             Ok(values.swap_remove(0))
@@ -163,14 +163,19 @@ impl Writer {
     }
 
     /// An operand as `unit` reads it.
-    pub fn read(&mut self, unit: Unit, operand: &Value) -> Value {
+    pub fn read(&mut self, unit: Fpu, operand: &KernelValue) -> KernelValue {
         let Some(limit) = zero_below(unit) else { return operand.clone() };
         self.in_software = true;
-        Value { text: format!("flush({}, {})", operand.text, literal(limit)), ..*operand }
+        KernelValue { text: format!("flush({}, {})", operand.text, literal(limit)), ..*operand }
     }
 
     /// What [`Unit::apply`] gives.
-    pub fn apply(&mut self, unit: Unit, kind: Elementwise, operands: &[Value]) -> Result<Value> {
+    pub fn apply(
+        &mut self,
+        unit: Fpu,
+        kind: Elementwise,
+        operands: &[KernelValue],
+    ) -> Result<KernelValue> {
         let (format, rounder) = (unit.format(), unit.rounder());
         if format.is_quantised() {
             crate::bail!("the cuda backend cannot round to {format}");
@@ -198,8 +203,8 @@ impl Writer {
         kind: Elementwise,
         format: Format,
         direction: Rounding,
-        operands: &[Value],
-    ) -> Option<Value> {
+        operands: &[KernelValue],
+    ) -> Option<KernelValue> {
         let is_native = match (format, direction) {
             (F64 | F32, NearestEven) if !self.options.is_empty() => {
                 return Some(self.plain(kind, format, operands));
@@ -216,8 +221,8 @@ impl Writer {
         &mut self,
         format: Format,
         direction: Rounding,
-        operand: &Value,
-    ) -> Option<Value> {
+        operand: &KernelValue,
+    ) -> Option<KernelValue> {
         let from = carrier(operand.format);
         let is_native = match (from, format, direction) {
             (F64, F32, _) => direction != NearestAway,
@@ -230,7 +235,7 @@ impl Writer {
         let opcode = format!("cvt.{}.{format}.{from}", modifier(direction));
         let text = &operand.text;
         let text = if format == Tf32 { format!("quiet({text})") } else { text.clone() };
-        is_native.then(|| self.assemble(&opcode, format, from, &[Value { text, ..*operand }]))
+        is_native.then(|| self.assemble(&opcode, format, from, &[KernelValue { text, ..*operand }]))
     }
 
     fn instruction(
@@ -239,14 +244,20 @@ impl Writer {
         direction: Rounding,
         flushing: &str,
         format: Format,
-        operands: &[Value],
-    ) -> Value {
+        operands: &[KernelValue],
+    ) -> KernelValue {
         let opcode = format!("{}.{}{flushing}.{format}", kind.name(), modifier(direction));
         self.assemble(&opcode, format, format, operands)
     }
 
     /// One PTX instruction, from registers in the format `from` to one in the format `to`.
-    fn assemble(&mut self, opcode: &str, to: Format, from: Format, operands: &[Value]) -> Value {
+    fn assemble(
+        &mut self,
+        opcode: &str,
+        to: Format,
+        from: Format,
+        operands: &[KernelValue],
+    ) -> KernelValue {
         let register = |format| match format {
             F64 => ("double", 'd'),
             F32 => ("float", 'f'),
@@ -274,11 +285,14 @@ impl Writer {
             )),
             through(to, "value", "result"),
         ));
-        Value { text: format!("{name}({})", each(&|at| operands[at - 1].text.clone())), format: to }
+        KernelValue {
+            text: format!("{name}({})", each(&|at| operands[at - 1].text.clone())),
+            format: to,
+        }
     }
 
     /// The operation in ordinary C++, for the compiler's options to act on.
-    fn plain(&self, kind: Elementwise, format: Format, operands: &[Value]) -> Value {
+    fn plain(&self, kind: Elementwise, format: Format, operands: &[KernelValue]) -> KernelValue {
         let x = |at: usize| format!("({}){}", c_type(format), operands[at].text);
         let suffix = if format == F32 { "f" } else { "" };
         let text = match kind {
@@ -290,11 +304,16 @@ impl Writer {
             Fma => format!("fma{suffix}({}, {}, {})", x(0), x(1), x(2)),
             Cast => x(0),
         };
-        Value { text, format }
+        KernelValue { text, format }
     }
 
     /// An operation that has no instruction.
-    fn in_steps(&mut self, unit: Unit, kind: Elementwise, operands: &[Value]) -> Result<Value> {
+    fn in_steps(
+        &mut self,
+        unit: Fpu,
+        kind: Elementwise,
+        operands: &[KernelValue],
+    ) -> Result<KernelValue> {
         let (format, direction, flushes) =
             (unit.format(), unit.rounder().direction(), unit.rounder().flushes());
         if format == F64 {
@@ -325,6 +344,6 @@ impl Writer {
         );
         let text =
             if flushes { format!("flush({text}, {})", literal(format.min_normal())) } else { text };
-        Ok(Value { text, format })
+        Ok(KernelValue { text, format })
     }
 }
