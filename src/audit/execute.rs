@@ -1,6 +1,6 @@
 //! Runs one variant: once, or again and again for timing and for run-to-run spread.
 
-use crate::backend::{BackendRun, Environment, Job};
+use crate::backend::{BackendRun, Environment, Job, Producer};
 use crate::diagnose::Origin;
 use crate::error::Result;
 use crate::measure;
@@ -60,7 +60,7 @@ impl<'a> PreparedVariant<'a> {
         let standard = variant.backend.standard(declared);
         let output = standard.output.unwrap_or(case.op.output_format(declared));
         let mut inputs = round(variant.options.dtype.or(case.dtype), output);
-        if variant.backend_name != "file" {
+        if variant.backend.producer() != Producer::File {
             // A backend's time must not include converting its inputs.
             inputs = inputs.map(|_, input| input.to_held());
         }
@@ -82,7 +82,9 @@ impl<'a> PreparedVariant<'a> {
     /// What is known of how it computes.
     pub fn origin(&self) -> Origin<'a> {
         match self.variant.backend.recipe() {
-            Some(recipe) if self.variant.backend_name == "cpu" => Origin::Executed(recipe),
+            Some(recipe) if self.variant.backend.producer() == Producer::Emulator => {
+                Origin::Executed(recipe)
+            }
             Some(recipe) => Origin::Intended(recipe),
             None => Origin::Unknown,
         }

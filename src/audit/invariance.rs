@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU16;
 
-use crate::backend::{Backend, Environment, Job, Layout, Layouts};
+use crate::backend::{Backend, Environment, Job, Layout, Layouts, Producer};
 use crate::error::{Context, Result};
 use crate::measure;
 use crate::number::Real;
@@ -25,7 +25,7 @@ pub fn check(case: &CaseSpec) -> Result<(report::Case, Environment)> {
         let name = &variant.name;
         if reported.status != Status::Ran {
             continue;
-        } else if variant.backend_name == "file" {
+        } else if variant.backend.producer() == Producer::File {
             answers.push(format!("{name} was computed elsewhere, so it cannot be rerun."));
             continue;
         }
@@ -210,7 +210,7 @@ impl Checker<'_> {
                     &variant.options.layout,
                 )
             };
-            if variant.backend_name == "cpu" {
+            if variant.backend.producer() == Producer::Emulator {
                 let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().into());
                 settings.push(pool.build().about("threads")?.install(|| run(&*variant.backend)));
             } else if let Some(backend) = variant.backend.on_threads(threads) {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Environment;
+use crate::backend::{Environment, Producer};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::files::Guard;
@@ -64,10 +64,6 @@ pub struct Finished {
 
 /// With more cases than this, a map for each would swamp the report.
 const FEW: usize = 32;
-
-/// The backends that only use the calling thread's pool. The others have threads, devices and
-/// memory of their own, which no budget here could cover.
-const IN_PROCESS: [&str; 4] = ["cpu", "ndarray", "sprs", "file"];
 
 impl RunPlan {
     /// Lists the cases. Fails if a scenario has no valid case at all, as a misspelt key leaves it.
@@ -211,7 +207,7 @@ impl RunPlan {
                     && case
                         .variants
                         .iter()
-                        .all(|variant| IN_PROCESS.contains(&variant.backend_name))
+                        .all(|variant| variant.backend.producer() != Producer::External)
                     && case.memory().is_ok_and(|bytes| bytes <= room)
             };
             let next = AtomicUsize::new(0);

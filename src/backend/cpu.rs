@@ -8,7 +8,7 @@ use crate::number::Format;
 use crate::op::Op;
 use crate::recipe::Recipe;
 
-use super::{Backend, BackendKind, BackendRun, Job, Layouts, require_recipe_keys, timed};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts, Producer, require_recipe_keys, timed};
 
 pub const KIND: BackendKind =
     BackendKind::new::<Cpu>("cpu", || Ok("recipes, and emulation of GPU arithmetic".into()));
@@ -18,6 +18,10 @@ pub const KIND: BackendKind =
 struct Cpu(Recipe);
 
 impl Backend for Cpu {
+    fn producer(&self) -> Producer {
+        Producer::Emulator
+    }
+
     fn check(&self, op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
         if op.norm_test().is_some() {
             return Err(crate::error!(

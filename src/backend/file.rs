@@ -13,7 +13,7 @@ use crate::op::{Op, Output};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Tensor, long_axes};
 
-use super::{Backend, BackendKind, BackendRun, Job, Layouts};
+use super::{Backend, BackendKind, BackendRun, Job, Layouts, Producer};
 
 pub(super) const KIND: BackendKind = BackendKind {
     name: "file",
@@ -130,6 +130,10 @@ impl File {
 }
 
 impl Backend for File {
+    fn producer(&self) -> Producer {
+        Producer::File
+    }
+
     fn check(&self, _op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
         Ok(())
     }
@@ -175,6 +179,10 @@ pub struct Given {
 }
 
 impl Backend for Given {
+    fn producer(&self) -> Producer {
+        Producer::File
+    }
+
     fn check(&self, _op: &Op, _declared: Format, _layouts: &Layouts) -> Result<()> {
         Ok(())
     }

@@ -135,6 +135,19 @@ impl BackendRun {
     }
 }
 
+/// What makes a backend's results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Producer {
+    /// This program's own execution of a recipe.
+    Emulator,
+    /// A crate that runs on the calling thread's pool.
+    Crate,
+    /// Nothing: the result was saved.
+    File,
+    /// A device, library or process, with threads and memory that no budget here could cover.
+    External,
+}
+
 /// A backend with its options chosen.
 pub trait Backend: Send + Sync {
     /// Fails unless it can do this operation exactly as asked. Needs no device or library.
@@ -158,6 +171,11 @@ pub trait Backend: Send + Sync {
     /// The recipe that it is meant to follow bit for bit, if there is one.
     fn recipe(&self) -> Option<&Recipe> {
         None
+    }
+
+    /// What makes its results.
+    fn producer(&self) -> Producer {
+        Producer::External
     }
 
     /// Whether it computes on complex numbers.

@@ -12,7 +12,8 @@ use crate::op::{Form, Op};
 use crate::tensor::{Product, Tensor};
 
 use super::{
-    Backend, BackendKind, BackendRun, Job, Layouts, require_format, require_operation, timed,
+    Backend, BackendKind, BackendRun, Job, Layouts, Producer, require_format, require_operation,
+    timed,
 };
 
 pub const KIND: BackendKind =
@@ -80,6 +81,10 @@ pub fn each_batch<T: NativeFloat>(
 struct Ndarray {}
 
 impl Backend for Ndarray {
+    fn producer(&self) -> Producer {
+        Producer::Crate
+    }
+
     fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
         let offered = ["matmul", "dot", "sum", "mean", "add", "sub", "mul", "div", "sqrt", "fma"];
         require_operation("ndarray", op, &offered)?;

@@ -14,8 +14,8 @@ use crate::tensor::{Product, Tensor};
 
 use super::ndarray::{NativeFloat, each_batch, matrix};
 use super::{
-    Backend, BackendKind, BackendRun, Job, Layout, Layouts, require_format, require_operation,
-    timed,
+    Backend, BackendKind, BackendRun, Job, Layout, Layouts, Producer, require_format,
+    require_operation, timed,
 };
 
 pub const KIND: BackendKind =
@@ -26,6 +26,10 @@ pub const KIND: BackendKind =
 struct Sprs {}
 
 impl Backend for Sprs {
+    fn producer(&self) -> Producer {
+        Producer::Crate
+    }
+
     fn check(&self, op: &Op, declared: Format, layouts: &Layouts) -> Result<()> {
         require_operation("sprs", op, &["matmul", "dot", "add", "sub", "mul", "div"])?;
         require_format("sprs", declared, &[Format::F64, Format::F32])?;

@@ -14,7 +14,7 @@ use super::output::{ExitOutcome, OutputArgs, progress};
 /// exit status 1, as with cmp. To learn whether a difference is rounding or a bug, use `judge`, or give --sound.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit compare cpu.npy gpu.pt --rtol 1e-5 --atol 1e-6")]
-pub struct Args {
+pub struct CompareArgs {
     /// FILE, FILE:NAME, a folder, or - for standard input
     left: String,
     /// The same; relative figures are relative to this side
@@ -68,7 +68,7 @@ fn pattern(text: &str) -> std::result::Result<glob::Pattern, glob::PatternError>
     text.trim_start_matches("./").trim_end_matches('/').parse()
 }
 
-impl Args {
+impl CompareArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let tolerance = Tolerance { atol: self.atol, rtol: self.rtol, max_ulp: self.max_ulp };
         let tolerance = (tolerance != Tolerance::default()).then_some(tolerance);

@@ -10,12 +10,12 @@ use super::output::{ExitOutcome, print};
 /// Print a script that lets a shell complete commands and flags
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  source <(fpaudit completions bash)")]
-pub struct Args {
+pub struct CompletionsArgs {
     /// The shell
     shell: Shell,
 }
 
-impl Args {
+impl CompletionsArgs {
     pub fn execute(self) -> Result<ExitOutcome> {
         // The generator panics if a write fails, as one to a closed pipe does.
         let mut script = Vec::new();

@@ -21,7 +21,7 @@ use super::output::{ExitOutcome, OutputArgs, claim, progress};
   fpaudit devices
   fpaudit devices --check --format json
   fpaudit devices --check --save h100.safetensors")]
-pub struct Args {
+pub struct DevicesArgs {
     /// Test the GPU: its kernels against the cpu backend, and its libraries against exact results
     #[arg(long)]
     check: bool,
@@ -64,7 +64,7 @@ impl DeviceEntry {
     }
 }
 
-impl Args {
+impl DevicesArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         if let Some(path) = &self.replay {
             return replay(path, output);

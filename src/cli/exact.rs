@@ -13,7 +13,7 @@ use super::output::{ExitOutcome, claim, progress, warn};
 /// Write the correctly rounded result of an operation, for use as a golden file
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit exact matmul a.npy b.npy -o golden.npy")]
-pub struct Args {
+pub struct ExactArgs {
     /// The file to write: .npy, .npz or .safetensors. Beside an .npy, indices go in OUT.indices.npy
     #[arg(short, long, value_name = "OUT")]
     out: PathBuf,
@@ -21,7 +21,7 @@ pub struct Args {
     operation: OperationArgs,
 }
 
-impl Args {
+impl ExactArgs {
     pub fn execute(self) -> Result<ExitOutcome> {
         let mut guard = self.operation.guard();
         claim(&mut guard, "-o", &self.out)?;

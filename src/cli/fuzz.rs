@@ -21,7 +21,7 @@ use super::output::{ExitOutcome, OutputArgs, progress};
 #[command(
     after_help = "Example:\n  fpaudit fuzz sparse-vs-dense --trials 5 --values normal,negative"
 )]
-pub struct Args {
+pub struct FuzzArgs {
     /// A scenario file, a folder of them, or a built-in name
     scenario: String,
     #[command(flatten)]
@@ -51,7 +51,7 @@ fn lengths(text: &str) -> std::result::Result<(String, Vec<usize>), &'static str
     text.split_once('=').and_then(read).ok_or("write a name and whole numbers, as in k=16,32,48")
 }
 
-impl Args {
+impl FuzzArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let mut guard = Guard::default();
         let campaigns = self.campaigns(&mut guard)?;

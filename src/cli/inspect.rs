@@ -18,7 +18,7 @@ use super::output::{ExitOutcome, OutputArgs, warn};
   fpaudit inspect 0x3f80 --dtype bf16
   fpaudit inspect model.safetensors
   fpaudit inspect dump.bin --stored-as f32 --shape 2,5")]
-pub struct Args {
+pub struct InspectArgs {
     /// Numbers (0.1, 0x1.8p3, nan), bit patterns (0x3f800000), files, FILE:NAME, folders, or -
     #[arg(required = true, value_name = "VALUE|FILE")]
     subjects: Vec<String>,
@@ -45,7 +45,7 @@ pub fn with_negatives_shielded(
     })
 }
 
-impl Args {
+impl InspectArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let (findings, mut unread) = Inspection::of(&self.subjects, self.dtype, &self.read)?;
         if !findings.values.is_empty() || !findings.tensors.is_empty() {

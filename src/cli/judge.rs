@@ -24,7 +24,7 @@ use super::output::{ExitOutcome, OutputArgs, progress};
   fpaudit judge matmul a.npy b.npy --result cpu.npy --result gpu.pt
   fpaudit judge softmax dump.safetensors:x --axis -1 --result dump.safetensors:y
   fpaudit judge 'silu(g) * u' g=gate.npy u=up.npy --result y.npy")]
-pub struct Args {
+pub struct JudgeArgs {
     /// A result to judge, FILE or FILE:NAME; give several to see which is nearer
     #[arg(long, short, value_name = "R", required = true)]
     result: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Args {
     trace: Option<Vec<usize>>,
 }
 
-impl Args {
+impl JudgeArgs {
     pub fn execute(self, output: &OutputArgs, matches: &ArgMatches) -> Result<ExitOutcome> {
         self.refuse_bare_result(matches)?;
         let mut guard = self.operation.guard();

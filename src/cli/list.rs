@@ -11,7 +11,7 @@ use super::output::{ExitOutcome, OutputArgs};
 /// List the built-in scenarios
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit list --format json")]
-pub struct Args {}
+pub struct ListArgs {}
 
 #[derive(Serialize)]
 struct BuiltinEntry {
@@ -20,7 +20,7 @@ struct BuiltinEntry {
     description: String,
 }
 
-impl Args {
+impl ListArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let entry = |scenario: crate::scenario::Scenario| {
             let text = |key| {

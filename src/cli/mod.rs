@@ -55,21 +55,21 @@ Exit status: 0 everything passed, 1 the audit found something, 2 the audit could
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
-    Judge(judge::Args),
-    Compare(compare::Args),
-    Exact(exact::Args),
-    Fuzz(fuzz::Args),
-    Reveal(reveal::Args),
+    Run(run::RunArgs),
+    Judge(judge::JudgeArgs),
+    Compare(compare::CompareArgs),
+    Exact(exact::ExactArgs),
+    Fuzz(fuzz::FuzzArgs),
+    Reveal(reveal::RevealArgs),
     Invariance(reveal::InvarianceArgs),
-    Watch(watch::Args),
-    Inspect(inspect::Args),
-    Report(report::Args),
-    Devices(devices::Args),
-    List(list::Args),
-    New(new::Args),
-    Schema(schema::Args),
-    Completions(completions::Args),
+    Watch(watch::WatchArgs),
+    Inspect(inspect::InspectArgs),
+    Report(report::ReportArgs),
+    Devices(devices::DevicesArgs),
+    List(list::ListArgs),
+    New(new::NewArgs),
+    Schema(schema::SchemaArgs),
+    Completions(completions::CompletionsArgs),
 }
 
 /// The commands that make no report.

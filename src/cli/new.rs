@@ -12,7 +12,7 @@ use super::output::{ExitOutcome, print, screen, warn};
 /// Write a commented scenario to start from
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit new mine.toml --from sparse-vs-dense")]
-pub struct Args {
+pub struct NewArgs {
     /// The file to create, which must not exist; without it, standard output
     file: Option<PathBuf>,
     /// Copy this built-in scenario instead
@@ -20,7 +20,7 @@ pub struct Args {
     from: Option<String>,
 }
 
-impl Args {
+impl NewArgs {
     pub fn execute(self) -> Result<ExitOutcome> {
         let text = self.from.as_deref().map_or(Ok(builtin::STARTER), builtin::text)?;
         match &self.file {

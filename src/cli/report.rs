@@ -16,7 +16,7 @@ use super::output::{ExitOutcome, OutputArgs};
 #[command(
     after_help = "Example:\n  fpaudit report shard-*.json --export all.json --export page.html"
 )]
-pub struct Args {
+pub struct ReportArgs {
     /// Reports written as JSON, or the journal of an interrupted run
     #[arg(value_name = "FILE.json", required = true)]
     files: Vec<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Args {
     partial: bool,
 }
 
-impl Args {
+impl ReportArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let mut guard = Guard::default();
         self.files.iter().for_each(|path| guard.protect_file(path));

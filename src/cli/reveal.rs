@@ -80,14 +80,14 @@ impl RevealedBackend {
   fpaudit reveal sum --backend ndarray --shape 100
   fpaudit reveal matmul --backend numpy --shape 700,500,600 --set threads=1"
 )]
-pub struct Args {
+pub struct RevealArgs {
     /// matmul, sum or dot
     op: String,
     #[command(flatten)]
     subject: RevealedBackend,
 }
 
-impl Args {
+impl RevealArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let (problem, variant) = self.subject.read(&self.op)?;
         output.report(self.subject.guard(), || {

@@ -17,7 +17,7 @@ use super::{mistakes, signals};
 #[command(after_help = "Examples:
   fpaudit run sparse-vs-dense my-scenario.toml --save tensors
   fpaudit run sweep.toml --set seed=7 --baseline old.json --export new.json --export page.html")]
-pub struct Args {
+pub struct RunArgs {
     /// What to run; with none, all the built-ins
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<String>,
@@ -56,7 +56,7 @@ pub struct Args {
     allow_exec: bool,
 }
 
-impl Args {
+impl RunArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let run = self.plan(output)?;
         let mut guard = run.guard();

@@ -9,7 +9,7 @@ use super::output::{ExitOutcome, print};
 /// Print the JSON Schema of reports or of scenarios
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fpaudit schema scenario > scenario.schema.json")]
-pub struct Args {
+pub struct SchemaArgs {
     /// Which one
     #[arg(value_enum)]
     of: SchemaName,
@@ -23,7 +23,7 @@ enum SchemaName {
     Scenario,
 }
 
-impl Args {
+impl SchemaArgs {
     pub fn execute(self) -> Result<ExitOutcome> {
         print(&match self.of {
             SchemaName::Report => text::json(&schemars::schema_for!(Report)),

@@ -24,7 +24,7 @@ pub static HOST_PYTHON: OnceLock<PathBuf> = OnceLock::new();
   fpaudit watch --save failures --export audit.html train.py
 
 Whatever follows the script goes to the script.")]
-pub struct Args {
+pub struct WatchArgs {
     /// Save the first failure of each operator and line here, as a scenario with its real inputs
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
@@ -33,7 +33,7 @@ pub struct Args {
     script: Vec<OsString>,
 }
 
-impl Args {
+impl WatchArgs {
     pub fn execute(self, output: &OutputArgs) -> Result<ExitOutcome> {
         let output = rank().map_or(output.clone(), |it| output.of_rank(it.index - 1));
         let mut guard = Guard::default();

@@ -83,6 +83,8 @@ pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String 
         );
     }
     let widened = subject.inputs.numbers().all(|input| input.first_not_held_by(format).is_none());
+    let has_cores = subject.op.recipe_keys().contains(&"tensor_core");
+    let multiplies = subject.graph().map_or(has_cores, |graph| graph.flops() > 0.0);
     match (format, in_inputs) {
         _ if widened && format.precision() < subject.declared.precision() => {
             format!(
@@ -91,12 +93,7 @@ pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String 
             )
         }
         (Format::Tf32, _) | (Format::F16, true)
-            if subject
-                .graph()
-                .map_or(subject.op.recipe_keys().contains(&"tensor_core"), |graph| {
-                    graph.flops() > 0.0
-                })
-                && subject.declared == Format::F32 =>
+            if multiplies && subject.declared == Format::F32 =>
         {
             "turn TF32 off: torch.backends.cuda.matmul.allow_tf32 = False (cudnn.allow_tf32 for \
              convolutions), precision=\"highest\" in JAX, input_precision=\"ieee\" in Triton's \
@@ -107,6 +104,12 @@ pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String 
         (Format::F32, _) => "look for a cast to f32: JAX needs jax_enable_x64, and torch.tensor() \
                              makes f32 from Python floats."
             .into(),
+        (Format::F16 | Format::Bf16, false) if subject.declared == format && !multiplies => {
+            format!(
+                "accumulate in f32: pass dtype= to the sum, or widen the operands first. If it is \
+             meant, declare it with --accumulate {format}."
+            )
+        }
         (Format::F16 | Format::Bf16, false) if subject.declared == format => format!(
             "accumulate in f32: torch.backends.cuda.matmul.allow_{}_reduced_precision_reduction = \
              False, preferred_element_type=jnp.float32 in JAX, an f32 accumulator in Triton, or \

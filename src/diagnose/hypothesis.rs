@@ -1,14 +1,11 @@
 //! A guess at how a result was computed, and its test.
 
-use crate::error::Result;
 use crate::number::{Format, Rounding};
 use crate::op::{Arithmetic, Inputs};
 use crate::recipe::InputRounding;
 use crate::tensor::{Product, Tensor};
 
-use super::fit::{Extent, Fit};
 use super::subject::Subject;
-use super::{product, single};
 
 /// A guess at how a result was computed, which it fits or does not.
 #[derive(Clone, Copy)]
@@ -133,9 +130,8 @@ impl InputReading {
 
     /// A product with its operands as they are read.
     pub fn of_product(self, product: &Product) -> Product {
-        let read = |place: usize, x: &Tensor| {
-            self.of(place, &product::unbroadcast(x)).broadcast_to(x.shape())
-        };
+        let read =
+            |place: usize, x: &Tensor| self.of(place, &unbroadcast(x)).broadcast_to(x.shape());
         let [b, c] =
             [(1, &product.b), (2, &product.c)].map(|(place, x)| x.as_ref().map(|x| read(place, x)));
         Product { a: read(0, &product.a), b, c, ..*product }
@@ -176,45 +172,11 @@ impl Subject<'_> {
         }
         hypothesis
     }
+}
 
-    /// Tests a hypothesis on the main output. Elements equal to those of `replayed` need no test.
-    pub(super) fn fit(
-        &self,
-        hypothesis: Hypothesis,
-        replayed: Option<&Tensor>,
-        extent: Extent,
-    ) -> Result<Fit> {
-        let Some(given) = self.product() else { return single::fit(self, hypothesis) };
-        let (product, reference) = match hypothesis.reading {
-            InputReading::AsGiven => (given.clone(), self.main().reference.clone()),
-            reading => {
-                let product = reading.of_product(given);
-                let estimate = product::estimate(&product, hypothesis)?;
-                let reference =
-                    estimate.map_or_else(|| crate::exact::product(&product, self.output()), Ok)?;
-                (product, reference)
-            }
-        };
-        product::fit(
-            &product::JudgedProduct::new(&product, &self.main().result, &reference),
-            hypothesis,
-            replayed,
-            extent,
-        )
-    }
-
-    /// Whether a hypothesis explains every element. The surest outliers of another go first, each
-    /// on its own, since one of them refutes most hypotheses at no cost.
-    pub(super) fn admits(&self, hypothesis: Hypothesis, other: &Fit) -> Result<bool> {
-        for &index in other.surest().iter().take(2) {
-            let refutes = match self.product() {
-                Some(product) => product::refutes(self, product, hypothesis, index)?,
-                None => single::refutes(self, hypothesis, index)?,
-            };
-            if refutes {
-                return Ok(false);
-            }
-        }
-        Ok(self.fit(hypothesis, None, Extent::FirstOutlier)?.holds())
-    }
+/// The same tensor with each axis that only repeats it cut to length 1.
+pub fn unbroadcast(tensor: &Tensor) -> Tensor {
+    let strides = tensor.strides().unwrap_or_default().iter().zip(tensor.shape()).enumerate();
+    let repeating = strides.filter(|(_, (stride, length))| **stride == 0 && **length > 1);
+    repeating.fold(tensor.clone(), |tensor, (axis, _)| tensor.sliced(axis, 0..1))
 }

@@ -10,16 +10,15 @@ use super::decision::{Candidate, Support};
 use super::direction::Direction;
 use super::fit::{Extent, Fit};
 use super::hypothesis::{Flushing, Hypothesis, InputReading, Operands, input_roundings};
+use super::matching::ReplayMatch;
 use super::product::{Examiner, JudgedProduct, ProductModel};
-use super::replay::{self, ReplayMatch};
-use super::subject::Subject;
+use super::replay;
+use super::subject::{FEW, Subject};
 use super::verdict::{self, Accuracy};
 use super::{Basis, Cause, Diagnosis, Verdict, advice, departures, expression, stability};
 
 /// The share of the misrounded elements that a partial replay must reproduce to count as evidence.
 const CONVINCING: f64 = 0.75;
-/// Fewer results than this fit a narrow format, or an unsound order, by chance.
-pub const FEW: usize = 8;
 
 /// What is known of a result that is not exact.
 struct Inquiry<'a> {
@@ -333,9 +332,7 @@ impl Inquiry<'_> {
             Magnitudes { greatest: 0.0, .. } => {
                 Some("The result is all zeros, as one that was never written would be too.")
             }
-            _ => self
-                .narrow
-                .map(|_| "With so few different results, a bug could give the same bits."),
+            _ => self.narrow.map(|_| "A bug could give these few values too."),
         };
         Ok(self.replayed(found)?.noting(caution.map(String::from)).by(Support::Fits))
     }

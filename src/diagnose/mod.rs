@@ -2,6 +2,7 @@
 
 mod advice;
 mod decision;
+mod dense;
 mod departures;
 mod diagnosis;
 mod direction;
@@ -9,6 +10,7 @@ mod expression;
 mod fit;
 mod hypothesis;
 mod inquiry;
+mod matching;
 mod normwise;
 mod printing;
 mod product;
@@ -20,6 +22,7 @@ mod single;
 mod sparse;
 mod stability;
 mod subject;
+mod testing;
 mod verdict;
 
 pub mod probe;

@@ -14,7 +14,7 @@ use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
 use super::subject::{Measured, Origin, Subject};
-use super::{Basis, Diagnosis, Verdict, verdict};
+use super::{Basis, Diagnosis, Verdict, dense};
 
 /// Schemes whose scales have a format of their own.
 const FIXED: &str = "q8_0 q4_0 mxfp4 mxfp4-rceil mxfp4-ceil mxfp4-even mxfp8 mxfp8-rceil \
@@ -58,7 +58,7 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
     let reference = op.exact_to_judge(subject.inputs, subject.output())?.swap_remove(0);
     let error = measure::error(&main.result, &reference);
     let outputs = &[Measured { reference, error, ..main.clone() }];
-    let rest = verdict::judge(&Subject { op, outputs, lowering: &Default::default(), ..*subject })?;
+    let rest = dense::judge(&Subject { op, outputs, lowering: &Default::default(), ..*subject })?;
     let cause = match &schemes {
         [Some(left), Some(right)] if left == right => format!("both factors quantised to {left}"),
         [Some(left), Some(right)] => {
@@ -97,7 +97,7 @@ fn short_sums(subject: &Subject) -> Result<Option<Diagnosis>> {
         return Ok(None);
     }
     let standard = &Recipe { accumulate: Some(Format::Tf32), ..subject.standard.clone() };
-    let loose = verdict::judge(&Subject { standard, names_cause: false, ..*subject })?;
+    let loose = dense::judge(&Subject { standard, names_cause: false, ..*subject })?;
     Ok(loose.verdict.filter(|verdict| verdict.passes(None)).map(|_| {
         let cause = "not plain rounding: the short sums of an fp8 tensor core, or a bug";
         let next_step =

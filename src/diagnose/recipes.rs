@@ -4,7 +4,7 @@ use crate::expression::{Choice, emulate};
 use crate::recipe::Recipe;
 use crate::tensor::CHUNK;
 
-use super::replay::{ReplayMatch, mismatches, reproduces};
+use super::matching::{ReplayMatch, mismatches, reproduces};
 use super::single::isolated;
 use super::subject::Subject;
 

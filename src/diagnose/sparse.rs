@@ -6,12 +6,12 @@ use crate::op::PackedProblem;
 use crate::recipe::Recipe;
 
 use super::subject::{Measured, Origin, Subject};
-use super::{Diagnosis, verdict};
+use super::{Diagnosis, dense};
 
 /// The verdict on any result.
 pub fn judge(subject: &Subject) -> Result<Diagnosis> {
     if subject.is_correctly_rounded() {
-        return verdict::judge(subject);
+        return dense::judge(subject);
     }
     match packed(subject)? {
         Some(packed) => judge_packed(subject, &packed),
@@ -21,7 +21,7 @@ pub fn judge(subject: &Subject) -> Result<Diagnosis> {
                 ..output.clone()
             };
             let outputs: Vec<Measured> = subject.outputs.iter().map(dense).collect();
-            verdict::judge(&Subject { outputs: &outputs, ..*subject })
+            dense::judge(&Subject { outputs: &outputs, ..*subject })
         }
     }
 }
@@ -56,7 +56,7 @@ fn judge_packed(subject: &Subject, packed: &PackedProblem) -> Result<Diagnosis> 
         main.error = crate::measure::error(&main.result, &main.reference);
     }
     let share = main.result.len() as f64 / len as f64;
-    let mut diagnosis = verdict::judge(&Subject {
+    let mut diagnosis = dense::judge(&Subject {
         op: &packed.op,
         inputs: &packed.inputs,
         outputs: &[main],

@@ -10,6 +10,9 @@ use crate::op::{ExaminedResult, Form, Inputs, Op};
 use crate::recipe::{InputRounding, Recipe};
 use crate::tensor::{Product, SparsityPattern, Tensor};
 
+/// Fewer results than this fit a narrow format, or an unsound order, by chance.
+pub const FEW: usize = 8;
+
 /// One output of a result, beside its true value.
 #[derive(Clone)]
 pub struct Measured {

@@ -27,7 +27,7 @@ pub(super) struct ColumnFacts {
     /// Upper bounds on the Euclidean norms.
     pub norms: Vec<f64>,
     /// No more than the largest power of two that divides every value; infinite for zeros alone.
-    pub grains: Vec<f64>,
+    pub quanta: Vec<f64>,
     /// How many values have their sign bit set.
     pub negatives: Vec<f64>,
 }
@@ -43,29 +43,29 @@ const BLOCK: usize = 4096;
 impl ColumnFacts {
     pub fn of_columns(matrix: Matrix) -> Self {
         let zeros = || vec![0.0; matrix.columns];
-        let (mut scales, mut norms, mut grains, mut negatives) =
+        let (mut scales, mut norms, mut quanta, mut negatives) =
             (zeros(), zeros(), zeros(), zeros());
         let width = match matrix.strides {
             [_, 0 | 1] => WIDTH,
             _ if matrix.rows < 128 => 32,
             _ => 1,
         };
-        let parts = [&mut scales, &mut norms, &mut grains, &mut negatives];
+        let parts = [&mut scales, &mut norms, &mut quanta, &mut negatives];
         let [first, second, third, fourth] = parts.map(|part| part.par_chunks_mut(width));
         let pieces = (first, second, third, fourth).into_par_iter().enumerate();
         pieces.with_min_len((1 << 16) / (width * matrix.rows) + 1).for_each(
-            |(piece, (scales, norms, grains, negatives))| {
+            |(piece, (scales, norms, quanta, negatives))| {
                 let matrix = matrix.columns(piece * width..piece * width + norms.len());
                 if matrix.format == Format::F64 {
                     choose_scales(matrix, scales);
                 }
-                measure(matrix, scales, [norms, grains, negatives]);
+                measure(matrix, scales, [norms, quanta, negatives]);
             },
         );
         if matrix.format != Format::F64 {
             scales.clear();
         }
-        Self { scales, norms, grains, negatives }
+        Self { scales, norms, quanta, negatives }
     }
 }
 
@@ -117,7 +117,7 @@ fn choose_scales(matrix: Matrix, scales: &mut [f64]) {
     }
 }
 
-fn measure(matrix: Matrix, scales: &[f64], [norms, grains, negatives]: [&mut [f64]; 3]) {
+fn measure(matrix: Matrix, scales: &[f64], [norms, quanta, negatives]: [&mut [f64]; 3]) {
     let count = scales.len().div_ceil(8);
     let mut state = Scratch::filled(4 * 8 * count, 0.0);
     let (factors, state) = state.split_at_mut(8 * count);
@@ -129,7 +129,7 @@ fn measure(matrix: Matrix, scales: &[f64], [norms, grains, negatives]: [&mut [f6
         vectorized!(simd => for (index, scales) in factors.iter().enumerate() {
             let places = [index, count + index, 2 * count + index];
             let mut squares = f64x8::load_array(simd, state[places[0]]);
-            let mut grain = f64x8::load_array(simd, state[places[1]]);
+            let mut quantum = f64x8::load_array(simd, state[places[1]]);
             let mut signs = u64x8::splat(simd, 0);
             let scales = f64x8::load_array_ref(simd, scales);
             for values in block[index..].iter().step_by(count) {
@@ -145,17 +145,17 @@ fn measure(matrix: Matrix, scales: &[f64], [norms, grains, negatives]: [&mut [f6
                 // Clearing the lowest set bit takes that much away, or of a power of two, most.
                 let bits: u64x8<_> = size.bitcast();
                 let bit = size - (bits & (bits - 1)).bitcast::<f64x8<_>>();
-                grain = (bit.simd_lt(grain) & !is_zero).select(bit, grain);
+                quantum = (bit.simd_lt(quantum) & !is_zero).select(bit, quantum);
             }
             squares.store_array(&mut state[places[0]]);
-            grain.store_array(&mut state[places[1]]);
+            quantum.store_array(&mut state[places[1]]);
             for (total, more) in state[places[2]].iter_mut().zip(signs.to_array()) {
                 *total += f64::from(more as i32);
             }
         })
     });
     deal(state, norms, |a, b| a + b);
-    deal(&state[count..], grains, f64::min);
+    deal(&state[count..], quanta, f64::min);
     deal(&state[2 * count..], negatives, |a, b| a + b);
     let margin = 1.0 + (matrix.rows + 8) as f64 * f64::EPSILON;
     norms.iter_mut().for_each(|squares| *squares = squares.sqrt() * margin);

@@ -45,33 +45,33 @@ pub(super) fn multiply(a: Matrix, b: Matrix, finish: &Finish, out: ResultRun) {
     });
 }
 
-/// The part of [`Lines`] that one tile uses.
+/// The part of [`ColumnFacts`] that one tile uses.
 #[derive(Clone, Copy)]
 struct TileColumns<'a> {
     scales: &'a [f64],
     norms: &'a [f64],
-    grains: &'a [f64],
+    quanta: &'a [f64],
     negatives: &'a [f64],
 }
 
 impl<'a> TileColumns<'a> {
     fn new(lines: &'a ColumnFacts, range: &Range<usize>) -> Self {
-        let ColumnFacts { scales, norms, grains, negatives } = lines;
-        Self { scales, norms, grains, negatives }.part(range.clone())
+        let ColumnFacts { scales, norms, quanta, negatives } = lines;
+        Self { scales, norms, quanta, negatives }.part(range.clone())
     }
 
     fn part(self, range: Range<usize>) -> Self {
-        let [scales, norms, grains, negatives] =
-            [self.scales, self.norms, self.grains, self.negatives]
+        let [scales, norms, quanta, negatives] =
+            [self.scales, self.norms, self.quanta, self.negatives]
                 .map(|facts| facts.get(range.clone()).unwrap_or(&[]));
-        Self { scales, norms, grains, negatives }
+        Self { scales, norms, quanta, negatives }
     }
 
-    /// The most that `measure` makes of a finite line's norm and grain, a few lines aside.
+    /// The most that `measure` makes of a finite line's norm and quantum, a few lines aside.
     fn usual_most(self, measure: impl Fn(f64, f64) -> f64) -> f64 {
-        let lines = self.norms.iter().zip(self.grains);
+        let lines = self.norms.iter().zip(self.quanta);
         let mut all: Vec<f64> = lines
-            .map(|(&norm, &grain)| if norm.is_finite() { measure(norm, grain) } else { 0.0 })
+            .map(|(&norm, &quantum)| if norm.is_finite() { measure(norm, quantum) } else { 0.0 })
             .collect();
         let rank = all.len() - 1 - all.len() / (2 * RETRY_SHARE);
         *all.select_nth_unstable_by(rank, f64::total_cmp).1
@@ -221,10 +221,10 @@ impl ProductTile<'_> {
                 self.in_slices(attempt == Estimator::FourSlices)?
             }
             Estimator::Levels => {
-                let spread = |side: TileColumns| side.usual_most(|norm, grain| norm / grain);
+                let spread = |side: TileColumns| side.usual_most(|norm, quantum| norm / quantum);
                 // An offset, in units of what every term of its sum is a multiple of.
-                let grains = 6.01 * spread(self.rows) * spread(self.columns);
-                let is_exact = |levels: &Levels| grains * levels.last_share() <= power_of_two(53);
+                let quanta = 6.01 * spread(self.rows) * spread(self.columns);
+                let is_exact = |levels: &Levels| quanta * levels.last_share() <= power_of_two(53);
                 let levels =
                     (3..=Levels::MOST).map(|count| Levels::new(a, b, count)).find(is_exact);
                 let levels = Some(levels?);
@@ -241,7 +241,7 @@ impl ProductTile<'_> {
         // `step`².
         let step = self.product.a.columns.next_power_of_two() as f64 * power_of_two(-49);
         let has_short_tails =
-            |side: TileColumns| side.usual_most(|_, grain| step * step / grain) <= 8.0;
+            |side: TileColumns| side.usual_most(|_, quantum| step * step / quantum) <= 8.0;
         let suits =
             |side: TileColumns| !side.scales.is_empty() && (!exactly || has_short_tails(side));
         let (head, tail) = (NumberPart::Head(step), NumberPart::Tail(step));
@@ -301,14 +301,14 @@ impl ProductTile<'_> {
             None => (self.columns.norms, self.rows.norms[row]),
         };
         let growth = gemm_roundings(terms) * power_of_two(-53);
-        let (norm, grain, columns) = (self.rows.norms[row], self.rows.grains[row], self.columns);
+        let (norm, quantum, columns) = (self.rows.norms[row], self.rows.quanta[row], self.columns);
         // Bounds the norm of what scaling may have added to a line's smallest values.
         let floor = FLOOR * (terms as f64).sqrt();
-        let raised = move |grain: f64| if grain <= FLOOR { floor } else { 0.0 };
-        let (reach, step) = (grain.max(pass.steps[0]) * power_of_two(53), pass.steps[1]);
+        let raised = move |quantum: f64| if quantum <= FLOOR { floor } else { 0.0 };
+        let (reach, step) = (quantum.max(pass.steps[0]) * power_of_two(53), pass.steps[1]);
         vectorized!({
             let (high, sizes) = (&high[..width], &sizes[..width]);
-            let (norms, grains) = (&columns.norms[..width], &columns.grains[..width]);
+            let (norms, quanta) = (&columns.norms[..width], &columns.quanta[..width]);
             totals.update(
                 0,
                 width,
@@ -316,9 +316,9 @@ impl ProductTile<'_> {
                 move |j, total| {
                     let size = sizes[j] * factor;
                     // No sum rounds if every term is a multiple of a step that 53 bits can count.
-                    let exact = size <= reach * if step > grains[j] { step } else { grains[j] };
+                    let exact = size <= reach * if step > quanta[j] { step } else { quanta[j] };
                     let bound = (if exact { 0.0 } else { size * growth })
-                        + (raised(grain) * norms[j] + raised(grains[j]) * norm);
+                        + (raised(quantum) * norms[j] + raised(quanta[j]) * norm);
                     let bound = if size == 0.0 { 0.0 } else { bound };
                     match starts {
                         true => Estimate { high: high[j], low: 0.0, bound },

@@ -80,7 +80,7 @@ type SizeThresholds = [f64; 6];
 
 #[derive(Clone, Copy)]
 struct CensusTally {
-    /// How many magnitudes are at most each of the [`Limits`].
+    /// How many magnitudes are at most each of the [`SizeThresholds`].
     within: [u64; 6],
     negative_zeros: u64,
     /// The least of the finite values, of their negations, and of their magnitudes above zero.

@@ -11,8 +11,9 @@ use crate::exact::Reference;
 use crate::number::{Real, power_of_two, print};
 use crate::tensor::Tensor;
 
+use super::block::Block;
 use super::histogram::Bin;
-use super::sides::{Block, Sides};
+use super::sides::Sides;
 use super::sums::ErrorSums;
 use super::tally::{Ranking, Tally};
 

@@ -4,8 +4,9 @@ use crate::number::vector::prefetch;
 use crate::number::{Format, binade, power_of_two};
 use crate::vectorized;
 
+use super::block::Block;
 use super::histogram::BitCounter;
-use super::sides::{Block, Piece, UlpUnit, cut};
+use super::sides::{Piece, UlpUnit, cut};
 use super::specials::{SpecialCounter, Specials};
 use super::tally::{Largest, Tally};
 use super::tolerance::Bounds;

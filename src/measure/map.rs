@@ -9,7 +9,8 @@ use crate::exact::Reference;
 use crate::number::Real;
 use crate::tensor::Tensor;
 
-use super::sides::{Block, Sides, map_ranges};
+use super::block::Block;
+use super::sides::{Sides, map_ranges};
 
 /// A grid of cells over a tensor's last axis (across) and its other axes folded together (down).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@
 //! `tally`, and `diff` turns that into figures. The work is cut up by the element count alone, so
 //! no figure depends on the number of threads or on the vector width.
 
+mod block;
 mod comparison;
 mod diff;
 mod digest;
@@ -15,6 +16,7 @@ mod logits;
 mod map;
 mod modulus;
 mod nearer;
+mod pass;
 mod sides;
 mod single;
 mod specials;

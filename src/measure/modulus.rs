@@ -1,28 +1,7 @@
 //! Complex numbers as the kernels for real ones see them: each difference by its modulus, beside
 //! the modulus of the right side.
 
-use std::ops::AddAssign;
-
-use super::sides::Block;
-
-/// What moduli cannot show, counted on the way.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Parts {
-    /// Finite elements whose sides differ, leaving the remainder aside.
-    pub unequal: u64,
-    /// Equal elements in which a zero part has changed its sign.
-    pub zero_sign: u64,
-    /// The sum of the differences of each part.
-    pub signed: [f64; 2],
-}
-
-impl AddAssign for Parts {
-    fn add_assign(&mut self, other: Self) {
-        self.unequal += other.unequal;
-        self.zero_sign += other.zero_sign;
-        self.signed = [0, 1].map(|part| self.signed[part] + other.signed[part]);
-    }
-}
+use super::block::{Block, Parts};
 
 /// The modulus, without overflow and with the same bits on every machine. NaN if a part is.
 #[inline(always)]

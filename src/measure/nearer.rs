@@ -10,7 +10,8 @@ use crate::number::Real;
 use crate::tensor::{SparsityPattern, Tensor};
 use crate::vectorized;
 
-use super::sides::{Block, Sides, cut, map_ranges};
+use super::block::Block;
+use super::sides::{Sides, cut, map_ranges};
 use super::sums::{self, WideSquare};
 
 /// One of the two tensors of a pair.

@@ -9,8 +9,8 @@ use crate::exact::Reference;
 use crate::number::Format;
 use crate::tensor::{CHUNK, Dtype, SparsityPattern, Tensor, unravel};
 
-use super::modulus::{self, Parts};
-use super::specials::gap;
+use super::block::Block;
+use super::modulus;
 
 /// What one ULP is.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -340,36 +340,5 @@ impl Piece<'_> {
             (block.parts, block.has_rest) = (Some(modulus::combine(block, &other)), true);
         }
         block.range = range;
-    }
-}
-
-/// A few elements of both sides, padded with zeros. Each difference is `left - right - rest`.
-#[repr(C, align(64))]
-pub struct Block {
-    pub left: [f64; Self::SIZE],
-    pub right: [f64; Self::SIZE],
-    pub rest: [f64; Self::SIZE],
-    has_rest: bool,
-    /// Of complex elements, what their moduli leave out.
-    pub parts: Option<Parts>,
-    pub range: Range<usize>,
-}
-
-impl Block {
-    /// Few enough that a block and what is made from it stay in the first-level cache.
-    pub const SIZE: usize = 512;
-
-    /// An empty block.
-    pub fn new() -> Self {
-        let zeros = [0.0; Self::SIZE];
-        Self { left: zeros, right: zeros, rest: zeros, has_rest: false, parts: None, range: 0..0 }
-    }
-
-    /// Fills `out` with each element's [`gap`].
-    pub fn gaps(&self, out: &mut [f64]) {
-        let elements = self.left.iter().zip(&self.right).zip(&self.rest);
-        crate::vectorized!(for (out, ((&left, &right), &rest)) in out.iter_mut().zip(elements) {
-            *out = gap(left, right, rest);
-        });
     }
 }

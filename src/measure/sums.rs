@@ -91,7 +91,7 @@ impl AddAssign for ErrorSums {
     }
 }
 
-/// Running [`Sums`] in eight lanes, whatever the processor's vector width.
+/// Running [`ErrorSums`] in eight lanes, whatever the processor's vector width.
 pub struct LaneSums<S: Simd> {
     sums: [f64x8<S>; 5],
     largest: f64x8<S>,

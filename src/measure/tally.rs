@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use super::modulus::Parts;
-use super::sides::{Sides, cut, map_ranges};
+use super::block::Parts;
+use super::sides::cut;
 use super::specials::Specials;
 use super::sums::ErrorSums;
-use super::tolerance::{Bounds, Tolerance};
-use super::{general, single};
 
 /// How many of the worst elements are kept.
 pub const WORST: usize = 3;
@@ -17,7 +15,7 @@ pub const WORST: usize = 3;
 pub const CLOSE: f64 = 0.125;
 
 /// The most tolerances that one pass checks.
-const GATES: usize = 3;
+pub const GATES: usize = 3;
 
 /// The elements that share one of [`Tally::ceilings`]: whole blocks of every kernel.
 const STRETCH: usize = 1024;
@@ -110,20 +108,7 @@ impl Default for Tally {
 }
 
 impl Tally {
-    /// Makes the pass, checking up to three tolerances on the way.
-    pub fn of(sides: &Sides, tolerances: &[Tolerance]) -> Self {
-        assert!(tolerances.len() <= GATES);
-        let gates: Vec<Bounds> = tolerances.iter().map(Tolerance::bounds).collect();
-        let mut parts = map_ranges(sides.len(), |range| match sides.piece(range) {
-            piece if sides.is_single() => single::tally(&piece, &gates),
-            piece => general::tally(&piece, sides.unit, &gates),
-        })
-        .into_iter();
-        let first = parts.next().unwrap_or_default();
-        parts.fold(first, Self::followed_by)
-    }
-
-    fn followed_by(mut self, next: Self) -> Self {
+    pub fn followed_by(mut self, next: Self) -> Self {
         self.sums += next.sums;
         if next.largest.right > self.largest.right {
             self.peak = next.peak;

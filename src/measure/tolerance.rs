@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::number::{Format, Real};
-use crate::tensor::{Dtype, Tensor};
-
-use super::sides::Sides;
-use super::tally::Tally;
+use crate::tensor::Dtype;
 
 /// An element passes if `|left - right| <= atol + rtol * |right|`, as in NumPy, and if the two are
 /// at most `max_ulp` apart.
@@ -56,11 +53,6 @@ impl Tolerance {
             Some(Format::Bf16) => Self::close(1e-5, 1.6e-2),
             _ => Self::close(0.0, 0.0),
         }
-    }
-
-    /// How many elements fail between two tensors of one length.
-    pub fn failures(&self, left: &Tensor, right: &Tensor) -> u64 {
-        Tally::of(&Sides::between(left, right).compacted(), &[*self]).failures(0)
     }
 
     pub(super) fn bounds(&self) -> Bounds {

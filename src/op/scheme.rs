@@ -47,7 +47,7 @@ pub enum Code {
 
 /// The values that share a scale.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Grain {
+pub enum Granularity {
     /// All of them.
     Tensor,
     /// Each line along the axis.
@@ -63,7 +63,7 @@ pub enum Grain {
 pub struct Scheme {
     name: String,
     pub(super) code: Code,
-    pub(super) grain: Grain,
+    pub(super) granularity: Granularity,
     pub(super) rule: &'static str,
     /// The format of the scales.
     pub(super) held: Format,
@@ -78,8 +78,8 @@ impl Scheme {
         });
         let spelt = spelt.unwrap_or(lower);
         let fixed = |code, length| {
-            let grain = Grain::Group(length);
-            Some(Self { name: name.into(), code, grain, rule: RULES[0], held: Format::F32 })
+            let granularity = Granularity::Group(length);
+            Some(Self { name: name.into(), code, granularity, rule: RULES[0], held: Format::F32 })
         };
         match &*spelt {
             "nvfp4" => return fixed(Code::Nvfp4 { has_global: true }, 16),
@@ -89,7 +89,7 @@ impl Scheme {
             _ => {}
         }
         let mut words = spelt.split('-');
-        let (code, grain) = (words.next()?, words.next()?);
+        let (code, granularity) = (words.next()?, words.next()?);
         let bits = |prefix| code.strip_prefix(prefix)?.parse().ok().filter(|n| (2..=8).contains(n));
         let is_narrow = |format: &Format| format.bytes() == 1 && *format != Format::E8m0;
         let code = (bits("int").map(Code::Signed).or(bits("uint").map(Code::Unsigned))).or(code
@@ -97,13 +97,13 @@ impl Scheme {
             .ok()
             .filter(is_narrow)
             .map(Code::Float))?;
-        let length = |prefix| grain.strip_prefix(prefix)?.parse().ok().filter(|&n| n > 0);
-        let grain = match grain {
-            "tensor" => Grain::Tensor,
-            "row" => Grain::Row,
-            _ => length('g').map(Grain::Group).or(length('b').map(Grain::Square))?,
+        let length = |prefix| granularity.strip_prefix(prefix)?.parse().ok().filter(|&n| n > 0);
+        let granularity = match granularity {
+            "tensor" => Granularity::Tensor,
+            "row" => Granularity::Row,
+            _ => length('g').map(Granularity::Group).or(length('b').map(Granularity::Square))?,
         };
-        let mut scheme = Self { grain, ..fixed(code, 1)? };
+        let mut scheme = Self { granularity, ..fixed(code, 1)? };
         for word in words {
             match RULES.iter().find(|rule| **rule == word) {
                 Some(rule) => scheme.rule = rule,

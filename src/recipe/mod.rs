@@ -9,8 +9,8 @@ pub mod order;
 mod plan;
 mod range;
 mod region;
+mod resolved;
 mod scalar;
-mod settled;
 mod stage;
 pub mod tensor_core;
 #[cfg(test)]
@@ -27,6 +27,6 @@ pub use order::Order;
 pub use plan::{Plan, PlanStep};
 pub use range::Magnitudes;
 pub use region::{Indices, Region};
-pub use settled::ResolvedRecipe;
+pub use resolved::ResolvedRecipe;
 pub use stage::{RoundedOperation, Stage, StageOperand};
 pub use trace::{PartialSum, Parting, Trace, trace};

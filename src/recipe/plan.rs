@@ -27,10 +27,10 @@ pub enum PlanStep {
     KahanAdd,
     /// Pops a compensation that is no longer needed.
     Drop,
-    /// The top is a finished outermost part: see [`Settled::storing`](super::Settled::storing).
+    /// The top is a finished outermost part: see [`ResolvedRecipe::storing`](super::Settled::storing).
     /// Only in plans that mark their parts.
     Store,
-    /// `Add` among outermost parts: see [`Settled::combining`](super::Settled::combining). Only in
+    /// `Add` among outermost parts: see [`ResolvedRecipe::combining`](super::Settled::combining). Only in
     /// plans that mark their parts.
     Combine,
 }

@@ -2,7 +2,7 @@
 
 use crate::number::arithmetic::{Elementwise, Flags, Fpu};
 
-/// What an [`Operation`] reads or writes.
+/// What an [`RoundedOperation`] reads or writes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum StageOperand {
     /// The value being worked on, which holds the result at the end.

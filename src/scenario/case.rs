@@ -6,6 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::backend::Producer;
 use crate::error::{Error, Result};
 use crate::number::Format;
 use crate::op::{self, Form, Input, Inputs, Op, Sparsity};
@@ -267,8 +268,11 @@ impl CaseSpec {
     fn discount_streaming(&self, outlines: &Inputs, results: f64, bytes: &mut [f64; 2]) {
         /// The copies, pages and terms that a streaming pass holds at once.
         const WORKING_SET: f64 = 4.0 * LARGEST_COPY as f64;
-        let computed =
-            self.variants.iter().filter(|variant| variant.backend_name != "file").count();
+        let computed = self
+            .variants
+            .iter()
+            .filter(|variant| variant.backend.producer() != Producer::File)
+            .count();
         let streams_inputs = match self.op.form(outlines) {
             // The statistics of a matrix product are whole copies of its factors.
             Form::Product(product) => product.slabs().is_some(),

@@ -1,6 +1,6 @@
 //! Drives a kernel over the shapes and values that break kernels, and shrinks what fails.
 //!
-//! A [`Space`] says what may vary and plans [`Trial`]s. The caller runs each and tells what it
+//! A [`Space`] says what may vary and plans [`FuzzTrial`]s. The caller runs each and tells what it
 //! saw, so that one search serves scenario variants and Python functions alike.
 
 mod layout;

@@ -55,7 +55,7 @@ impl Length {
 /// What an input holds.
 #[derive(Clone)]
 pub enum Content {
-    /// Each kind of [`Values`] in turn; with a density, at only that share of the places.
+    /// Each kind of [`Filling`] in turn; with a density, at only that share of the places.
     Floats(Format, Option<f64>),
     /// Whole numbers from zero to below this length.
     Integers(Dtype, Length),

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use crate::audit::save::Folder;
 use crate::audit::{Settings, audit};
-use crate::backend::Environment;
+use crate::backend::{Environment, Producer};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::files::Guard;
@@ -66,8 +66,8 @@ impl Campaign {
 
     /// Fails if its variant cannot be run, or names a program that is not allowed to be.
     pub fn check(&self, allow_exec: bool) -> Result<()> {
-        let VariantSpec { name, backend_name, .. } = &self.case.variants[0];
-        if *backend_name == "file" {
+        let VariantSpec { name, backend, .. } = &self.case.variants[0];
+        if backend.producer() == Producer::File {
             let error = error!("the variant `{name}` is a file, which cannot be given new inputs");
             let error = error.help("name the others with --variant");
             return Err(self.case.locate(error.at(name).at("variants")));

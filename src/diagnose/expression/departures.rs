@@ -3,7 +3,7 @@
 use crate::diagnose::decision::{Candidate, Support};
 use crate::diagnose::fit::Fit;
 use crate::diagnose::hypothesis::input_roundings;
-use crate::diagnose::inquiry::FEW;
+use crate::diagnose::subject::FEW;
 use crate::diagnose::{Basis, Diagnosis, Verdict, advice, verdict};
 use crate::expression::{Edit, Meaning, Model, Primitive, StoredValue, finite};
 use crate::number::{Format, Rounding};
@@ -300,7 +300,9 @@ fn scaled_sites(
         let (mut factor, mut residuals) = (1.0, trial.residuals.clone());
         for _ in 0..12 {
             let change = step(site, factor, &residuals).0;
-            factor *= 1.0 + change.clamp(-0.99, 100.0);
+            // A step past zero is an overshoot, unless it only turns the sign.
+            let is_negated = (change + 2.0).abs() < 0.01;
+            factor *= if is_negated { -1.0 } else { 1.0 + change.clamp(-0.99, 100.0) };
             residuals = at(site, factor);
             if change.abs() < 1e-6 * (factor - 1.0).abs().min(1.0) || !factor.is_normal() {
                 break;

@@ -19,7 +19,7 @@ use crate::tensor::Tensor;
 use super::decision::{Candidate, Support, decide};
 use super::direction::Direction;
 use super::fit::Fit;
-use super::inquiry::FEW;
+use super::subject::FEW;
 use super::subject::{Measured, Subject};
 use super::verdict::{self, Accuracy};
 use super::{Basis, Diagnosis, Verdict, advice, replay};

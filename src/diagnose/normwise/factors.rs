@@ -133,7 +133,7 @@ fn has_few_values(a: &Tensor) -> bool {
     let mut seen = std::collections::HashSet::new();
     moduli(a).iter().all(|size| {
         seen.insert(size.to_bits());
-        seen.len() <= crate::diagnose::inquiry::FEW
+        seen.len() <= crate::diagnose::subject::FEW
     })
 }
 

@@ -244,7 +244,7 @@ impl NormSubject<'_> {
         let keep = format!("keep every step, and every constant, in {}.", self.declared);
         let holds =
             |format: &Format| self.numbers().iter().all(|x| x.first_not_held_by(*format).is_none());
-        let has_many = self.numbers().iter().any(|x| x.len() >= super::inquiry::FEW);
+        let has_many = self.numbers().iter().any(|x| x.len() >= super::subject::FEW);
         if let Some(format) = narrower.clone().rfind(holds).filter(|_| has_many) {
             let cause = format!("computed or stored in {format}, which holds every value");
             return Ok(named(Verdict::ReducedPrecision, [&cause, &keep]));

@@ -138,6 +138,6 @@ pub fn is_split(sample: &ElementSample) -> bool {
     let left = || sample.normalised(|element| (element.error - lost(element)).abs());
     let before: f64 = sample.normalised(|element| element.error.abs()).iter().sum();
     sample.elements.len() >= 4
-        && sample.misfit(lost).is_finite()
+        && sample.max_residual(lost).is_finite()
         && left().iter().sum::<f64>() < before / 2.0
 }

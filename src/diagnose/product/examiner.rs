@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use crate::diagnose::fit::Fit;
 use crate::diagnose::hypothesis::{Hypothesis, Operands, input_roundings};
-use crate::diagnose::replay::mismatches;
+use crate::diagnose::matching::mismatches;
 use crate::diagnose::search::differences;
 use crate::diagnose::subject::Subject;
 use crate::error::Result;

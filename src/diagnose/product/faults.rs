@@ -13,7 +13,7 @@ pub const SLACK: f64 = 1.5;
 impl ElementSample<'_> {
     /// The largest error that is left, in tolerances, if each element was moved by `shift`;
     /// infinite unless that accounts for every one.
-    pub fn misfit(&self, shift: impl Fn(&ResultElement) -> f64) -> f64 {
+    pub fn max_residual(&self, shift: impl Fn(&ResultElement) -> f64) -> f64 {
         let mut largest: f64 = 0.0;
         for (element, tolerance) in self.sized() {
             let left = ((element.error - shift(&element)) / tolerance).abs();
@@ -47,7 +47,7 @@ pub fn name(sample: &ElementSample) -> Option<String> {
         return (elements.len() > 1).then(|| "a region was never written, or was zeroed".into());
     }
     let fits = |shift: &dyn Fn(&ResultElement) -> f64| {
-        sample.settles(1.0) && sample.misfit(shift).is_finite()
+        sample.settles(1.0) && sample.max_residual(shift).is_finite()
     };
     let product = sample.source.product;
     if product.addend().is_some() {
@@ -68,12 +68,13 @@ pub fn name(sample: &ElementSample) -> Option<String> {
         return Some(slip);
     }
     let scaled = |basis: fn(&ResultElement) -> f64, alpha| {
-        factor(sample, basis).map(|(excess, misfit)| (misfit, scaling(excess, alpha)))
+        factor(sample, basis).map(|(excess, max_residual)| (max_residual, scaling(excess, alpha)))
     };
     let factor =
         scaled(true_sum, product.alpha).or_else(|| scaled(|own| own.value - own.error, 1.0));
-    let offset = fitted(sample, |_| 1.0)
-        .map(|(offset, misfit)| (misfit, format!("{offset:.4e} was added to each element")));
+    let offset = fitted(sample, |_| 1.0).map(|(offset, max_residual)| {
+        (max_residual, format!("{offset:.4e} was added to each element"))
+    });
     // Where the terms are nearly equal, a missing one also looks like a factor or an offset, but
     // fits better.
     let candidates = [terms(sample), factor, offset].into_iter().flatten();
@@ -93,9 +94,10 @@ fn likeliest<M: Copy>(
     mistakes: &[M],
     shift: impl Fn(M, &ResultElement) -> f64,
 ) -> Option<M> {
-    let misfits = mistakes.iter().map(|&own| (sample.misfit(|element| shift(own, element)), own));
-    let (misfit, best) = misfits.min_by(|a, b| a.0.total_cmp(&b.0))?;
-    (misfit.is_finite() && sample.settles(mistakes.len() as f64)).then_some(best)
+    let misfits =
+        mistakes.iter().map(|&own| (sample.max_residual(|element| shift(own, element)), own));
+    let (max_residual, best) = misfits.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    (max_residual.is_finite() && sample.settles(mistakes.len() as f64)).then_some(best)
 }
 
 /// A scale of f64 code was written as `0.1f`, or passed through a `float`.
@@ -119,16 +121,16 @@ fn single_literals(sample: &ElementSample) -> Option<String> {
     Some(format!("{subject} rounded to f32, as a single-precision literal is"))
 }
 
-/// By how much a constant factor on `basis` exceeds 1, with its misfit.
+/// By how much a constant factor on `basis` exceeds 1, with its largest residual.
 fn factor(sample: &ElementSample, basis: fn(&ResultElement) -> f64) -> Option<(f64, f64)> {
-    let (excess, misfit) = fitted(sample, basis)?;
+    let (excess, max_residual) = fitted(sample, basis)?;
     // Any tiny values are within a tolerance of a tiny multiple, so the tolerance must shrink too.
     let share = (1.0 + excess).abs();
     let shrunk = |(element, tolerance): (ResultElement, f64)| {
         (element, share * tolerance + sample.model.output.ulp(element.value))
     };
-    let fits = || sample.with(sample.sized().map(shrunk)).misfit(|own| excess * basis(own));
-    (share > 0.5 || fits().is_finite()).then_some((excess, misfit))
+    let fits = || sample.with(sample.sized().map(shrunk)).max_residual(|own| excess * basis(own));
+    (share > 0.5 || fits().is_finite()).then_some((excess, max_residual))
 }
 
 /// The phrase for a result that is `1 + excess` times the true one.
@@ -144,15 +146,15 @@ pub fn scaling(excess: f64, alpha: f64) -> String {
     }
 }
 
-/// The multiple of `basis` that accounts for the errors, with its misfit. One element is spent on
+/// The multiple of `basis` that accounts for the errors, with its largest residual. One element is spent on
 /// finding it.
 fn fitted(sample: &ElementSample, basis: impl Fn(&ResultElement) -> f64) -> Option<(f64, f64)> {
     let (errors, (multiple, _)) =
         (sample.normalised(|element| element.error), sample.projection(&basis));
     let choices = errors.iter().fold(1.0, |most: f64, error| most.max(error.abs()));
-    let misfit = sample.misfit(|element| multiple * basis(element));
-    (misfit.is_finite() && errors.len() > 1 && sample.settles(choices))
-        .then_some((multiple, misfit))
+    let max_residual = sample.max_residual(|element| multiple * basis(element));
+    (max_residual.is_finite() && errors.len() > 1 && sample.settles(choices))
+        .then_some((multiple, max_residual))
 }
 
 /// The places along k at which a range of terms may start or end, from 0 to k.
@@ -198,12 +200,12 @@ struct Slip {
     /// -1 if they are missing, and 1 if they are counted twice.
     sign: f64,
     /// The largest error that it leaves so far, in tolerances.
-    misfit: f64,
+    max_residual: f64,
 }
 
 impl Slip {
     fn new(range: Range<usize>, sign: f64) -> Self {
-        Self { range, sign, misfit: 0.0 }
+        Self { range, sign, max_residual: 0.0 }
     }
 
     /// Whether it also accounts for an element, given that one's [`prefixes`].
@@ -215,11 +217,11 @@ impl Slip {
         let (end, start) = (sums[self.range.end], sums[self.range.start]);
         let shift = self.sign * ((end.0 - start.0) + (end.1 - start.1));
         let left = ((element.error - shift) / tolerance).abs();
-        self.misfit = self.misfit.max(left);
+        self.max_residual = self.max_residual.max(left);
         left <= SLACK
     }
 
-    /// Its misfit, and its phrase.
+    /// Its largest residual, and its phrase.
     fn named(&self, edges: &Edges) -> (f64, String) {
         let (k, start, end) = (edges.k, edges.place(self.range.start), edges.place(self.range.end));
         let subject = match end - start {
@@ -229,7 +231,7 @@ impl Slip {
             count => format!("{count} terms (k = {start} to {}) are", end - 1),
         };
         let fate = if self.sign < 0.0 { "missing" } else { "counted twice" };
-        (self.misfit, format!("{subject} {fate}"))
+        (self.max_residual, format!("{subject} {fate}"))
     }
 }
 
@@ -259,18 +261,22 @@ fn has_no_terms(sample: &ElementSample) -> bool {
         .all(|own| (own.value - own.addend).abs() <= near * own.addend.abs() + own.printing)
 }
 
-/// The last term, if it is missing, with its misfit. It is so common that less evidence will do.
+/// The last term, if it is missing, with its largest residual. It is so common that less evidence will do.
 pub fn last_term(sample: &ElementSample) -> Option<(f64, String)> {
     const CHOICES: f64 = 50.0;
     let k = sample.source.product.sizes().1;
     let last = k.checked_sub(1)?;
-    let misfit = sample.misfit(|element| -sample.model.scale * sample.source.term(element, last));
-    (misfit.is_finite() && sample.settles(CHOICES) && (k > 1 || has_no_terms(sample))).then(|| {
-        Slip { misfit, ..Slip::new(last..k, -1.0) }.named(&Edges { k, chosen: Vec::new() })
-    })
+    let max_residual =
+        sample.max_residual(|element| -sample.model.scale * sample.source.term(element, last));
+    (max_residual.is_finite() && sample.settles(CHOICES) && (k > 1 || has_no_terms(sample))).then(
+        || {
+            Slip { max_residual, ..Slip::new(last..k, -1.0) }
+                .named(&Edges { k, chosen: Vec::new() })
+        },
+    )
 }
 
-/// The range of terms that is missing or counted twice, with its misfit.
+/// The range of terms that is missing or counted twice, with its largest residual.
 pub fn terms(sample: &ElementSample) -> Option<(f64, String)> {
     /// The most ranges that are kept after the first element.
     const RANGES: usize = 1 << 20;
@@ -290,7 +296,7 @@ pub fn terms(sample: &ElementSample) -> Option<(f64, String)> {
             let sums = prefixes(sample, &other.0, &edges);
             slips.retain_mut(|slip| slip.survives(&sums, other));
         }
-        slips.into_iter().min_by(|a, b| a.misfit.total_cmp(&b.misfit))
+        slips.into_iter().min_by(|a, b| a.max_residual.total_cmp(&b.max_residual))
     };
     let named = |slip: Slip| {
         let is_whole = slip.range.len() == k && slip.sign < 0.0;

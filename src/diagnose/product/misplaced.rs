@@ -30,7 +30,7 @@ fn results(sample: &ElementSample) -> Option<String> {
         if at < source.result.len() { truth(at) - truth(element.index) } else { f64::NAN }
     };
     let fits = |choices: usize, origin: &dyn Fn(usize) -> usize| {
-        sample.misfit(|element| is_from(origin, element)).is_finite()
+        sample.max_residual(|element| is_from(origin, element)).is_finite()
             && sample.settles(choices as f64)
     };
     let within = |index: usize| (index / (m * n) * (m * n), index % (m * n));
@@ -117,7 +117,7 @@ fn gives(sample: &ElementSample, choices: usize, left: Misread, right: Misread) 
         let misread = sample.model.scale * (high + low) + element.addend;
         element.error - (element.value - misread)
     };
-    k <= MOST_TERMS && sample.settles(choices as f64) && sample.misfit(shift).is_finite()
+    k <= MOST_TERMS && sample.settles(choices as f64) && sample.max_residual(shift).is_finite()
 }
 
 /// A view that was read as if it had no strides, or a vector with another increment.

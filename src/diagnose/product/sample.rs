@@ -179,7 +179,7 @@ impl<'a> ElementSample<'a> {
     /// The evidence that errors `after` explain the result better than `before`: a sign test's z,
     /// and the ratio of their sizes. Truncation leaves a common relative error, which is taken out
     /// first.
-    fn duel(&self, before: &[f64], after: &[f64]) -> (f64, f64) {
+    fn sign_test(&self, before: &[f64], after: &[f64]) -> (f64, f64) {
         let ratio = (total(after) + 1e-300) / (total(before) + 1e-300);
         if ratio > 1.25 {
             return (0.0, ratio);
@@ -216,7 +216,7 @@ impl<'a> ElementSample<'a> {
         let before = self.normalised(|element| element.error);
         let convincing_ratio = if self.is_few() { 0.01 } else { 0.25 };
         let supported = trials.iter().filter_map(|(rounding, after)| {
-            let (z, ratio) = self.duel(&before, after);
+            let (z, ratio) = self.sign_test(&before, after);
             (z >= 6.0 || !fits_as_declared && ratio <= convincing_ratio)
                 .then_some((ratio, *rounding, after))
         });
@@ -225,7 +225,7 @@ impl<'a> ElementSample<'a> {
         let is_beaten = |errors: &[f64]| {
             supported
                 .iter()
-                .map(|rival| self.duel(errors, rival.2))
+                .map(|rival| self.sign_test(errors, rival.2))
                 .any(|(z, ratio)| z >= 4.0 || ratio <= 0.5)
         };
         let unbeaten =

@@ -4,6 +4,7 @@
 
 use rayon::prelude::*;
 
+use crate::diagnose::hypothesis::unbroadcast;
 use crate::error::Result;
 use crate::number::Format;
 use crate::recipe::{self, Magnitudes, Recipe, Unstored};
@@ -11,13 +12,6 @@ use crate::tensor::{CHUNK, Product, Tensor};
 use crate::vectorized;
 
 use super::terms::{exponent, scaled};
-
-/// The same tensor with each axis that only repeats it cut to length 1.
-pub fn unbroadcast(tensor: &Tensor) -> Tensor {
-    let strides = tensor.strides().unwrap_or_default().iter().zip(tensor.shape()).enumerate();
-    let repeating = strides.filter(|(_, (stride, length))| **stride == 0 && **length > 1);
-    repeating.fold(tensor.clone(), |tensor, (axis, _)| tensor.sliced(axis, 0..1))
-}
 
 /// [`Tensor::converted`], without copying what is broadcast.
 fn mapped(

@@ -5,10 +5,10 @@ use crate::number::{Format, binade, power_of_two};
 use crate::recipe::Magnitudes;
 use crate::tensor::{Product, Tensor};
 
-use super::grain;
+use super::super::hypothesis::unbroadcast;
 use super::orders::WorstPartialSums;
+use super::quantum;
 use super::source::ResultElement;
-use super::statistics::unbroadcast;
 
 /// The nominal probability of a false alarm for a whole result.
 const FALSE_ALARMS: f64 = 1e-6;
@@ -54,22 +54,23 @@ pub struct ErrorParts {
 fn exact_up_to(product: &Product, accumulator: Format, bits: i32, truncating: bool) -> f64 {
     let scale = (product.alpha / product.divisor).abs();
     let factors = [Some(&product.a), product.b.as_ref()].map(|factor| factor.map(unbroadcast));
-    let grains = factors.each_ref().map(|own| own.as_ref().map_or(1.0, |x| grain::finest(x, bits)));
+    let quanta =
+        factors.each_ref().map(|own| own.as_ref().map_or(1.0, |x| quantum::finest(x, bits)));
     // A tensor core aligns a subnormal factor as if it were normal, which loses bits.
     let has_subnormals = |factor: &Tensor| {
         let least = Magnitudes::of_tensor(factor).least;
         factor.format().is_some_and(|format| least < format.min_normal())
     };
     if scale != binade(scale)
-        || grains.contains(&0.0)
+        || quanta.contains(&0.0)
         || truncating && factors.iter().flatten().any(has_subnormals)
     {
         return 0.0;
     }
     let of_addend = product
         .addend()
-        .map_or(f64::INFINITY, |c| grain::finest(c, bits) * grain::grain(product.beta));
-    let of_terms = grains[0] * grains[1];
+        .map_or(f64::INFINITY, |c| quantum::finest(c, bits) * quantum::quantum(product.beta));
+    let of_terms = quanta[0] * quanta[1];
     let finest = (scale * of_terms).min(of_addend);
     if finest.min(of_terms) >= accumulator.min_normal() {
         finest * power_of_two(bits - i32::from(truncating))

@@ -1,6 +1,32 @@
 //! Reads a decimal: the nearest f64, and how finely it was printed.
 
-use super::scan::{EXACTLY, Number, form};
+/// How a number was written. Each is a bit, so that a file's forms can be gathered in one byte.
+pub mod form {
+    /// Digits alone.
+    pub const INTEGER: u8 = 1;
+    /// A point with no digits after it, as NumPy prints a whole number.
+    pub const BARE_POINT: u8 = 2;
+    /// Decimals that end in a zero, which shows that the writer does not drop them.
+    pub const PADDED: u8 = 4;
+    /// Any other decimal.
+    pub const DECIMAL: u8 = 8;
+    /// A hex float, a NaN or an infinity.
+    pub const EXACT: u8 = 16;
+    pub const BOOLEAN: u8 = 32;
+    pub const BIT_PATTERN: u8 = 64;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Number {
+    pub value: f64,
+    /// The power of ten of the last digit, or [`EXACTLY`].
+    pub place: i16,
+    /// Digits from the first that is not zero to the last.
+    pub digits: u8,
+    pub form: u8,
+}
+
+pub const EXACTLY: i16 = crate::tensor::Tensor::PRINTED_EXACTLY;
 
 const LOWEST_POWER: i64 = -290;
 const HIGHEST_POWER: i64 = 280;

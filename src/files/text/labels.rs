@@ -48,7 +48,7 @@ pub fn find_headers(above: &mut [TextLine], width: usize, dialect: Dialect) {
         let is_statement = !(is_delimited && is_certain)
             && (text.contains(['=', ':']) && !line.values().is_empty()
                 || text.trim_end().ends_with(':')
-                || cells(text, dialect.delimiter).any(super::table::is_number));
+                || cells(text, dialect.delimiter).any(scan::is_number));
         let names = names(text, width, dialect).filter(|_| !is_statement);
         line.header = names.map(|names| ColumnNames { names, is_certain });
     }

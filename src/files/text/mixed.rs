@@ -9,7 +9,8 @@ use crate::files::{Contents, ReadOptions};
 use crate::tensor::memory;
 
 use super::rows::{BLANKS, LONE_EMPTY_CELL, cells};
-use super::table::{self, is_number};
+use super::scan::is_number;
+use super::table;
 use super::{at_line, decimal, is_comment, line_starts, scan, without_comment};
 
 /// What R, pandas, SQL and spreadsheets write. Case counts, since `Na` may head a column.

@@ -6,34 +6,7 @@ use crate::number::{Format, parse};
 use crate::{bail, error};
 
 use super::decimal;
-
-/// How a number was written. Each is a bit, so that a file's forms can be gathered in one byte.
-pub mod form {
-    /// Digits alone.
-    pub const INTEGER: u8 = 1;
-    /// A point with no digits after it, as NumPy prints a whole number.
-    pub const BARE_POINT: u8 = 2;
-    /// Decimals that end in a zero, which shows that the writer does not drop them.
-    pub const PADDED: u8 = 4;
-    /// Any other decimal.
-    pub const DECIMAL: u8 = 8;
-    /// A hex float, a NaN or an infinity.
-    pub const EXACT: u8 = 16;
-    pub const BOOLEAN: u8 = 32;
-    pub const BIT_PATTERN: u8 = 64;
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Number {
-    pub value: f64,
-    /// The power of ten of the last digit, or [`EXACTLY`].
-    pub place: i16,
-    /// Digits from the first that is not zero to the last.
-    pub digits: u8,
-    pub form: u8,
-}
-
-pub const EXACTLY: i16 = crate::tensor::Tensor::PRINTED_EXACTLY;
+pub use super::decimal::{EXACTLY, Number, form};
 
 /// How the numbers of a file are written.
 #[derive(Debug, Clone, Copy)]
@@ -136,6 +109,15 @@ pub fn field(text: &str, style: NumberStyle) -> Result<Number> {
         }
         _ => Err(not_a_number(text)),
     }
+}
+
+/// Whether a cell is a number with either decimal mark.
+pub fn is_number(cell: &str) -> bool {
+    let reads = |mark| field(&plain(cell, mark), NumberStyle { mark, patterns: None }).is_ok();
+    decimal::whole(cell, b'.').is_some()
+        || reads(b'.')
+        || reads(b',')
+        || parse::pattern_digits(cell).is_some()
 }
 
 /// Whether a cell is the stars with which Fortran fills a field that overflows. They touch the

@@ -9,7 +9,7 @@ use crate::tensor::{Tensor, long_axes, shape_text};
 use crate::{bail, error};
 
 use super::rows::{BLANKS, Dialect, LONE_EMPTY_CELL, TextRows, cells, empty_cell};
-use super::scan::{self, NumberStyle, form};
+use super::scan::{self, NumberStyle, form, is_number};
 use super::{at_line, content_lines, decimal, is_comment, labels, style, without_comment};
 
 const MAX_TITLE_LINES: usize = 100;
@@ -153,16 +153,6 @@ fn lines_from_the_end(text: &str) -> impl Iterator<Item = &str> {
     starts
         .chain([0])
         .scan(text.len() + 1, |next, start| Some(&text[start..std::mem::replace(next, start) - 1]))
-}
-
-/// Whether a cell is a number with either decimal mark.
-pub fn is_number(cell: &str) -> bool {
-    let reads =
-        |mark| scan::field(&scan::plain(cell, mark), NumberStyle { mark, patterns: None }).is_ok();
-    decimal::whole(cell, b'.').is_some()
-        || reads(b'.')
-        || reads(b',')
-        || crate::number::parse::pattern_digits(cell).is_some()
 }
 
 /// Whether a cell holds numbers with spaces between them, which shows that spaces separate.

@@ -30,7 +30,7 @@ impl Comparison {
             self.location = place.location;
         }
         if let Some(format) = format {
-            let bits = likeness::agreeing_bits(diff.relative_rms.0, format);
+            let bits = super::sample::agreeing_bits(diff.relative_rms.0, format);
             self.agreeing_bits = Some(Real(bits));
             self.findings.push(likeness::sentence(bits, None, format));
         }

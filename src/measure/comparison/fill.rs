@@ -1,7 +1,8 @@
 //! Fill values and masks: numbers that stand for "no data", and so must not set the scale.
 
 use crate::measure::Diff;
-use crate::measure::sides::{Block, Sides, UlpUnit, map_ranges};
+use crate::measure::block::Block;
+use crate::measure::sides::{Sides, UlpUnit, map_ranges};
 use crate::measure::sums::{self, ErrorSums};
 use crate::measure::tally::Tally;
 use crate::measure::words::{counted, significant};

@@ -139,12 +139,6 @@ impl Relation {
     }
 }
 
-/// The bits that a relative difference leaves, to one decimal, up to all that the format has.
-pub fn agreeing_bits(relative: f64, format: Format) -> f64 {
-    let bits = if relative < 1.0 { (-relative.log2() * 10.0).round() / 10.0 } else { 0.0 };
-    bits.min(format.precision().into())
-}
-
 /// The format whose arithmetic the difference is like: the stored one if nearly all its bits agree,
 /// or else the `narrow` one to which a side's values were rounded, if about as many agree as it has.
 ///

@@ -219,7 +219,7 @@ impl Comparison {
             self.location = place.location;
         }
         let Some(format) = sides.unit.format().filter(|_| has_sizes) else { return };
-        let bits = likeness::agreeing_bits(diff.relative_rms.0, format);
+        let bits = sample::agreeing_bits(diff.relative_rms.0, format);
         self.agreeing_bits = Some(Real(bits));
         if let Some(limit) = outliers_beyond {
             self.findings.extend(sample.agreement_within(limit, format));

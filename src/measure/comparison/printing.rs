@@ -1,7 +1,8 @@
 //! Differences that come from printing: a printed number stands for an interval.
 
 use crate::measure::Diff;
-use crate::measure::sides::{Block, Sides, cut};
+use crate::measure::block::Block;
+use crate::measure::sides::{Sides, cut};
 use crate::measure::words::{counted, grouped};
 use crate::number::{FloatClass, Format};
 use crate::tensor::{CHUNK, Places, SparsityPattern, Tensor};

@@ -5,8 +5,6 @@ use crate::measure::words::counted;
 use crate::number::Format;
 use crate::tensor::Tensor;
 
-use super::likeness;
-
 /// Left and right values that are both finite, and not both zero.
 pub struct ValuePairs {
     pub pairs: Vec<[f64; 2]>,
@@ -75,7 +73,7 @@ impl ValuePairs {
     /// How well the elements with scores up to `limit` agree.
     pub fn agreement_within(&self, limit: f64, format: Format) -> Option<String> {
         let relative = Some(self.relative_rms(limit)).filter(|x| *x > 0.0)?;
-        let bits = likeness::agreeing_bits(relative, format).round();
+        let bits = agreeing_bits(relative, format).round();
         Some(format!("The rest agree to about {bits} bits{}.", self.caveat()))
     }
 
@@ -116,4 +114,10 @@ pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
     let mut values: Vec<f64> = values.filter(|x| *x > 0.0).collect();
     let rank = (values.len() as f64 * share) as usize;
     (!values.is_empty()).then(|| *values.select_nth_unstable_by(rank, f64::total_cmp).1)
+}
+
+/// The bits that a relative difference leaves, to one decimal, up to all that the format has.
+pub fn agreeing_bits(relative: f64, format: Format) -> f64 {
+    let bits = if relative < 1.0 { (-relative.log2() * 10.0).round() / 10.0 } else { 0.0 };
+    bits.min(format.precision().into())
 }

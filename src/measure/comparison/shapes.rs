@@ -3,7 +3,7 @@
 use crate::measure::sides::{Sides, read_text};
 use crate::tensor::{Tensor, long_axes, shape_text};
 
-use super::likeness;
+use super::sample;
 use super::sample::ValuePairs;
 
 /// The two sides in one shape, if they have one, and both complex if one is. Text cannot show axes
@@ -46,7 +46,7 @@ pub fn suggestion(left: &Tensor, right: &Tensor) -> Option<String> {
     let outcome = match left.format().or(right.format()) {
         _ if found.differing == 0 => "the values would match exactly".into(),
         Some(format) if found.relative_rms.0 < 0.1 && mismatches == 0 => {
-            let bits = likeness::agreeing_bits(found.relative_rms.0, format).round();
+            let bits = sample::agreeing_bits(found.relative_rms.0, format).round();
             format!("the values would match to about {bits} bits")
         }
         _ => "the sizes would agree, but the values still differ".into(),

@@ -5,7 +5,7 @@
 
 use crate::error::Result;
 use crate::expression::{Alternative, Arguments, Builder, Definition, Meaning, Value};
-use crate::op::scheme::{Code, Grain, Scheme};
+use crate::op::scheme::{Code, Granularity, Scheme};
 use crate::tensor::shape_text;
 use crate::{bail, error};
 
@@ -278,17 +278,17 @@ fn quantize(builder: &mut Builder, given: &Arguments) -> Result<Value> {
         Some(rule) => format!("{name}-{}", rule.text()?),
         None => name.into(),
     };
-    let Scheme { code, grain, rule, held, .. } =
+    let Scheme { code, granularity, rule, held, .. } =
         name.parse().map_err(|error: crate::error::Error| error.at("scheme"))?;
     let (axis, rank) = (builder.axis(x, &given["axis"])?, builder.shape(x)?.len());
-    let cuts = match grain {
-        Grain::Tensor | Grain::Row => vec![],
-        Grain::Group(length) => vec![(rank - 1, length)],
-        Grain::Square(side) if rank > 1 => vec![(rank - 1, side), (rank - 2, side)],
-        Grain::Square(_) => bail!("the blocks of {name} need a matrix"),
+    let cuts = match granularity {
+        Granularity::Tensor | Granularity::Row => vec![],
+        Granularity::Group(length) => vec![(rank - 1, length)],
+        Granularity::Square(side) if rank > 1 => vec![(rank - 1, side), (rank - 2, side)],
+        Granularity::Square(_) => bail!("the blocks of {name} need a matrix"),
     };
     let mut order: Vec<usize> = (0..rank).collect();
-    if !matches!(grain, Grain::Square(_)) {
+    if !matches!(granularity, Granularity::Square(_)) {
         order.swap(axis, rank - 1);
     }
     let mut blocks = builder.permute(x, &order)?;
@@ -305,9 +305,9 @@ fn quantize(builder: &mut Builder, given: &Arguments) -> Result<Value> {
             builder.pad(&blocks, axis, [0, (padded[axis] - own[axis]) as i64], &0i64.into())?;
         cut.splice(axis..=axis, [padded[axis] / length, length]);
     }
-    let axes = match grain {
-        Grain::Tensor => Value::None,
-        Grain::Square(_) => Value::List(vec![(-3i64).into(), (-1i64).into()]),
+    let axes = match granularity {
+        Granularity::Tensor => Value::None,
+        Granularity::Square(_) => Value::List(vec![(-3i64).into(), (-1i64).into()]),
         _ => (-1i64).into(),
     };
     let text = |text: &str| Value::Text(text.into());

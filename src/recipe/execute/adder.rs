@@ -66,7 +66,7 @@ macro_rules! value {
 value!(f32, F32, to_f32, read_f32);
 value!(f64, F64, to_f64, read_f64);
 
-/// What the values of [`Rows`] are multiplied by.
+/// What the values of [`TermRows`] are multiplied by.
 #[derive(Clone, Copy)]
 pub enum RowFactors<'a, V> {
     /// Nothing: the values are partial sums.

@@ -7,8 +7,8 @@ use crate::recipe::{Order, ResolvedRecipe};
 use crate::tensor::{Product, Tensor};
 
 use super::adder::{Adder, Carrier, RowFactors, TermRows};
+use super::batched::BatchedSums;
 use super::lines::{BatchLines, Compact, MatrixLines, WIDEST, side_by_side};
-use super::strands::BatchedSums;
 use super::tiles::Tiles;
 use super::unread::{LONG, Unread};
 

@@ -2,6 +2,7 @@
 //! scalar machine.
 
 mod adder;
+mod batched;
 mod dense;
 mod emulated;
 mod lines;
@@ -10,7 +11,6 @@ mod sample;
 mod select;
 mod sparse;
 mod stored;
-mod strands;
 mod sums;
 mod tiles;
 mod unread;

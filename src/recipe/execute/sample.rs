@@ -7,9 +7,9 @@ use crate::recipe::{Order, ResolvedRecipe, Stage, Unstored};
 use crate::tensor::{Product, Tensor};
 
 use super::adder::{Adder, Carrier, NativeAdder, TermRows};
+use super::batched::BatchedSums;
 use super::emulated::Emulated;
 use super::parts::{self, PartTerms};
-use super::strands::BatchedSums;
 use super::submatrix;
 use super::sums::{factors, never_tiny, product_bits};
 use super::unread::{LONG, Unread};

@@ -10,7 +10,7 @@ use crate::recipe::{Plan, PlanStep};
 use crate::tensor::{Csr, Tensor, stored_row};
 
 use super::adder::{Adder, Carrier, RowFactors, TermRows};
-use super::strands::BatchedSums;
+use super::batched::BatchedSums;
 
 /// One life of a place on the plan's stack.
 struct Slot {

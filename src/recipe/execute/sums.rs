@@ -20,7 +20,7 @@ use super::stored;
 /// Above this share of stored entries, multiplying the zeros too is faster.
 const DENSE_ENOUGH: f64 = 0.12;
 
-/// The sums of a product with prepared factors, under a [bare](Settled::bare) recipe. They start
+/// The sums of a product with prepared factors, under a [bare](ResolvedRecipe::bare) recipe. They start
 /// from `product.c`, if there is one. The result's format holds the accumulator's.
 pub fn sums(product: &Product, settled: &ResolvedRecipe) -> Result<Tensor> {
     let (m, k, n) = product.sizes();

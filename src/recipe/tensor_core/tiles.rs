@@ -18,7 +18,7 @@ const DEPTH: usize = 128;
 /// Sums that are rounded together.
 const GROUP: usize = 16 * VECTOR;
 /// The fewest products that are worth handing to another thread.
-const GRAIN: usize = 1 << 16;
+const QUANTUM: usize = 1 << 16;
 
 /// The one NaN that tensor cores return. Narrowed to f16 it is 0x7fff.
 fn canonical(value: f32) -> f32 {
@@ -77,11 +77,11 @@ fn multiply(arithmetic: &BlockFma, product: &Product) -> Tensor {
     let (shape, (m, k, n)) = (product.shape(), product.sizes());
     let zeros = || vec![0.0; shape.iter().product()];
     let mut sums = product.c.as_ref().map_or_else(zeros, |c| c.to_f32().into_owned());
-    let grain = GRAIN.div_ceil((m * n).saturating_mul(k).max(1));
-    let matrices = sums.par_chunks_mut((m * n).max(1)).with_min_len(grain).enumerate();
+    let quantum = QUANTUM.div_ceil((m * n).saturating_mul(k).max(1));
+    let matrices = sums.par_chunks_mut((m * n).max(1)).with_min_len(quantum).enumerate();
     matrices.for_each_init(TileScratch::default, |scratch, (batch, sums)| {
         let mut sums = ArrayViewMut2::from_shape((m, n), sums).expect("a chunk is one matrix");
-        if grain > 1 {
+        if quantum > 1 {
             return ResultTile { arithmetic, product, batch, row: 0, column: 0 }.run(sums, scratch);
         }
         // A small result is cut finer, so that a long k still uses several threads.

@@ -169,7 +169,7 @@ impl Writer {
         KernelValue { text: format!("flush({}, {})", operand.text, literal(limit)), ..*operand }
     }
 
-    /// What [`Unit::apply`] gives.
+    /// What [`Fpu::apply`] gives.
     pub fn apply(
         &mut self,
         unit: Fpu,

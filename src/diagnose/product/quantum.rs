@@ -1,12 +1,11 @@
-//! Tells when no addition can round: every term is a multiple of one grain, and their magnitudes
-//! add up to few enough grains for the accumulator to hold. Small integers are the usual case.
-
+//! Tells when no addition can round: all terms are multiples of one power of two, their quantum, and
+//! the sum of their magnitudes fits the accumulator's significand. Small integers are the usual case.
 use crate::number::binade;
 use crate::tensor::Tensor;
 
 /// The value of the lowest set bit of a finite number; infinity for zero.
 #[inline(always)]
-pub fn grain(x: f64) -> f64 {
+pub fn quantum(x: f64) -> f64 {
     let (size, bits) = (x.abs(), x.abs().to_bits());
     match size {
         0.0 => f64::INFINITY,
@@ -15,14 +14,14 @@ pub fn grain(x: f64) -> f64 {
     }
 }
 
-/// The finest grain among a tensor's finite values, or zero once one of them has `bits` or more
+/// The finest quantum among a tensor's finite values, or zero once one of them has `bits` or more
 /// bits above it. For most data that shows in the first few.
 pub fn finest(tensor: &Tensor, bits: i32) -> f64 {
     const BLOCK: usize = 1024;
     let (mut finest, mut largest, reach) = (f64::INFINITY, 0f64, 2f64.powi(bits));
     let mut is_coarse = |values: &[f64]| {
         for x in values.iter().filter(|x| x.is_finite()) {
-            (finest, largest) = (finest.min(grain(*x)), largest.max(x.abs()));
+            (finest, largest) = (finest.min(quantum(*x)), largest.max(x.abs()));
         }
         largest < finest * reach
     };
