@@ -84,9 +84,15 @@ fn is_telling(subject: &Subject, found: &ReplayMatch) -> bool {
     let uses_its_sums = (subject.product()).is_none_or(|product| {
         product.alpha != 1.0 || product.divisor != 1.0 || product.addend().is_some()
     });
+    let (format, standard) = match subject.input_rounding(subject.standard) {
+        Some(to) if found.undeclared_format(subject) == Some(to.format) => {
+            (to.format, subject.with_rounded_inputs(to, Operands::ALL))
+        }
+        _ => (subject.declared, subject.as_declared()),
+    };
     let is_stored = uses_its_sums
-        && found.undeclared_format(subject) == Some(subject.declared)
-        && subject.admits(subject.as_declared(), &Fit::default()).unwrap_or(false);
+        && found.undeclared_format(subject) == Some(format)
+        && subject.admits(standard, &Fit::default()).unwrap_or(false);
     !is_excuse && !is_stored
 }
 
