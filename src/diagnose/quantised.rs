@@ -14,7 +14,7 @@ use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
 use super::subject::{Measured, Origin, Subject};
-use super::{Basis, Diagnosis, Verdict, dense};
+use super::{Basis, Diagnosis, Verdict, advice, dense};
 
 /// Schemes whose scales have a format of their own.
 const FIXED: &str = "q8_0 q4_0 mxfp4 mxfp4-rceil mxfp4-ceil mxfp4-even mxfp8 mxfp8-rceil \
@@ -37,7 +37,12 @@ const PLAUSIBLE: std::ops::Range<f64> = 0.001..0.7;
 
 /// A failing diagnosis, or in its place one that names the schemes behind the errors.
 pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
+    // A mistake that leaves only rounding leaves no room for a scheme.
+    let is_explained = plain.basis == Some(Basis::Proven)
+        && plain.next_step.as_deref() == Some(advice::FIX)
+        && subject.op.schemes == [None, None];
     let is_open = matches!(plain.verdict, Some(Verdict::Wrong | Verdict::Undecided))
+        && !is_explained
         && matches!(subject.origin, Origin::Unknown);
     if is_open && let Some(doubt) = short_sums(subject)? {
         return Ok(doubt);

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._native import Owned
+from ._native import OwnedArray
 
 # The owner, the address and size of its memory, the first element's offset in that, the type's
 # name, whether it is big-endian, the shape, and the strides in elements.
@@ -165,7 +165,7 @@ def library_name(dtype: str) -> str:
     return special.get(dtype) or kinds[dtype[0]] + dtype[1:]
 
 
-def to_numpy(tensor: Owned, widen: bool = True) -> Any:
+def to_numpy(tensor: OwnedArray, widen: bool = True) -> Any:
     """A NumPy array, or SciPy's if it is sparse. Without ml_dtypes, its formats become f32."""
     if entries := tensor.entries():
         from scipy import sparse
@@ -185,7 +185,7 @@ def to_numpy(tensor: Owned, widen: bool = True) -> Any:
     return np.frombuffer(tensor.bytes(), name).reshape(tensor.shape)
 
 
-def to_torch(tensor: Owned, device: Any) -> Any:
+def to_torch(tensor: OwnedArray, device: Any) -> Any:
     """A PyTorch tensor on `device`."""
     import torch
 

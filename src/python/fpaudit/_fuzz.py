@@ -9,11 +9,11 @@ from typing import Any, Literal
 from . import _native
 from ._audit import Judgement, require
 from ._judge import Reference, leaves, outputs_of, prepare, split_options
-from ._native import Findings, Owned
+from ._native import Findings, OwnedArray
 
 Shape = Sequence[int | str]
 # An input's storage, shape, strides and offset.
-Laid = tuple[Owned, list[int], list[int], int]
+Laid = tuple[OwnedArray, list[int], list[int], int]
 # The name of what was seen, its detail, and the report of each run that gave other bits.
 Observation = tuple[str, str, list[Findings]]
 
