@@ -177,6 +177,8 @@ class Yardstick:
         meanings = {"torch": on_torch(case.kernel, convert(case.inputs, np.float64))}
         meanings |= {form.op: case.exact(form).reshape(self.size.shape) for form in case.forms[1:]}
         allowed = 1e-9 * self.size.max() + self.largest * (PLAIN if case.format == "f64" else 0.01)
+        # A sum that cancels by symmetry may be exact in every order but that of the f64 check.
+        allowed += 1e-15
         for name, values in meanings.items():
             gap = np.where(self.counts, abs(values - case.truth), 0).max()
             assert gap <= allowed, f"`{name}` is {gap} from the truth"
