@@ -65,8 +65,10 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
 /// Whether the error is more than half the digits of the result's format, and not through printing.
 pub fn loses_half_the_digits(subject: &Subject) -> bool {
     let (main, output) = (subject.main(), subject.output());
+    let inputs = subject.input_rounding(subject.standard).map_or(subject.declared, |it| it.format);
+    let narrowest = output.narrower(subject.declared).narrower(inputs);
     main.result.format().is_some()
-        && main.error.relative_rms.0 > output.narrower(subject.declared).unit_roundoff().sqrt()
+        && main.error.relative_rms.0 > narrowest.unit_roundoff().sqrt()
         && !printing::is_coarse(&main.result, output)
 }
 

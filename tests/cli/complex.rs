@@ -129,3 +129,13 @@ fn a_scenario_takes_complex_inputs_where_its_backends_do() {
     sandbox.write("s.toml", format!("{text}variants.other = {{ backend = 'ndarray' }}"));
     sandbox.run("run s.toml").assert_refused(&["ndarray backend does not take complex numbers"]);
 }
+
+#[test]
+fn complex_columns_meet_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.csv", "t,z\n1.5,1.5+2j\n2.5,3-1.25j\n4.5,0.5+1j\n");
+    sandbox.write("b.csv", "z,t\n1.5+2j,1.5\n3-1.25j,2.5\n0.5+1j,4.5\n");
+    sandbox.write("c.csv", "z,t\n1.5+2j,1.5\n3+1.25j,2.5\n0.5+1j,4.5\n");
+    assert_eq!(sandbox.run("compare a.csv b.csv").status, 0);
+    assert!(sandbox.run("compare a.csv c.csv").stdout.starts_with("1 of 6 elements differs"));
+}

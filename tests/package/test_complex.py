@@ -171,4 +171,5 @@ def test_a_modulus_whose_square_is_out_of_range_is_judged_like_any_other(text, s
     z = (draw(1, 200, np.complex128) * size).astype(dtype)
     result = eval(text, {**vars(np), "z": z})
     fpaudit.check(result, text, z=z)
-    assert fpaudit.judge(result * dtype(1.001).real, text, z=z).verdict == "wrong"
+    scaled = fpaudit.judge(result * dtype(1.001).real, text, z=z)
+    assert not scaled.passed and "squared modulus" not in str(scaled.cause)

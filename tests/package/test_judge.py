@@ -34,7 +34,9 @@ def test_a_sound_product_passes_and_its_recipe_is_named_when_asked_for():
     assert judgement.report["cases"][0]["variants"][0]["cause"]["matched"] == 1
 
 
-def test_a_check_keeps_its_verdict_when_the_arrays_change_afterwards():
+def test_a_check_keeps_its_verdict_when_the_arrays_change_afterwards(monkeypatch):
+    # Where a report is being gathered, the cause is searched for at once.
+    monkeypatch.setattr("fpaudit._judge.listeners", [])
     a = A.copy()
     judgement = fpaudit.check(running_sum(a, B), "matmul", a, B)
     a += 1

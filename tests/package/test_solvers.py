@@ -214,6 +214,7 @@ def test_the_mistakes_of_transforms_are_named():
         assert (judged.verdict, words in str(judged.cause)) == (verdict, True), str(judged)
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("order", [5, 40, 200])
 def test_bad_scaling_neither_hides_a_fault_nor_raises_an_alarm(order, dtype):

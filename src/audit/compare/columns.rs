@@ -124,14 +124,17 @@ fn columns(table: &Tensor, width: usize, kept: &[usize]) -> Tensor {
     if kept.iter().copied().eq(0..width) {
         return table.clone();
     }
-    let shape = match [table.len() / width, kept.len()] {
+    let parts = 1 + usize::from(table.is_complex());
+    let mut shape = match [table.len() / parts / width, kept.len()] {
         [1, length] | [length, 1] => vec![length],
         shape => shape.to_vec(),
     };
-    let bytes = picked(&table.read_bytes(0, table.len()), table.dtype().bytes(), width, kept);
-    let tensor = Tensor::from_stored(&shape, table.dtype(), bytes);
+    shape.extend(table.is_complex().then_some(parts));
+    let size = parts * table.dtype().bytes();
+    let bytes = picked(&table.read_bytes(0, table.len()), size, width, kept);
+    let tensor = Tensor::from_stored(&shape, table.dtype(), bytes).with_complex(table.is_complex());
     match table.last_places() {
-        Some(places) => tensor.printed(picked(places.stored(), 1, width, kept)),
+        Some(places) => tensor.printed(picked(places.stored(), parts, width, kept)),
         None => tensor,
     }
 }

@@ -63,7 +63,10 @@ impl FuzzFinding {
         });
         runs.sort_by_key(|run| (!run.passed, run.worst.verdict));
         let mut worst = runs.pop().expect("there was a run");
-        let stale = (is_stale && !worst.passed).then(|| {
+        // NaNs have the same bits whatever the inputs were.
+        let mut errors = worst.cases.iter().flat_map(|it| &it.variants).flat_map(|it| &it.error);
+        let has_nans = errors.any(|error| error.nan_mismatches > 0);
+        let stale = (is_stale && !worst.passed && !has_nans).then(|| {
             "It gave the same bits as for the inputs before, as a stale buffer would.".into()
         });
         worst.cases[0].notes.extend(varies.into_iter().chain(stale));

@@ -180,11 +180,15 @@ impl TileSample {
         (0..residuals.len()).filter(is_outside).count() <= residuals.len() / 200
     }
 
-    /// Whether most of the values that a supposition would lose to overflow are numbers.
+    /// Whether most of the values that a supposition would lose to overflow, or else to underflow, are
+    /// still there.
     pub(super) fn is_spared(&self, supposition: &Supposition) -> bool {
         let predicted = self.trial(supposition).values();
-        let lost = predicted.iter().zip(&self.values).filter(|(own, _)| !own.is_finite());
-        2 * lost.clone().filter(|(_, value)| value.is_finite()).count() > lost.count()
+        let is_spared_from = |is_lost: fn(f64) -> bool| {
+            let lost = predicted.iter().zip(&self.values).filter(|(own, _)| is_lost(**own));
+            2 * lost.clone().filter(|(_, value)| !is_lost(**value)).count() > lost.count()
+        };
+        is_spared_from(|x| !x.is_finite()) || is_spared_from(|x| x == 0.0)
     }
 
     /// Each error over a supposition's radius, where that radius is at least
