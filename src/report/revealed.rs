@@ -31,7 +31,10 @@ impl Case {
         facts.push(("library calls", revelation.calls.to_string()));
         let total =
             revelation.orders.iter().map(|used| used.elements).fold(0, usize::saturating_add);
-        let order = |used: &UsedOrder| (caption(used, total), used.drawing.join("\n"));
+        let order = |used: &UsedOrder| match recipe.is_some_and(|it| it.tensor_core.is_some()) {
+            true => (caption(used, total), "Each step adds a whole block of terms at once.".into()),
+            false => (caption(used, total), used.drawing.join("\n")),
+        };
         Some(Revealed {
             variant,
             facts: facts.into_iter().map(|(name, value)| vec![name.into(), value]).collect(),

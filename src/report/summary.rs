@@ -88,7 +88,8 @@ impl Case {
             .collect();
         let mut sentences = Vec::new();
         if !failed.is_empty() {
-            sentences.push(format!("{} could not be run.", list(&failed)));
+            let rest = if self.checked { " Of the rest:" } else { "" };
+            sentences.push(format!("{} could not be run.{rest}", list(&failed)));
         }
         if self.checked {
             sentences

@@ -172,4 +172,5 @@ def test_a_modulus_whose_square_is_out_of_range_is_judged_like_any_other(text, s
     result = eval(text, {**vars(np), "z": z})
     fpaudit.check(result, text, z=z)
     scaled = fpaudit.judge(result * dtype(1.001).real, text, z=z)
-    assert not scaled.passed and "squared modulus" not in str(scaled.cause)
+    # The textbook root loses so much here that a small slip cannot be told from it.
+    assert scaled.verdict in ({"wrong", "unstable"} if text == "sqrt(z)" else {"wrong"})

@@ -36,7 +36,8 @@ def test_a_sound_product_passes_and_its_recipe_is_named_when_asked_for():
 
 def test_a_check_keeps_its_verdict_when_the_arrays_change_afterwards(monkeypatch):
     # Where a report is being gathered, the cause is searched for at once.
-    monkeypatch.setattr("fpaudit._judge.listeners", [])
+    for module in "_judge", "_audit":
+        monkeypatch.setattr(f"fpaudit.{module}.listeners", [])
     a = A.copy()
     judgement = fpaudit.check(running_sum(a, B), "matmul", a, B)
     a += 1

@@ -23,6 +23,9 @@ def solve(module: str) -> Entry:
         if hasattr(a, "tocsc"):
             dense = b.toarray() if hasattr(b, "toarray") else b
             return importlib.import_module("scipy.sparse.linalg").spsolve(a, dense)
+        # PyTorch does not mix real and complex operands itself.
+        if hasattr(a, "is_complex") and a.is_complex() != b.is_complex():
+            a, b = (a, b.to(a.dtype)) if a.is_complex() else (a.to(b.dtype), b)
         # Only PyTorch takes a batch of vectors as such.
         is_batch = b.ndim > 1 and tuple(b.shape) == tuple(a.shape[:-1])
         found = importlib.import_module(module).solve(a, b[..., None] if is_batch else b)
