@@ -305,7 +305,7 @@ impl ArgumentStretch<'_> {
                     .for_each(|(at, reach)| *reach = radii[0][at].max(radii[1][at]) / RADIUS);
             }
             Function::Where => (reach.iter_mut().enumerate())
-                .filter(|(at, _)| radii[0][*at] != 0.0 && b[*at] != c[*at])
+                .filter(|(at, _)| known(radii[0][*at]) != 0.0 && b[*at] != c[*at])
                 .for_each(|(at, reach)| {
                     *reach = (b[at] - c[at]).abs() + radii[1][at] + radii[2][at]
                 }),

@@ -174,3 +174,6 @@ def test_a_modulus_whose_square_is_out_of_range_is_judged_like_any_other(text, s
     scaled = fpaudit.judge(result * dtype(1.001).real, text, z=z)
     # The textbook root loses so much here that a small slip cannot be told from it.
     assert scaled.verdict in ({"wrong", "unstable"} if text == "sqrt(z)" else {"wrong"})
+    if text in ("log(z)", "sqrt(z)") and dtype == np.complex128:
+        assert not fpaudit.judge(result.conj(), text, z=z).passed
+        assert not fpaudit.judge(result.real + 1.001j * result.imag, text, z=z).passed
