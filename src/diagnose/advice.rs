@@ -74,6 +74,16 @@ pub fn for_conventions(conventions: &Recipe) -> &'static str {
     }
 }
 
+/// The cause of a result that a narrower format than the declared one holds whole.
+pub fn held_by(format: Format) -> String {
+    format!("computed or stored in {format}, which holds every value")
+}
+
+/// The sentence for elements that have left the range needlessly.
+pub fn not_finite(count: u64) -> String {
+    format!("It is NaN or infinite in {count} of its elements, where the exact value is not.")
+}
+
 /// How to be rid of a narrow format, where the inputs were rounded to it or else the sums.
 pub fn for_narrow(subject: &Subject, format: Format, in_inputs: bool) -> String {
     if format == subject.declared.accumulator() {

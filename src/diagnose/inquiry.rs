@@ -281,7 +281,7 @@ impl Inquiry<'_> {
             && self.mostly_ordinary().is_none()
             && let Some(format) = departures::narrow_storage(subject, fit)?
         {
-            let cause = format!("computed or stored in {format}, which holds every value");
+            let cause = advice::held_by(format);
             let support = if subject.main().result.len() < FEW {
                 Support::Widened
             } else {

@@ -5,8 +5,8 @@ use crate::measure;
 use crate::recipe::order::Tail;
 use crate::recipe::{Order, Recipe};
 
-use super::printing;
 use super::subject::Subject;
+use super::{advice, printing};
 
 /// How many times less error a standard algorithm must have.
 const GAIN: f64 = 100.0;
@@ -19,9 +19,7 @@ pub fn instability(subject: &Subject) -> Result<Option<String>> {
     }
     let lost = main.error.nan_mismatches + main.error.inf_mismatches;
     if lost > 0 && overflows_needlessly(subject) {
-        return Ok(Some(format!(
-            "It is NaN or infinite in {lost} of its elements, where the exact value is not."
-        )));
+        return Ok(Some(advice::not_finite(lost)));
     }
     // A true value of zero has no digits to lose, and tree sums often hit it by symmetry.
     let is_zero = main.error.relative_rms.0 == f64::INFINITY;

@@ -31,6 +31,11 @@ pub fn conjugate(x: &Tensor) -> Tensor {
     Tensor::from_parts([real, negated(&imaginary)])
 }
 
+/// The conjugate transpose.
+pub fn adjoint(x: &Tensor) -> Tensor {
+    conjugate(&x.transposed())
+}
+
 fn negated(x: &Tensor) -> Tensor {
     x.mapped(x.format().unwrap_or(Format::F64), &|all| all.iter_mut().for_each(|x| *x = -*x))
 }

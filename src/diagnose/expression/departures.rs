@@ -439,7 +439,7 @@ fn narrow_throughout(examination: &Examination, standard: &Supposition) -> Optio
         && result.len() >= FEW
         && result.first_not_held_by(format).is_none();
     (is_held && fits_in(examination, standard.clone(), format)).then(|| {
-        let cause = format!("computed or stored in {format}, which holds every value");
+        let cause = advice::held_by(format);
         let next_step = advice::for_narrow(examination.subject, format, false);
         Diagnosis::new(Verdict::ReducedPrecision, Basis::Statistical, cause, next_step)
             .by(Support::Fits)

@@ -270,7 +270,7 @@ impl<'a> Examination<'a> {
                  same formats has 100 times less error.",
                 screened.rows
             ),
-            lost => format!("It is NaN or infinite in {lost} of its elements, where the exact value is not."),
+            lost => advice::not_finite(lost),
         });
         let largest =
             || self.tolerance(&self.loosest(tightest.clone()), screened.widest.1, f64::INFINITY).1;

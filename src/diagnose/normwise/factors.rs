@@ -2,7 +2,7 @@
 
 use crate::diagnose::{Verdict, advice};
 use crate::error::Result;
-use crate::exact::residual::{conjugate, edited, identity, residual, sides};
+use crate::exact::residual::{adjoint, edited, identity, residual, sides};
 use crate::exact::wide::largest;
 use crate::measure::modulus;
 use crate::number::Format;
@@ -13,10 +13,6 @@ use super::norms::{column_lengths, euclidean, frobenius, moduli, relative};
 use super::{Assessment, THRESHOLD, systems};
 
 const BACKWARD: &str = "the backward error";
-
-fn adjoint(x: &Tensor) -> Tensor {
-    conjugate(&x.transposed())
-}
 
 /// The first rows and columns.
 fn corner(x: &Tensor, [rows, columns]: [usize; 2]) -> Tensor {

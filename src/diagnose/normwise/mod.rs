@@ -9,7 +9,7 @@ mod transforms;
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::exact::residual::conjugate;
+use crate::exact::residual::{adjoint, conjugate};
 use crate::measure::words::significant;
 use crate::number::{Format, Real};
 use crate::op::{Inputs, NormTest, matrix_at};
@@ -186,15 +186,15 @@ impl NormSubject<'_> {
             figure(ratio)
         );
         let is_far = measured.is_some_and(|it| it.error.relative_rms.0 > unit.sqrt());
-        let is_doubted = is_far && exact.is_none() && found.fits(unit);
-        let hidden = if is_doubted { systems::hidden_by_scaling(self)? } else { None };
         let diagnosis = match &found.form {
             Some((Verdict::Wrong, [cause, next_step])) => {
                 Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, next_step)
             }
             _ if !found.fits(unit) => self.beyond_rounding(&found, size, exact.as_ref())?,
-            _ if hidden.is_some() => {
-                let cause = hidden.unwrap_or_default();
+            _ if is_far
+                && exact.is_none()
+                && let Some(cause) = systems::hidden_by_scaling(self)? =>
+            {
                 let next_step = "check the solver; if it is sound, equilibrate the matrix first.";
                 statistical(Verdict::Wrong, [&cause, next_step])
             }
@@ -246,7 +246,7 @@ impl NormSubject<'_> {
             |format: &Format| self.numbers().iter().all(|x| x.first_not_held_by(*format).is_none());
         let has_many = self.numbers().iter().any(|x| x.len() >= super::subject::FEW);
         if let Some(format) = narrower.clone().rfind(holds).filter(|_| has_many) {
-            let cause = format!("computed or stored in {format}, which holds every value");
+            let cause = advice::held_by(format);
             return Ok(named(Verdict::ReducedPrecision, [&cause, &keep]));
         }
         let next_narrower = narrower.next();
@@ -267,8 +267,9 @@ impl NormSubject<'_> {
         } {
             return Ok(named(verdict, [&cause, &next_step]));
         }
-        let unstable = found.instability.map(|words| (Verdict::Unstable, words));
-        if let Some((verdict, words)) = unstable.or(systems::accurate(self)?) {
+        if let Some(words) = found.instability {
+            return Ok(named(Verdict::Unstable, words));
+        } else if let Some((verdict, words)) = systems::accurate(self)? {
             return Ok(named(verdict, words));
         }
         let next_step = match self.test {
@@ -292,7 +293,7 @@ impl NormSubject<'_> {
         type Change = (&'static str, fn(&Tensor) -> Tensor);
         let changes: [Change; 3] = [
             ("transpose", Tensor::transposed),
-            ("conjugate transpose", |x| conjugate(&x.transposed())),
+            ("conjugate transpose", adjoint),
             ("conjugate", conjugate),
         ];
         let is_sound = |other: NormSubject| {

@@ -3,7 +3,7 @@
 use crate::diagnose::Verdict;
 use crate::error::Result;
 use crate::exact::linear::Factored;
-use crate::exact::residual::{conjugate, identity, residual, sides};
+use crate::exact::residual::{adjoint, identity, residual, sides};
 use crate::exact::wide::largest;
 use crate::number::Format;
 use crate::op::{NormTest, matrix_at};
@@ -99,7 +99,7 @@ pub fn accurate(subject: &NormSubject) -> Result<Option<(Verdict, [&'static str;
         let (found, is_tried) = match test {
             NormTest::Inverse => (
                 inverse(a, x, unit)?,
-                sides(a)[0] <= MOST_ORDER && x.to_f64() == conjugate(&x.transposed()).to_f64(),
+                sides(a)[0] <= MOST_ORDER && x.to_f64() == adjoint(x).to_f64(),
             ),
             _ => (solution(a, b, x, None)?, test.is_quick_to_solve(subject.inputs)),
         };
