@@ -1,15 +1,17 @@
 """Attention: filling a context, under masks, and decoding against a long cache."""
 
 import math
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from cases import ALL_FORMATS, MODEL_FORMATS, REDUCED, Case, kind
-from formats import limits, through
+from formats import device, limits, through
 from language import mask_scores, visible
 from norms import upcast
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 DATA = [
     "model",
@@ -59,7 +61,7 @@ def projections(draw, heads, shared, queries, keys):
 
 
 def torch_mask(q, k, mask, reach):
-    seen = torch.from_numpy(visible(q.shape[2], k.shape[2], **reach))
+    seen = torch.from_numpy(visible(q.shape[2], k.shape[2], **reach)).to(q.device)
     if mask is None:
         return seen
     return mask & seen if mask.dtype == torch.bool else mask.masked_fill(~seen, -math.inf)
@@ -116,8 +118,13 @@ def attention(draw, inputs, **options):
     stock = eager if "softcap" in options else fused
     case = Case(draw, "attention", inputs, partial(stock, **options), **options)
     case.add_torch("eager", partial(eager, **options))
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+    with sdpa_kernel(SDPBackend.MATH):
         case.add_torch("torch-math", case.kernel)
+    if device() == "cuda":
+        for name in ("FLASH", "EFFICIENT", "CUDNN"):
+            # Each refuses some formats and masks.
+            with sdpa_kernel(getattr(SDPBackend, f"{name}_ATTENTION")), suppress(RuntimeError):
+                case.add_torch(f"torch-{name.lower()}", case.kernel)
     q, k, v, *mask = case.wide.values()
     keys, width, group = k.shape[2], q.shape[3], q.shape[1] // k.shape[1]
     scores, repeated = case.gpu.scores(q, k, *mask, **options), v.repeat(group, 1)

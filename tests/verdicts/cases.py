@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from draws import Draw
-from formats import FORMATS, convert, on_jax, on_torch
+from formats import FORMATS, compiled, convert, device, on_jax, on_torch
 from language import Gpu, Loop, Plain
 
 PASSING = ("exact", "rounding", "convention")
@@ -43,6 +43,8 @@ class Case:
         self.good = self.run()
         # What libraries give, and other algorithms that must pass. Faults are measured against both.
         self.stock = {"torch": on_torch(kernel, self.inputs)}
+        if device() == "cuda":
+            self.stock["compiled"] = on_torch(compiled(kernel), self.inputs)
         self.other = {
             "loop": self.run(library=Loop(self.format)),
             "gpu": self.run(library=self.gpu),

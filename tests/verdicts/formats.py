@@ -13,6 +13,7 @@ FORMATS: dict = {
     "f64": np.float64,
 }
 FP8: dict = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+DEVICE = "cpu"
 
 
 def limits(format):
@@ -60,8 +61,30 @@ def to_torch(x):
     return torch.from_numpy(x)
 
 
+def use_gpu():
+    """Moves the libraries' results to a GPU, with none of the lesser precision that they default to."""
+    global DEVICE
+    DEVICE = "cuda"
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+def device():
+    return DEVICE
+
+
+def compiled(function):
+    """The function as Triton kernels. Without the reset, PyTorch stops compiling after a few shapes."""
+    torch.compiler.reset()
+    return torch.compile(lambda *inputs: function(*inputs), dynamic=False)
+
+
 def on_torch(function, inputs):
-    result = function(*map(to_torch, inputs.values())).detach()
+    with torch.device(DEVICE):
+        result = function(*(to_torch(x).to(DEVICE) for x in inputs.values())).detach().cpu()
     if result.dtype == torch.bfloat16:
         return result.float().numpy().astype(FORMATS["bf16"])
     return result.numpy()
@@ -69,7 +92,7 @@ def on_torch(function, inputs):
 
 def on_jax(function, inputs):
     """`function` takes the module first: importing it is slow, and most cases do without."""
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["JAX_PLATFORMS"] = DEVICE
     import jax
 
     jax.config.update("jax_enable_x64", True)

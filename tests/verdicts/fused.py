@@ -322,9 +322,8 @@ def adamw(draw):
 
     def eager(p, g, m, v):
         rates = {"beta1": 0.9, "beta2": 0.999, "lr": 0.01, "weight_decay": 0.1, "eps": 1e-8}
-        step_adamw(
-            [p], [g], [m], [v], [], [torch.tensor(9.0)], amsgrad=False, maximize=False, **rates
-        )
+        steps = [torch.tensor(9.0, device="cpu")]
+        step_adamw([p], [g], [m], [v], [], steps, amsgrad=False, maximize=False, **rates)
         return p
 
     return text, inputs, eager, edits

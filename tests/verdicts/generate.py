@@ -11,10 +11,10 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import quantised
 import torch
 from cases import KINDS, Case
 from draws import Draw
+from formats import use_gpu
 from labels import LARGE, label
 from safetensors.numpy import save_file
 from threadpoolctl import threadpool_limits
@@ -83,7 +83,10 @@ def main() -> None:
     parser.add_argument("--only", metavar="REGEX", default="", help="of FAMILY/KIND.FORMAT.DATA.N")
     parser.add_argument("--scale", choices=SCALES, default="small")
     parser.add_argument("--held-out", action="store_true", help="add the kinds not to be tuned on")
+    parser.add_argument("--gpu", action="store_true", help="run the libraries on a CUDA GPU")
     args = parser.parse_args()
+    if args.gpu:
+        use_gpu()
     np.seterr(all="ignore")
     warnings.filterwarnings("ignore", message="Sparse")
     for module in MAKERS:
@@ -99,9 +102,10 @@ def main() -> None:
             except Exception as error:
                 raise RuntimeError(f"could not make {name}") from error
             cases.append({"name": name, "family": kind.family} | entry)
-    cases += quantised.cases(
-        args.folder, args.seed, SCALES[args.scale], re.compile(args.only).search
-    )
+    # These are the kernels that PyTorch and torchao have for a CPU.
+    if not args.gpu:
+        make = importlib.import_module("quantised").cases
+        cases += make(args.folder, args.seed, SCALES[args.scale], re.compile(args.only).search)
     if not cases:
         parser.error(f"no case matches {args.only}")
     index = {"seed": args.seed, "scale": args.scale, "cases": cases}

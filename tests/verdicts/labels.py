@@ -10,7 +10,7 @@ import mishaps
 import numpy as np
 import torch
 from cases import PASSING, REDUCED, UNSTABLE, WRONG, Case
-from formats import convert, limits, on_torch, spacing, to_torch
+from formats import convert, device, limits, on_torch, spacing, to_torch
 from language import Unlucky
 
 PLAIN = 4
@@ -212,7 +212,9 @@ def label(case: Case) -> tuple[list[Result], Yardstick]:
     def fault(name, entry):
         return yardstick.fault(name, entry[0](), entry[1])
 
-    results = some(2 if is_large else 3, case.stock, sound("stock"))
+    # A GPU's results are the point of running on one, so all are kept.
+    stock = len(case.stock) if device() == "cuda" else 2 if is_large else 3
+    results = some(stock, case.stock, sound("stock"))
     preferred = {name: y for name, y in case.other.items() if name in case.preferred}
     usual = {name: y for name, y in case.other.items() if name not in preferred}
     results += some(2, preferred, sound("other"))

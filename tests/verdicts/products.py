@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from cases import ALL_FORMATS, REDUCED, UNSTABLE, WRONG, Case, Form, kind
 from draws import FACTORS, OUTLIERS, factors
-from formats import chop, on_torch, through
+from formats import chop, device, on_torch, through
 
 
 def operands(draw, m, k, n):
@@ -173,7 +173,7 @@ def linear(draw):
     case.add_fault("bias-in-each-split", "a @ b.T + 2 * c")
     case.add_fault("bias-stride", c=c[np.arange(32) * 2 % 32])
     if draw.format == "f32":
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(device(), torch.bfloat16):
             mixed = on_torch(F.linear, case.inputs)
         case.declared["autocast"] = mixed, ["--round-inputs=bf16", "--output=bf16"]
         case.add_fault("undeclared-autocast", lambda: mixed, REDUCED)
