@@ -13,9 +13,17 @@ use crate::tensor::{Product, Tensor, memory};
 
 use super::Settings;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Summation {
+    Matmul,
+    Sum,
+    Dot,
+}
+
 /// A sum, a dot product or a matrix product of one shape, with `k` terms in each result.
 pub struct Problem {
     op: Op,
+    summation: Summation,
     dtype: Format,
     m: usize,
     k: usize,
@@ -25,21 +33,22 @@ pub struct Problem {
 impl Problem {
     /// `shape` is `M,K,N`. A sum or a dot product may leave out `N`, or `M` too, which are then 1.
     pub fn new(op: &str, shape: &[usize], dtype: Format) -> Result<Self> {
+        use Summation::{Dot, Matmul, Sum};
         let kind = op::OperationKind::named(op)?;
-        let usage = match op {
-            "matmul" => "M,K,N",
-            "sum" => "K, or M,K for each row's sum, or M,K,N for the middle axis",
-            "dot" => "K",
+        let (summation, usage) = match op {
+            "matmul" => (Matmul, "M,K,N"),
+            "sum" => (Sum, "K, or M,K for each row's sum, or M,K,N for the middle axis"),
+            "dot" => (Dot, "K"),
             _ => {
                 return Err(
                     error!("{op} cannot be given by a shape alone").help("use matmul, sum or dot")
                 );
             }
         };
-        let (m, k, n) = match (op, shape) {
-            ("matmul" | "sum", &[m, k, n]) => (m, k, n),
-            ("sum", &[m, k]) => (m, k, 1),
-            ("sum" | "dot", &[k] | &[1, k, 1]) => (1, k, 1),
+        let (m, k, n) = match (summation, shape) {
+            (Matmul | Sum, &[m, k, n]) => (m, k, n),
+            (Sum, &[m, k]) => (m, k, 1),
+            (Sum | Dot, &[k] | &[1, k, 1]) => (1, k, 1),
             _ => {
                 return Err(
                     error!("that is no shape for {op}").help(format!("give --shape {usage}"))
@@ -51,11 +60,12 @@ impl Problem {
                 .help(format!("give --shape {usage}")));
         }
         let [rows, terms, columns] = [m, k, n].map(|length| length as f64);
-        let factors = terms * if op == "sum" { rows * columns } else { rows + columns };
+        let factors = terms * if summation == Sum { rows * columns } else { rows + columns };
         // Probing holds a few dozen samples and a few trees, each as long as one sum.
         memory::require(48.0 * (factors + rows * columns) + 800.0 * terms, "that shape")?;
-        let axis = (op == "sum" && m * n > 1).then(|| ("axis".into(), i64::from(m > 1).into()));
-        Ok(Self { op: kind.with(axis.into_iter().collect())?, dtype, m, k, n })
+        let axis =
+            (summation == Sum && m * n > 1).then(|| ("axis".into(), i64::from(m > 1).into()));
+        Ok(Self { op: kind.with(axis.into_iter().collect())?, summation, dtype, m, k, n })
     }
 
     /// The sizes of the product that the operation lowers to.
@@ -64,14 +74,14 @@ impl Problem {
     }
 
     fn multiplies(&self) -> bool {
-        self.op.kind.name != "sum"
+        self.summation != Summation::Sum
     }
 
     /// The row-major inputs that lower to `product`.
     fn inputs(&self, product: &Product) -> Inputs {
         let Self { m, k, n, .. } = *self;
-        let tensors = match (&product.b, &*self.op.kind.name) {
-            (Some(b), "dot") => vec![product.a.reshaped(&[k]), b.reshaped(&[k])],
+        let tensors = match (&product.b, self.summation) {
+            (Some(b), Summation::Dot) => vec![product.a.reshaped(&[k]), b.reshaped(&[k])],
             (Some(b), _) => vec![product.a.clone(), b.clone()],
             (None, _) => {
                 let shape = [(m > 1).then_some(m), Some(k), (n > 1).then_some(n)];

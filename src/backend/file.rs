@@ -15,8 +15,11 @@ use crate::tensor::{Tensor, long_axes};
 
 use super::{Backend, BackendKind, BackendRun, Job, Layouts, Producer};
 
+/// Its name in scenarios and reports.
+pub const NAME: &str = "file";
+
 pub(super) const KIND: BackendKind = BackendKind {
-    name: "file",
+    name: NAME,
     options: keys::describe::<File>,
     probe: || Ok("results computed elsewhere".into()),
     configure: |options, folder| {

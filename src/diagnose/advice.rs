@@ -21,8 +21,11 @@ pub const ZERO_SIGN: &str = "compare values, not bits; adding 0.0 turns -0 into 
 pub const PRINTING: &str =
     "print with %.9g (f32), %.17g (f64) or %a, or save the tensor in a binary file.";
 
-pub const SATURATION: &str =
-    "scale the values into range before the conversion, or accept that they clip.";
+/// The convention, and what to do about it.
+pub const SATURATION: [&str; 2] = [
+    "overflow saturates at the largest finite number",
+    "scale the values into range before the conversion, or accept that they clip.",
+];
 
 pub const UNSTABLE: &str = "accumulate in a wider format (dtype=torch.float64, or f32 under f16), \
                             or sum pairwise or in blocks.";

@@ -58,7 +58,7 @@ pub fn convention(subject: &Subject, fit: &Fit) -> Result<Option<(&'static str, 
     Ok(if skipped_zeros(subject, fit)? {
         Some(("zeros skipped, so that they make no NaN", advice::UNSTORED))
     } else if saturated(subject, fit)? {
-        Some(("overflow saturates at the largest finite number", advice::SATURATION))
+        Some(advice::SATURATION.into())
     } else {
         flushed(subject, fit, Flushing::Output)?
             .then_some(("subnormals flushed to zero", advice::FLUSHING))

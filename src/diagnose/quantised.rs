@@ -48,15 +48,7 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
         return Ok(doubt);
     }
     let Some(schemes) = is_open.then(|| likeliest(subject)).flatten() else {
-        let is_doubtful =
-            is_open && subject.op.schemes != [None, None] && subject.declared.bytes() == 2;
-        return Ok(plain.noting(is_doubtful.then(|| {
-            format!(
-                "A quantiser that works in {0} picks other codes than the scheme does. If only its scales \
-                 are in {0}, end the scheme's name in -{0}; otherwise judge its own codes with scaled_matmul.",
-                subject.declared
-            )
-        })));
+        return Ok(plain);
     };
     let op = &subject.op.quantising(&schemes).expect("it was tried");
     let main = subject.main();

@@ -67,7 +67,9 @@ impl<'a> Matrix<'a> {
 
     /// The same values, dense, little-endian and floating point. Copies only if they are not.
     pub fn readable(tensor: &Tensor) -> Tensor {
-        let floats = tensor.to_format(tensor.format().unwrap_or(Format::F64)).to_held();
+        // bf16 holds every integer of one byte, as the codes of a quantised weight are.
+        let holding = if tensor.dtype().bytes() == 1 { Format::Bf16 } else { Format::F64 };
+        let floats = tensor.to_format(tensor.format().unwrap_or(holding)).to_held();
         if Self::is_readable(&floats) { floats } else { floats.to_row_major() }
     }
 

@@ -3,11 +3,12 @@
 use crate::error::{Error, Result};
 use crate::exact::elementary::Elementary::*;
 use crate::exact::wide::Wide;
+use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
 use super::builder::Builder;
-use super::definition::{Alternative, Arguments, Definition};
+use super::definition::{Alternative, Arguments, Definition, Meaning};
 use super::function::Function::{self, Elementary};
 use super::graph::{NumberClass, Primitive, ScanOrder};
 use super::sums::{only, rows, unrows};
@@ -67,9 +68,20 @@ pub const BUILTINS: &[Definition] = &[
     map!("_beside(a, b)", Function::Beside),
     map!("_arbitrary(x)", Function::Arbitrary),
     map!("_inexact(x)", Function::Inexact),
-    Definition::native("cast(x, to)", |builder, given| {
-        builder.map(Function::Cast(given["to"].text()?.parse()?), &[&given["x"]])
+    Definition::native("cast(x, to)", cast).or(&[Alternative::new(
+        Meaning::Convention,
+        "top = _largest(to); cast(_exactly(minimum(maximum(x, -top), top)), to)",
+        "a conversion to {to} saturates at the largest finite number",
+        "scale the values into range before the conversion, or accept that they clip.",
+    )]),
+    Definition::native("_largest(format)", |_, given| {
+        Ok(given["format"].text()?.parse::<Format>()?.max_finite().into())
     }),
+    // An integer has no sign of zero.
+    Definition::new(
+        "_whole(x, low, high)",
+        "cast(_exactly(minimum(maximum(round(x), low), high) + 0), 'f32')",
+    ),
     Definition::native("stored(x, to)", |builder, given| {
         builder.map(Function::Keep(Some(given["to"].text()?.parse()?)), &[&given["x"]])
     }),
@@ -466,4 +478,16 @@ fn scatter(builder: &mut Builder, given: &Arguments) -> Result<Value> {
     let (primitive, class) =
         (Primitive::Scatter(axis, builder.known(&positions)?), builder.class(&given["x"]));
     builder.push(primitive, &[&given["x"], &terms], x, class.max(builder.class(&terms)))
+}
+
+/// Rounds to a format, or to an integer type, which saturates as the formats without infinity do.
+fn cast(builder: &mut Builder, given: &Arguments) -> Result<Value> {
+    let (x, to) = (&given["x"], given["to"].text()?.parse()?);
+    let least = match to {
+        Dtype::Float(format) => return builder.map(Function::Cast(format), &[x]),
+        Dtype::Int(1) | Dtype::Int4 => -1i64 << (to.bits() - 1),
+        Dtype::Uint(1) | Dtype::Uint4 => 0,
+        _ => bail!("cast rounds to a format or to integers of 4 or 8 bits, and not to {to}"),
+    };
+    builder.call("_whole", &[x.clone(), least.into(), (least + (1 << to.bits()) - 1).into()])
 }

@@ -1,8 +1,9 @@
 //! Functions of the language, with the other ways in which they are computed and miscomputed.
 
-use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::{LazyLock, RwLock};
+
+use rustc_hash::FxHashMap;
 
 use crate::error::Result;
 
@@ -70,19 +71,19 @@ pub enum Meaning {
 }
 
 /// The values of a definition's parameters.
-pub struct Arguments(pub(super) Vec<(String, Value)>);
+pub struct Arguments(pub(super) Vec<(&'static str, Value)>);
 
 impl Index<&str> for Arguments {
     type Output = Value;
 
     fn index(&self, name: &str) -> &Value {
-        &self.0.iter().find(|(own, _)| own == name).expect("the signature has the parameter").1
+        &self.0.iter().find(|(own, _)| *own == name).expect("the signature has the parameter").1
     }
 }
 
 /// One of this program's own texts, which is parsed once.
 pub(super) fn parsed(text: &'static str) -> &'static Program {
-    type Cache = RwLock<HashMap<(usize, usize), &'static Program>>;
+    type Cache = RwLock<FxHashMap<(usize, usize), &'static Program>>;
     static PARSED: LazyLock<Cache> = LazyLock::new(Cache::default);
     let key = (text.as_ptr().addr(), text.len());
     if let Some(program) = PARSED.read().expect("no holder panics").get(&key) {

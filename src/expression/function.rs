@@ -186,13 +186,20 @@ impl Function {
             Self::Where => each!(out, |a, b, c| if a.high() != 0.0 { b } else { c }),
             Self::Less => each!(out, |a, b| truth(is_less(a, b))),
             Self::Equal => each!(out, |a, b| truth(a.pair() == b.pair())),
-            Self::Floor => slowly(&|a, _| whole(a, f64::floor)),
-            Self::Round => slowly(&|a, _| whole(a, f64::round_ties_even)),
+            Self::Floor if T::PAIRED => slowly(&|a, _| whole(a, f64::floor)),
+            Self::Floor => each!(out, |a| T::of(a.high().floor())),
+            Self::Round if T::PAIRED => slowly(&|a, _| whole(a, f64::round_ties_even)),
+            Self::Round => each!(out, |a| T::of(a.high().round_ties_even())),
             Self::And => slowly(&|a, b| Double::of((a.high as i64 & b as i64) as f64)),
             Self::Xor => slowly(&|a, b| Double::of((a.high as i64 ^ b as i64) as f64)),
             Self::Cast(format) => {
                 let rounder = Rounder::new(format, Rounding::NearestEven);
-                slowly(&|a, _| Double::of(rounder.round_pair(a.high, a.low)));
+                if T::PAIRED {
+                    return slowly(&|a, _| Double::of(rounder.round_pair(a.high, a.low)));
+                }
+                let mut rounded: Vec<f64> = a[..out.len()].iter().map(|a| a.high()).collect();
+                rounder.round_all(&mut rounded);
+                each!(out, |rounded| T::of(rounded));
             }
             Self::Keep(_) | Self::Beside | Self::Arbitrary | Self::Inexact => {
                 out.copy_from_slice(&a[..out.len()])

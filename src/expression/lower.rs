@@ -1,7 +1,8 @@
 //! From the text of an expression and its inputs to a graph.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::exact::wide::{Double, Wide};
@@ -21,7 +22,7 @@ const MOST_STEPS: usize = 100_000;
 const MOST_ITEMS: usize = 1000;
 
 /// Every function, by name.
-pub type FunctionTable = &'static HashMap<&'static str, &'static Definition>;
+pub type FunctionTable = &'static FxHashMap<&'static str, &'static Definition>;
 
 /// Which bodies are lowered.
 #[derive(Clone, Copy)]
@@ -39,7 +40,7 @@ pub enum Choice<'a> {
 /// The names that a text can use.
 struct Scope<'a> {
     program: &'a Program,
-    variables: HashMap<&'a str, Value>,
+    variables: FxHashMap<&'a str, Value>,
     /// Whether errors show their place, as they do in a user's own text.
     shows_places: bool,
     label: Option<&'a str>,
@@ -349,7 +350,7 @@ impl Builder<'_> {
             Choice::Alternative(of, alternative, at, n)
                 if is_listed(&(step, of)) && at.is_none_or(|at| at == step) =>
             {
-                arguments.0.push(("n".into(), n.into()));
+                arguments.0.push(("n", n.into()));
                 // It may call the definition itself.
                 self.choice = Choice::AsWritten;
                 Some(alternative)
@@ -359,11 +360,7 @@ impl Builder<'_> {
         let value = match chosen.map_or(definition.body, |alternative| alternative.body) {
             Body::Native(build) => build(self, &arguments)?,
             Body::Text(text) => {
-                let variables = arguments
-                    .0
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), value.clone()))
-                    .collect();
+                let variables = arguments.0.into_iter().collect();
                 let mut scope =
                     Scope { program: parsed(text), variables, shows_places: false, label: None };
                 let value = self.statements(&mut scope)?;
@@ -403,7 +400,7 @@ impl Builder<'_> {
                     self.term(
                         &Scope {
                             program,
-                            variables: HashMap::new(),
+                            variables: FxHashMap::default(),
                             shows_places: false,
                             label: None,
                         },
@@ -418,7 +415,7 @@ impl Builder<'_> {
             {
                 *own = Some(name.into());
             }
-            bound.push((name.into(), value));
+            bound.push((name, value));
         }
         match given.first() {
             Some((Some(name), _)) => Err(usage(error!(

@@ -68,6 +68,8 @@ pub enum Edit {
     Confine(Format),
     /// Those below this format's normal range become zero.
     Flush(Format),
+    /// Those beyond this format's range become its largest.
+    Saturate(Format),
 }
 
 impl Edit {
@@ -93,6 +95,7 @@ impl Edit {
                 rounded if rounded.abs() < format.min_normal() => rounded,
                 _ => x,
             }),
+            Self::Saturate(format) => each(&|x| x.clamp(-format.max_finite(), format.max_finite())),
             Self::Flush(format) => {
                 each(&|x| if x.abs() < format.min_normal() { 0f64.copysign(x) } else { x });
             }

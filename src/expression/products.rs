@@ -88,9 +88,9 @@ pub fn multiply(a: &[f64], b: &Tensor, change: Option<ChangeRef>) -> Vec<f64> {
     out
 }
 
-/// `weights @ (scale * b)^2`, as if the squares were a row's sum times a column's share. That is
-/// exact for channels of different sizes, and takes one pass over each factor.
-fn against_squares(weights: &[f64], b: &Tensor, scale: f64) -> Vec<f64> {
+/// `weights @ square(b)`, as if the squares were a row's sum times a column's share. That is exact
+/// for channels of different sizes, and takes one pass over each factor.
+fn against_squares(weights: &[f64], b: &Tensor, square: Option<ChangeRef>) -> Vec<f64> {
     let (k, n) = Tensor::folded(b.shape());
     let (mut of_rows, mut of_columns) = (vec![0.0; k], vec![0.0; n]);
     for_each_line(b, |is_column, at, line| {
@@ -99,13 +99,14 @@ fn against_squares(weights: &[f64], b: &Tensor, scale: f64) -> Vec<f64> {
         } else {
             (&mut of_rows, &mut of_columns)
         };
-        own[at] = vectorized!({
-            line.iter_mut().for_each(|x| *x = finite(*x * scale));
-            across.iter_mut().zip(&*line).for_each(|(sum, x)| *sum += x * x);
-            dot(line, line)
-        });
+        square.inspect(|square| square(line));
+        vectorized!(across.iter_mut().zip(&*line).for_each(|(sum, x)| *sum += x));
+        own[at] = vectorized!(wide::fold(line, 0.0, |x| x, |a, b| a + b));
     });
     let total = wide::sum(&of_rows).max(f64::MIN_POSITIVE);
+    if !total.is_finite() {
+        return multiply(weights, b, square);
+    }
     let mut out = vec![0.0; weights.len() / k * n];
     for (weights, out) in weights.chunks(k).zip(out.chunks_mut(n)) {
         let share = vectorized!(dot(weights, &of_rows)) / total;
@@ -235,14 +236,20 @@ fn radii(
             vectorized!(wide::fold(row, 0.0, |x| if x != 0.0 { 1.0 } else { 0.0 }, |a, b| a + b))
         })
         .collect();
-    let of_b = b.error.as_ref().map(|errors| multiply(&weights, errors, None));
+    let is_estimated = |weights: &[f64]| !how.is_traced() && weights.len() / k > THIN;
+    // What storing adds may be most of the error, and follow no channel.
+    let of_b =
+        b.error.as_ref().map(|errors| match is_estimated(&weights) && model.stored.is_empty() {
+            true => against_squares(&weights, errors, None),
+            false => multiply(&weights, errors, None),
+        });
     a.error.iter().for_each(|errors| weights.extend_from_slice(&errors.to_f64()));
     let square = |line: &mut [f64]| {
         vectorized!(line.iter_mut().for_each(|x| *x = finite(*x * b_scale).powi(2)))
     };
-    let products = match how.is_traced() || weights.len() / k <= THIN {
-        true => multiply(&weights, &b.high, Some(&square)),
-        false => against_squares(&weights, &b.high, b_scale),
+    let products = match is_estimated(&weights) {
+        true => against_squares(&weights, &b.high, Some(&square)),
+        false => multiply(&weights, &b.high, Some(&square)),
     };
     let (squares, of_a) = products.split_at(sums.len());
     let (format, scale) = (model.accumulator, a_scale * b_scale);

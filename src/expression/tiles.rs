@@ -1,5 +1,7 @@
 //! Cuts a result into tiles whose graphs fit in the cache, so that memory does not grow with it.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 
 use crate::tensor::{Tensor, unravel};
@@ -58,10 +60,15 @@ impl Tile {
         self.0.iter().zip(shape).fold([0, 0], step)
     }
 
-    /// The index of its first element, if the others follow that without a gap.
-    pub fn run_start(&self, shape: &[usize]) -> Option<usize> {
-        let [first, last] = self.ends(shape);
-        (last + 1 - first == self.shape().iter().product::<usize>()).then_some(first)
+    /// The row-major index at which each of its gapless runs starts, and their one length.
+    pub fn runs(&self, shape: &[usize]) -> (Vec<usize>, usize) {
+        let partial = self.0.iter().zip(shape).rposition(|(range, &length)| range.len() < length);
+        let (mut starts, mut length) = (self.0.clone(), 1);
+        for range in &mut starts[partial.unwrap_or(0)..] {
+            length *= range.len();
+            range.end = range.start + 1;
+        }
+        (indices(&starts, shape), length)
     }
 
     /// The view of a whole tensor within it.
@@ -71,11 +78,19 @@ impl Tile {
 
     /// Writes its elements to their places among those of the whole from `first` on.
     pub fn write<T: Copy>(&self, values: &[T], shape: &[usize], first: usize, out: &mut [T]) {
-        match self.run_start(shape) {
-            Some(start) => out[start - first..][..values.len()].copy_from_slice(values),
-            None => {
-                self.indices(shape).iter().zip(values).for_each(|(&at, &x)| out[at - first] = x)
-            }
+        let (starts, length) = self.runs(shape);
+        for (start, run) in starts.into_iter().zip(values.chunks(length)) {
+            out[start - first..][..length].copy_from_slice(run);
+        }
+    }
+
+    /// Its elements, from among those of the whole from `first` on.
+    pub fn read<'a>(&self, values: &'a [f64], shape: &[usize], first: usize) -> Cow<'a, [f64]> {
+        let (starts, length) = self.runs(shape);
+        let run = |start: &usize| &values[start - first..][..length];
+        match &starts[..] {
+            [only] => run(only).into(),
+            _ => starts.iter().map(run).collect::<Vec<_>>().concat().into(),
         }
     }
 }

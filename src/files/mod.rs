@@ -41,6 +41,7 @@ pub use guard::{Guard, is_same_file};
 pub use mapping::{check_unchanged, with_file_mapped_at};
 pub use options::{DecimalMark, ReadOptions};
 pub use output::replace;
+pub use packing::{FP4_PAIRS, fp4_pairs, unpacked_along};
 pub use text::{Log, is_text};
 
 use crate::error::{Error, Result};

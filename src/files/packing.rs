@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use rayon::prelude::*;
 
 use crate::error::Result;
+use crate::number::Format;
 use crate::tensor::{CHUNK, Dtype, Tensor, shape_text, unravel};
 use crate::{bail, error};
 
@@ -53,8 +54,16 @@ pub fn unpacked_along(bytes: &Tensor, axis: usize, dtype: Dtype) -> Result<Tenso
     Ok(unpacked(&runs, &shape, dtype).permuted(&swap))
 }
 
+/// PyTorch's type for two e2m1 values in a byte.
+pub const FP4_PAIRS: &str = "float4_e2m1fn_x2";
+
+/// The values of such bytes. As `torch._scaled_mm` reads it, a pair lies along the contiguous axis.
+pub fn fp4_pairs(pairs: &Tensor) -> Result<Tensor> {
+    unpacked_along(pairs, innermost_axis(pairs), Format::E2m1.into())
+}
+
 /// The axis that runs along the storage: the last, unless the tensor is a transposed view.
-pub fn innermost_axis(tensor: &Tensor) -> usize {
+fn innermost_axis(tensor: &Tensor) -> usize {
     let (shape, strides) = (tensor.shape(), tensor.strides().unwrap_or_default());
     strides.iter().rposition(|&stride| stride == 1).unwrap_or(shape.len().saturating_sub(1))
 }

@@ -10,7 +10,7 @@ use crate::exact::Reference;
 use crate::number::arithmetic::Elementwise;
 use crate::number::{Format, Rounding};
 use crate::recipe::{Recipe, Subnormals, Unstored};
-use crate::tensor::{SparsityPattern, Tensor, broadcast_shapes};
+use crate::tensor::{Dtype, SparsityPattern, Tensor, broadcast_shapes};
 
 use super::packing::is_worthwhile;
 use super::{
@@ -222,8 +222,8 @@ impl<const WHICH: usize> Operation for Basic<WHICH> {
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Cast {
-    /// The format to convert to
-    to: Option<Format>,
+    /// The format or integer type to convert to
+    to: Option<Dtype>,
 }
 
 impl Operation for Cast {
@@ -244,7 +244,11 @@ impl Operation for Cast {
     }
 
     fn output_format(&self, declared: Format) -> Format {
-        self.to.unwrap_or(declared)
+        self.to.and_then(Dtype::format).unwrap_or(declared)
+    }
+
+    fn has_kernel(&self) -> bool {
+        self.to.is_none_or(|to| to.format().is_some())
     }
 
     fn recipe_keys(&self) -> &'static [&'static str] {

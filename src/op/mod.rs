@@ -213,7 +213,7 @@ impl Op {
         let is_complex = inputs.into_iter().any(crate::Tensor::is_complex);
         match (&self.kind.implementation, definitions::library().get(&*self.kind.name)) {
             (Implementation::Tuned(_), Some(definition))
-                if is_complex && self.norm_test().is_none() =>
+                if is_complex && self.norm_test().is_none() || !self.has_kernel() =>
             {
                 Self {
                     operation: Arc::new(WrittenOperation::calling(definition, &self.parameters)),

@@ -144,6 +144,11 @@ pub trait Operation: Send + Sync {
         declared
     }
 
+    /// Whether its own kernel covers its parameters, which are otherwise left to its definition.
+    fn has_kernel(&self) -> bool {
+        true
+    }
+
     /// The recipe keys that mean something for this operation.
     fn recipe_keys(&self) -> &'static [&'static str];
 

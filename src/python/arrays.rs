@@ -8,7 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
 
 use crate::error::Result;
-use crate::files::{part_type, sparse};
+use crate::files::{FP4_PAIRS, fp4_pairs, part_type, sparse};
 use crate::number::Format;
 use crate::tensor::{Dtype, Strided, Tensor};
 
@@ -61,6 +61,9 @@ impl Lent {
                 strides = strides.iter().map(|stride| 2 * stride).chain([1]).collect();
             }
             let dense = Strided { buffer, offset, strides, big_endian };
+            if dtype == FP4_PAIRS {
+                return Ok(fp4_pairs(&Tensor::from_strided(&shape, Dtype::Uint(1), dense)?)?);
+            }
             let dtype = part.map_or_else(|| dtype.parse().map_err(unsupported), Ok)?;
             Ok(Tensor::from_strided(&shape, dtype, dense)?.with_complex(part.is_some()))
         };

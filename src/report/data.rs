@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Environment;
+use crate::backend::{Environment, file};
 use crate::diagnose::{Diagnosis, Verdict};
 use crate::measure::{Comparison, Diff, Map, Nearer};
 use crate::number::arithmetic::Exceptions;
@@ -360,5 +360,41 @@ impl Case {
     /// The variants that gave a result.
     pub fn ran(&self) -> impl Iterator<Item = &Variant> {
         self.variants.iter().filter(|variant| variant.status == Status::Ran)
+    }
+}
+
+/// What made a report, which decides how it is laid out.
+pub enum ReportKind {
+    /// Results of known operations.
+    Verdicts,
+    /// Two sets of files, whose operation is unknown.
+    Comparison,
+    /// The operator calls of a program.
+    Watch,
+}
+
+impl Report {
+    /// Its kind. Stored reports do not say, so it follows from what they hold.
+    pub fn kind(&self) -> ReportKind {
+        let is_compared = |case: &Case| case.op.is_none() && case.ran().all(Variant::is_file);
+        if self.watch.is_some() {
+            ReportKind::Watch
+        } else if !self.cases.is_empty() && self.cases.iter().all(is_compared) {
+            ReportKind::Comparison
+        } else {
+            ReportKind::Verdicts
+        }
+    }
+}
+
+impl Variant {
+    /// A result that was computed elsewhere.
+    pub fn of_file(name: &str) -> Self {
+        Self { name: name.into(), backend: file::NAME.into(), ..Self::default() }
+    }
+
+    /// Whether its result was computed elsewhere.
+    pub fn is_file(&self) -> bool {
+        self.backend == file::NAME
     }
 }

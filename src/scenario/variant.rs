@@ -98,7 +98,7 @@ impl VariantSpec {
     ) -> Self {
         let options =
             VariantOptions { expect: expected.map(OneOrMany), ..VariantOptions::default() };
-        Self { name, backend_name: "file", backend: Box::new(result), options }
+        Self { name, backend_name: backend::file::NAME, backend: Box::new(result), options }
     }
 
     /// Whether no variant of `op` may have this name.

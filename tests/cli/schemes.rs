@@ -173,3 +173,21 @@ fn the_short_sums_of_fp8_tensor_cores_are_not_called_wrong() {
     );
     assert!(judged(&sandbox, &format!("{op} --accumulate tf32"), &y).0.starts_with("rounding"));
 }
+
+#[test]
+fn a_cast_to_integers_rounds_to_even_and_saturates() {
+    let sandbox = Sandbox::new();
+    sandbox.save("x.npy", &[6], Format::F32, &[2.5, -3.5, 7.5, -0.25, 300.0, f64::NEG_INFINITY]);
+    for (to, expected) in [
+        ("int4", [2.0, -4.0, 7.0, 0.0, 7.0, -8.0]),
+        ("uint4", [2.0, 0.0, 8.0, 0.0, 15.0, 0.0]),
+        ("int8", [2.0, -4.0, 8.0, 0.0, 127.0, -128.0]),
+        ("uint8", [2.0, 0.0, 8.0, 0.0, 255.0, 0.0]),
+    ] {
+        assert_eq!(sandbox.run(&format!("exact cast x.npy --to {to} -o {to}.npy")).stderr, "");
+        assert_eq!(*sandbox.load(&format!("{to}.npy")).to_f64(), expected, "{to}");
+    }
+    assert_eq!(sandbox.run("judge cast x.npy --to int8 --result int8.npy").status, 0);
+    assert_eq!(sandbox.run("judge cast x.npy --to int8 --result int4.npy").status, 1);
+    sandbox.run("exact cast x.npy --to i64 -o y.npy").assert_refused(&["4 or 8 bits"]);
+}

@@ -6,10 +6,11 @@ mod dimensions;
 mod jumps;
 mod labels;
 mod logs;
+mod matching;
 mod modules;
+mod pair;
 mod sound;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
@@ -17,14 +18,11 @@ use rayon::prelude::*;
 
 use crate::error;
 use crate::error::{Error, Result};
-use crate::exact::Reference;
-use crate::files::{self, Contents, Entry, Listing, OtherFile, ReadOptions, natural_order};
-use crate::measure::words::{capitalised, counted};
-use crate::measure::{self, Comparison, Diff, Masks, Nearer, Tolerance};
+use crate::files::{self, Contents, Entry, Listing, OtherFile, ReadOptions};
+use crate::measure::Tolerance;
 use crate::number::Format;
-use crate::report::text::{count, margin};
-use crate::report::{Case, Pair, Report, Status, Variant};
-use crate::tensor::{Dtype, Tensor, shape_text};
+use crate::report::{Case, Report, Status, Variant};
+use crate::tensor::{Dtype, Tensor};
 
 use labels::Remarks;
 pub use modules::{ModuleTensor, compare_modules};
@@ -127,67 +125,6 @@ impl ComparisonPlan {
         let specs = &specs[..specs.len().min(found.len())];
         let plan = Self::over(found, specs, criteria)?;
         Ok(if are_logs || may_be_logs { Self { logs, ..plan } } else { plan })
-    }
-
-    /// Matches up the left side, the right side and any reference, which `specs` name in messages.
-    /// The listings of the sound runs come last.
-    pub fn over(mut found: Vec<Listing>, specs: &[&str], criteria: Criteria) -> Result<Self> {
-        let (left, right, reference) = (specs[0], specs[1], specs.get(2));
-        let title = format!("{left} vs {right}");
-        let sound = criteria.sound.iter().map(String::as_str);
-        let all: Vec<&str> = specs.iter().copied().chain(sound).collect();
-        name_lone_tensors(&mut found, &all, &title)?;
-        let left_out = left_out(&found[..2]);
-        let unopened: Vec<String> =
-            found.iter().take(2).flat_map(|it| it.unopened.clone()).collect();
-        // What lies in a file that cannot be opened is not known to be missing from it.
-        let is_unknown = |name: &str| {
-            let holds = |file: &String| {
-                name.strip_prefix(file).is_some_and(|it| it.starts_with([':', '/']))
-            };
-            unopened.iter().any(holds)
-        };
-
-        let mut matches = IndexMap::<String, NamedSides>::new();
-        let mut others = IndexMap::<String, [Option<OtherFile>; 2]>::new();
-        for (side, listing) in found.into_iter().enumerate() {
-            if side >= 2 && !listing.entries.iter().any(|it| matches.contains_key(&it.name)) {
-                let spec = all[side];
-                return Err(error!(
-                    "{spec}: none of its tensors has a name from {left} or {right}"
-                )
-                .help("name the tensors one by one, as FILE:NAME"));
-            }
-            for entry in listing.entries {
-                let name = entry.name.clone();
-                if side < 2 {
-                    let empty = || NamedSides { name: name.clone(), ..NamedSides::default() };
-                    matches.entry(name.clone()).or_insert_with(empty).sides[side] = Some(entry);
-                } else if let Some(found) = matches.get_mut(&name) {
-                    match side < specs.len() {
-                        true => found.reference = Some(entry),
-                        false => found.sound.push(entry),
-                    }
-                }
-            }
-            for (name, file) in listing.others.into_iter().filter(|_| side < 2) {
-                others.entry(name).or_default()[side] = Some(file);
-            }
-        }
-        // A file without an extension may have the name of a tensor.
-        let distinct =
-            |name: String| if matches.contains_key(&name) { format!("./{name}") } else { name };
-        let mut others: IndexMap<_, _> =
-            others.into_iter().map(|(name, files)| (distinct(name), files)).collect();
-        others.sort_by(|a, _, b, _| natural_order(a, b));
-        let mut matches: Vec<NamedSides> = matches.into_values().collect();
-        matches.retain(|it| it.sides.iter().all(Option::is_some) || !is_unknown(&it.name));
-        matches.sort_by(|a, b| natural_order(&a.name, &b.name));
-        advise_on_prefixes(&mut matches, [left, right]);
-        let (has_reference, is_single) =
-            (reference.is_some(), matches.len() == 1 && others.is_empty());
-        let logs = Vec::new();
-        Ok(Self { title, criteria, has_reference, is_single, matches, others, left_out, logs })
     }
 
     /// The number of tensors and other files.
@@ -355,67 +292,6 @@ impl ComparisonPlan {
             None => Ok(unreadable(&found.name, errors)),
         }
     }
-
-    fn pair(
-        &self,
-        found: &NamedSides,
-        [left, right]: [&Tensor; 2],
-        truth: Option<Result<Contents>>,
-        masks: Masks,
-    ) -> Result<Case> {
-        let tolerance = self.criteria.tolerance;
-        let variants =
-            SIDES.iter().zip([left, right]).map(|(side, it)| variant(side, Some(it.dtype())));
-        let mut case = Case {
-            name: found.name.clone(),
-            shape: left.value_shape().to_vec(),
-            complex: left.is_complex() || right.is_complex(),
-            variants: variants.collect(),
-            ..Case::default()
-        };
-        let (diff, comparison) = Comparison::of_masked(left, right, tolerance, masks);
-        let Some(diff) = diff else {
-            case.summary = comparison.summary + ".";
-            case.findings.push(capitalised(&case.summary));
-            case.notes = comparison.findings;
-            return Ok(case);
-        };
-        (case.checked, case.passed) = (diff.count > 0, comparison.passes(&diff));
-        case.summary = format!("{}{}.", comparison.summary, gate_clause(&diff, &comparison));
-        if !case.passed {
-            case.findings.push(match tolerance {
-                Some(tolerance) => format!("The values differ by more than {tolerance}."),
-                None => "The values differ, and no tolerance was given.".into(),
-            });
-        }
-        let closeness = truth.map(|truth| {
-            let place = found.reference.as_ref().map_or(found.name.clone(), |it| format!("{it:?}"));
-            against_reference(&mut case, [left, right], &truth?.tensor)
-                .map_err(|it| it.about(place))
-        });
-        let closeness = match closeness.transpose() {
-            Err(error) if !self.is_single => {
-                case.variants.push(failed("reference", &error));
-                case.fail("The reference cannot be used.", vec![error.message + "."]);
-                None
-            }
-            Ok(None) if self.has_reference => {
-                case.notes.push("The reference has no tensor of this name.".into());
-                None
-            }
-            closeness => closeness?,
-        };
-        case.pairs = vec![Pair {
-            left: "left".into(),
-            right: "right".into(),
-            nearer: closeness.and_then(|found| Some(found.side?.pick("left", "right").into())),
-            diff,
-            indices_diff: None,
-            closeness,
-            comparison: Some(comparison),
-        }];
-        Ok(case)
-    }
 }
 
 impl Criteria {
@@ -432,20 +308,6 @@ impl Criteria {
             None => Ok(()),
         }
     }
-}
-
-/// How many of each kind of thing the listings of the two sides pass over.
-fn left_out(sides: &[Listing]) -> Vec<(&'static str, usize)> {
-    let mut counts = BTreeMap::new();
-    let paths: BTreeSet<_> = sides.iter().flat_map(|side| &side.left_out).collect();
-    paths.into_iter().for_each(|(noun, _)| *counts.entry(*noun).or_default() += 1);
-    let most = |noun, count: fn(&Entry) -> usize| {
-        let all = sides.iter().map(|side| side.entries.iter().map(count).sum::<usize>());
-        all.max().filter(|&count| count > 0).map(|count| (noun, count))
-    };
-    let members = most("non-tensor member", |entry| entry.members_passed_over);
-    let attributes = most("attribute", |entry| entry.attributes_passed_over);
-    counts.into_iter().chain(members).chain(attributes).collect()
 }
 
 fn lone(found: &NamedSides, side: &str, tensor: &Tensor) -> Case {
@@ -475,99 +337,6 @@ fn failed(name: &str, error: &Error) -> Variant {
     Variant { status: Status::Failed, reason, passed: false, ..variant(name, None) }
 }
 
-/// A file that holds one unnamed tensor is matched with the one tensor of each of the others.
-fn name_lone_tensors(found: &mut [Listing], specs: &[&str], name: &str) -> Result<()> {
-    let Some(lone) = found.iter().position(|it| it.entries.first().is_some_and(Entry::is_unnamed))
-    else {
-        return Ok(());
-    };
-    for (Listing { entries, .. }, spec) in found.iter_mut().zip(specs) {
-        if let [first, _, ..] = &entries[..] {
-            let (count, separator) = (entries.len(), files::split(spec).1.map_or(':', |_| '.'));
-            return Err(error!("{spec} holds {count} tensors, but {} is one", specs[lone])
-                .help(format!("name one, as in {spec}{separator}{}", first.name)));
-        }
-        entries
-            .first_mut()
-            .ok_or_else(|| error!("{spec}: the folder holds no tensor files"))?
-            .name = name.into();
-    }
-    Ok(())
-}
-
-/// Notes a prefix that keeps names apart, as a checkpoint's `model.` or a wrapper's `module.` does.
-fn advise_on_prefixes(matches: &mut [NamedSides], specs: [&str; 2]) {
-    let advice = |side: usize| {
-        let lone =
-            |side: usize| matches.iter().filter(move |found| found.sides[1 - side].is_none());
-        let others: HashSet<&str> = lone(1 - side).map(|found| found.name.as_str()).collect();
-        let mut prefixes = IndexMap::<&str, usize>::new();
-        for NamedSides { name, .. } in lone(side) {
-            let ends = name.match_indices(['.', ':', '/']).map(|(at, _)| at);
-            for end in ends.filter(|end| others.contains(&name[end + 1..])) {
-                *prefixes.entry(&name[..end]).or_default() += 1;
-            }
-        }
-        let (prefix, names) = prefixes.into_iter().rev().max_by_key(|(_, names)| *names)?;
-        let (spec, separator) = (specs[side], files::split(specs[side]).1.map_or(':', |_| '.'));
-        let advice = format!(
-            "Without the prefix `{prefix}`, {} would match: give {spec}{separator}{prefix} \
-             for {spec}.",
-            count(names, "name")
-        );
-        Some((names, advice))
-    };
-    let best = [0, 1].into_iter().filter_map(advice).max();
-    if let Some(first) = matches.iter_mut().find(|found| found.sides.iter().any(Option::is_none)) {
-        first.advice = best.map(|(_, advice)| advice);
-    }
-}
-
 fn variant(name: &str, output: Option<Dtype>) -> Variant {
-    Variant {
-        name: name.into(),
-        backend: "file".into(),
-        output,
-        passed: true,
-        ..Variant::default()
-    }
-}
-
-fn gate_clause(diff: &Diff, comparison: &Comparison) -> String {
-    match comparison.tolerances.as_ref().and_then(|tolerances| tolerances.gate) {
-        Some(gate) if gate.failing > 0 => {
-            format!("; {} beyond {}", counted(gate.failing, "element"), gate.tolerance)
-        }
-        Some(gate) if diff.differing > 0 => format!("; all are within {}", gate.tolerance),
-        _ => String::new(),
-    }
-}
-
-/// Adds each side's error, and which is nearer, to the case.
-fn against_reference(
-    case: &mut Case,
-    [left, right]: [&Tensor; 2],
-    truth: &Tensor,
-) -> Result<Nearer> {
-    let is_complex = [left, right, truth].iter().any(|tensor| tensor.is_complex());
-    let [left, right] =
-        &[left, right].map(|it| if is_complex { it.to_complex() } else { it.clone() });
-    let Some([_, truth]) = measure::aligned(left, truth) else {
-        let [own, theirs] = [truth, left].map(|tensor| shape_text(tensor.value_shape()));
-        crate::bail!("the reference has the shape {own}, but the two sides have {theirs}");
-    };
-    let reference = Reference::unrounded(truth);
-    let sides = measure::read_text(left, right);
-    for (variant, side) in case.variants.iter_mut().zip(&sides) {
-        // A file is not known to be correctly rounded, so nothing can be called misrounded.
-        variant.error = Some(Diff { misrounded: None, ..measure::error_of_data(side, &reference) });
-    }
-    let closeness = measure::nearer(&sides[0], &sides[1], &reference);
-    let margin = margin(closeness.ratio.0);
-    case.summary += &match closeness.side {
-        _ if !case.checked => String::new(),
-        Some(side) => format!(" {} is nearer the reference{margin}.", side.pick("Left", "Right")),
-        None => " Neither is nearer the reference.".into(),
-    };
-    Ok(closeness)
+    Variant { output, passed: true, ..Variant::of_file(name) }
 }

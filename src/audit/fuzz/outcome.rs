@@ -106,12 +106,7 @@ impl FuzzFinding {
             next_step: Some(next_step.into()),
             ..Diagnosis::default()
         };
-        let variant = Variant {
-            name: "result".into(),
-            backend: "file".into(),
-            diagnosis,
-            ..Variant::default()
-        };
+        let variant = Variant { diagnosis, ..Variant::of_file("result") };
         let mut case = Case { checked: true, variants: vec![variant], ..Case::default() };
         case.summary = case.summarise();
         Self::of(vec![case], Some(discriminant(fault)))

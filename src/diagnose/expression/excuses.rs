@@ -218,6 +218,11 @@ impl Examination<'_> {
                 throughout(tightest, Edit::Flush(model.accumulator), with_inputs),
             ));
         }
+        if self.output.bytes() < 4 {
+            let mut saturated = tightest.clone();
+            saturated.edits.push((graph.result_site(), Edit::Saturate(self.output)));
+            excuses.push((Verdict::Convention, advice::SATURATION.map(String::from), saturated));
+        }
         let formulas: Vec<_> =
             of_kind(Verdict::Rounding, |meaning| matches!(meaning, Meaning::Formula(_))).collect();
         let mut formats = vec![model.accumulator, model.storage];

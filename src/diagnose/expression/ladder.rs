@@ -82,8 +82,9 @@ impl Examination<'_> {
         let (subject, standard) = (self.subject, self.subject.standard);
         let rounding = subject.input_rounding(standard);
         let storage = self.mixed().unwrap_or(self.declared_storage());
-        let (accumulator, truncating) =
-            (subject.accumulator(), Model::tightest(storage).truncating);
+        let accumulator = subject.accumulator();
+        // Tensor cores truncate only their f32 sums. In a narrower format that would allow anything.
+        let truncating = Model::tightest(storage).truncating && accumulator.contains(Format::F32);
         let model = Model { accumulator, truncating, storage, stored: [].into() };
         let mut tightest = Supposition { graph: graph.clone(), model, edits: Vec::new() };
         if let Some(rounding) = rounding.filter(|_| self.work_each(graph) > VAST) {

@@ -93,16 +93,17 @@ impl Examination<'_> {
             if marks.is_some_and(|marks| !marks[first..=last].contains(&true)) {
                 return None;
             }
-            let places = tile.run_start(shape).is_none().then(|| tile.indices(shape));
-            let place = |at: usize| places.as_ref().map_or(first + at, |places| places[at]);
-            let test = |expected| self.screen_tile(supposition, tile, &place, expected, marks);
-            if is_kept && places.is_none() {
-                let (rounded, range) = (tile.of(&reference.rounded), first..last + 1);
-                let (highs, lows) = (&rounded.to_f64(), &reference.remainders(range.clone()));
+            let (starts, length) = tile.runs(shape);
+            let place = |at: usize| starts[at / length] + at % length;
+            let test = |expected: Expectation| {
+                self.screen_tile(supposition, tile, &place, expected, marks)
+            };
+            if is_kept {
+                let lows = reference.remainders(first..last + 1);
                 return Some(test(Expectation {
-                    highs,
-                    lows,
-                    squares: &reference.statistics[range],
+                    highs: &tile.of(&reference.rounded).to_f64(),
+                    lows: &tile.read(&lows, shape, first),
+                    squares: &tile.read(&reference.statistics, shape, 0),
                 }));
             }
             let ball =
@@ -177,7 +178,12 @@ impl Examination<'_> {
             }
         }
         if let Some(marks) = marks {
-            (0..len).filter(|&at| !marks[place(at)]).for_each(|at| ratios[at] = 0.0);
+            let (starts, length) = tile.runs(self.result.shape());
+            for (start, run) in starts.into_iter().zip(ratios.chunks_mut(length)) {
+                for (ratio, &is_marked) in run.iter_mut().zip(&marks[start..]) {
+                    *ratio = if is_marked { *ratio } else { 0.0 };
+                }
+            }
         }
         let width = graph.row_length(&tile.shape());
         let half_the_digits = output

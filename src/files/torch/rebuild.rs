@@ -3,9 +3,9 @@
 use crate::error::{Error, Result};
 use crate::files::bytes::{ByteLayout, Bytes};
 use crate::files::{
-    Contents, ReadOptions, excerpt, mask, named_type, npy, packing, part_type, sparse,
+    Contents, FP4_PAIRS, ReadOptions, excerpt, fp4_pairs, mask, named_type, npy, packing,
+    part_type, sparse,
 };
-use crate::number::Format;
 use crate::tensor::{Dtype, Tensor, shape_text};
 use crate::{bail, error};
 
@@ -104,12 +104,7 @@ impl Checkpoint {
                     self.view(arguments, Some((dtype, false)), arguments.get(7), options)
                 };
                 match pickle.global(dtype).ok_or_else(corrupt)?.1 {
-                    // As torch._scaled_mm reads it, a pair lies along the axis that is contiguous.
-                    "float4_e2m1fn_x2" => {
-                        let pairs = view(Dtype::Uint(1), &ReadOptions::default())?;
-                        let axis = packing::innermost_axis(&pairs);
-                        packing::unpacked_along(&pairs, axis, Format::E2m1.into())
-                    }
+                    FP4_PAIRS => fp4_pairs(&view(Dtype::Uint(1), &ReadOptions::default())?),
                     name if let Some(part) = part_type(name) => {
                         self.view(arguments, Some((part, true)), arguments.get(7), options)
                     }

@@ -8,7 +8,6 @@ mod elementwise;
 mod quantisation;
 mod rows;
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use crate::expression::{BUILTINS, Definition, ELEMENTWISE, FunctionTable, PARTS, RULES};
@@ -30,7 +29,7 @@ pub fn named() -> impl Iterator<Item = &'static Definition> {
 
 /// Every function that an expression can call.
 pub fn library() -> FunctionTable {
-    static BY_NAME: LazyLock<HashMap<&str, &Definition>> = LazyLock::new(|| {
+    static BY_NAME: LazyLock<rustc_hash::FxHashMap<&str, &Definition>> = LazyLock::new(|| {
         let all = FAMILIES.iter().copied().flatten().chain(BUILTINS).chain(RULES);
         all.map(|definition| (definition.name(), definition)).collect()
     });

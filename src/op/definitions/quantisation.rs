@@ -5,19 +5,20 @@
 
 use crate::error::Result;
 use crate::expression::{Alternative, Arguments, Builder, Definition, Meaning, Value};
+use crate::files::unpacked_along;
 use crate::op::scheme::{Code, Granularity, Scheme};
-use crate::tensor::shape_text;
+use crate::tensor::{Dtype, shape_text};
 use crate::{bail, error};
 
-/// A mistake in one factor or both. `n % 3` picks among `names`, and `{at}` is a block's number.
-/// The factors that it spares keep `x` as it is.
+/// A mistake in one factor or both. `n % 3` picks among `names`, of which a later last one means
+/// all, and `{at}` is a block's number. The factors that it spares keep `x` as it is.
 macro_rules! in_factor {
     ($body:literal, $summary:literal, $next_step:expr) => {
         Alternative::mistake(
             concat!(
                 "who = names[n % 3]; at = n // 3; (",
                 $body,
-                ") if (who == name) | (who == 'a and b') else x"
+                ") if (who == name) | (who == names[-1]) & (n % 3 > 0) else x"
             ),
             $summary,
             $next_step,
@@ -33,24 +34,27 @@ const LOADING: &str = "check where the loop over k loads and applies each block'
 const ZERO: &str =
     "check whether zero points are stored less one, as GPTQ's first format has them.";
 const FNUZ: &str =
-    "e4m3fn and e4m3fnuz differ by one in their bias: double the scale when converting.";
+    "look for a factor of two in either factor's codes or scales, as between fn and fnuz.";
+const OFFSET: &str = "add each block's offset to its codes after scaling them.";
+const SIGN: &str = "check whether the codes are unpacked by a signed or an unsigned shift.";
 const GLOBAL: &str = "multiply by each tensor's own scale once, in the epilogue.";
 
 pub const ALL: &[Definition] = &[
     Definition::native("quantize(x, scheme, axis=-1, rule=None)", quantize),
     Definition::new("quantized_matmul(a, b, scheme)", "quantize(a, scheme) @ quantize(b, scheme, -2)"),
-    Definition::new("_quantised(x, original)", "x").or(&[Alternative::new(
-        Meaning::Unquantised,
-        "original",
-        "",
-        "",
-    )]),
+    Definition::new("_quantised(x, original)", "x").or(&[
+        Alternative::new(Meaning::Unquantised, "original", "", ""),
+        Alternative::mistake(
+            "original",
+            "the original values are used, and not the quantised ones",
+            "check that the quantised kernel ran, and not a fallback.",
+        ),
+    ]),
     // Each of these takes blocks along `axes`, and gives their values.
     Definition::new(
         "_symmetric(x, axes, element, top, precision, rule, held, least)",
-        "scale = _scale(_max(abs(x), axes), top, precision, rule, held, least)
-        quotient = _exactly(x / scale)
-        near = _inexact(quotient) if (rule == 'max') | (rule == 'half') else quotient
+        "how = _working(held, least); scale = _scale(_max(abs(x), axes), top, precision, rule, how[0], how[1])
+        near = _exactly(_quotient(x, scale, how[2], how[3]) if (rule == 'max') | (rule == 'half') else x / scale)
         codes = _exactly(_within(round(near), -top - 1, top) + 0) if element == None else _saturated(near, element, top)
         codes * scale",
     ),
@@ -78,9 +82,26 @@ pub const ALL: &[Definition] = &[
     Definition::new(
         "_asymmetric(x, axes, top, held, least)",
         "low = _exactly(-maximum(_max(-x, axes), 0)); high = _exactly(maximum(_max(x, axes), 0))
-        scale = cast(_exactly(maximum(_inexact((high - low) / top), least)), held)
-        zero = _exactly(_within(round(_inexact(-low / scale)), 0, top))
-        _exactly(_within(round(_inexact(x / scale)) + zero, 0, top) - zero) * scale",
+        how = _working(held, least); range = _exactly(high - low if how[2] == None else cast(high - low, how[2]))
+        scale = cast(_exactly(maximum(_inexact(range / top), how[1])), how[0])
+        zero = _exactly(_within(round(_quotient(-low, scale, how[2], False)), 0, top))
+        _exactly(_within(round(_quotient(x, scale, how[2], how[3])) + zero, 0, top) - zero) * scale",
+    ),
+    // The format of the scales, the least scale, the format of the quotients unless that is f32, and
+    // whether they come from a reciprocal. PyTorch code on 16-bit tensors stays in 16 bits.
+    Definition::new("_working(held, least)", "(held, least, None, False)").or(&[Alternative::new(
+        Meaning::Convention,
+        "own = _declared(); _require((own == 'bf16') | (own == 'f16'))
+        what = ('stores its scales', 'divides', 'multiplies by a reciprocal')[n]
+        (own, exp2(-24) if own == 'f16' else least, None if n == 0 else own, n == 2)",
+        "the quantiser {what} in {own}",
+        "to get the scheme's own codes, widen the values to f32 before quantising them.",
+    )
+    .over(&[0, 1, 2])]),
+    Definition::native("_declared()", |builder, _| Ok(Value::Text(builder.declared().name().into()))),
+    Definition::new(
+        "_quotient(x, scale, format, inverts)",
+        "_inexact(x / scale) if format == None else cast(x * cast(1 / scale, format) if inverts else x / scale, format)",
     ),
     Definition::new(
         "_nvfp4(x, axes, has_global)",
@@ -118,7 +139,8 @@ pub const ALL: &[Definition] = &[
          a_global=None, b_global=None, bias=None, a_original=None, b_original=None, \
          transpose_b=False, block=None, swizzled=False, nibbles=None)",
         "_require((a.ndim > 1) & (b.ndim > 1), 'a and b must be matrices, or stacks of them')
-        names = ('b',) if a_scale == None else ('a',) if b_scale == None else ('a', 'b', 'a and b')
+        of_b = ('b',) if b_offset == None else ('b', 'b and its offsets')
+        names = of_b if a_scale == None else ('a',) if b_scale == None else ('a', 'b', 'a and b')
         packed = b if transpose_b else b.mT
         left = _unpacked(a, nibbles) if a.shape[-1] == packed.shape[-1] else a
         right = _unpacked(packed, nibbles)
@@ -132,10 +154,14 @@ pub const ALL: &[Definition] = &[
         "_require(~swizzled)
         one = None if b_scale == None else reshape(b_scale, (-1,))
         other = None if a_scale == None else reshape(a_scale, (-1,))
-        scaled_matmul(a, b, one, other, a_zero, b_zero, b_offset, a_global, b_global, bias, None, None, transpose_b, block, swizzled, nibbles)",
-        "the scales are along the wrong axis: those of rows go to columns, and those of columns to rows",
+        rows = one if n == 0 else one * other if n == 1 else None
+        columns = other if n == 0 else None if n == 1 else one * other
+        what = ('those of rows go to columns, and those of columns to rows', 'those of columns go to rows', 'those of rows go to columns')[n]
+        scaled_matmul(a, b, rows, columns, a_zero, b_zero, b_offset, a_global, b_global, bias, None, None, transpose_b, block, swizzled, nibbles)",
+        "the scales are along the wrong axis: {what}",
         LAYOUT,
-    )]),
+    )
+    .over(&[0, 1, 2])]),
     Definition::new("_times(x, factor)", "x if factor == None else x * factor"),
     // Its values, the scale of each row, and the scale of them all.
     Definition::new(
@@ -149,7 +175,8 @@ pub const ALL: &[Definition] = &[
         scales = None if scale == None else _along(_spread(grid, x, block), x.shape[-1], name, names)
         is_late = False if scale == None else (scales.shape[-1] == 1) & (offset == None)
         scaled = centred if is_late else _times(centred, scales)
-        values = scaled if offset == None else scaled + _spread(_grid(offset, x, turned, block, False, name), x, block)
+        shifts = None if offset == None else _scales(_grid(offset, x, turned, block, False, name), None, names)
+        values = scaled if offset == None else scaled + _spread(_offsets(shifts, name, names), x, block)
         outer = None if whole == None else _global(reshape(whole, ()), name, names)
         parts = (values, scales if is_late else None, outer)
         plain = None if original == None else original.mT if turned else original
@@ -161,23 +188,14 @@ pub const ALL: &[Definition] = &[
         "_require((nibbles == None) | (nibbles == 'int4') | (nibbles == 'uint4') | (nibbles == 'e2m1'), 'nibbles are int4, uint4 or e2m1', 'nibbles')
         x if nibbles == None else _nibbles(x, nibbles)",
     ),
-    Definition::new(
-        "_nibbles(x, nibbles)",
-        "_require(_class(x) == 1, 'packed nibbles must be given as bytes', 'nibbles')
-        upper = x // 16; both = stack([x - 16 * upper, upper % 16], -1)
-        bits = reshape(both, x.shape[:-1] + (2 * x.shape[-1],))
-        bits if nibbles == 'uint4' else where(bits < 8, bits, bits - 16) if nibbles == 'int4' else _e2m1(bits)",
-    ),
-    Definition::new(
-        "_e2m1(bits)",
-        "low = bits % 8; size = _exactly(where(low < 4, low / 2, where(low < 6, low - 2, 2 * low - 8)))
-        cast(where(bits < 8, size, -size), 'e2m1')",
-    ),
+    Definition::native("_nibbles(x, nibbles)", nibbles),
     Definition::new("_swapped(x)", "take(x, arange(x.shape[-1]) ^ 1, -1)"),
     Definition::new("_integers(x, name, names)", "x").or(&[
         SWAPPED,
         in_factor!("x + 1", "the zero point of {who} is one too low", ZERO),
         in_factor!("x - 1", "the zero point of {who} is one too high", ZERO),
+        in_factor!("where(x < 8, x, x - 16)", "the unsigned nibbles of {who} are read as signed", SIGN),
+        in_factor!("where(x < 0, x + 16, x)", "the signed nibbles of {who} are read as unsigned", SIGN),
     ]),
     Definition::new("_floats(x, name, names)", "x").or(&[
         SWAPPED,
@@ -194,6 +212,10 @@ pub const ALL: &[Definition] = &[
         "the zero point of {who} is left out",
         "subtract it from each code before scaling."
     )]),
+    Definition::new("_offsets(x, name, names)", "x").or(&[
+        in_factor!("0 * x", "the offsets of b are left out", OFFSET),
+        in_factor!("-x", "the offsets of b are subtracted", OFFSET),
+    ]),
     Definition::new("_global(x, name, names)", "x").or(&[
         in_factor!("None", "the global scale of {who} is forgotten", GLOBAL),
         in_factor!("1 / x", "the global scale of {who} divides where it should multiply", GLOBAL),
@@ -268,7 +290,7 @@ pub const ALL: &[Definition] = &[
 const SWAPPED: Alternative = in_factor!(
     "_swapped(x)",
     "the nibbles of {who} are swapped",
-    "the first of two values is in the low four bits of their byte."
+    "the first of two values is in the low four bits. A swap in either factor has this effect."
 );
 
 /// Cuts `x` into a scheme's blocks, and has a definition quantise those.
@@ -379,8 +401,24 @@ fn spread(builder: &mut Builder, given: &Arguments) -> Result<Value> {
                 )));
             }
         };
-        let index = builder.positions((0..length).map(|at| (at / block) as i64))?;
-        grid = builder.take(&grid, &index, own.len() - back)?;
+        let (axis, mut shape) = (own.len() - back, builder.shape(&grid)?);
+        shape.insert(axis + 1, 1);
+        grid = builder.reshape(&grid, &shape)?;
+        shape[axis + 1] = block;
+        grid = builder.broadcast(&grid, &shape)?;
+        shape.splice(axis..axis + 2, [count * block]);
+        grid = builder.reshape(&grid, &shape)?;
+        grid = builder.slice(&grid, axis, [0, 1], length)?;
     }
     Ok(grid)
+}
+
+/// The two codes of each byte, along the last axis.
+fn nibbles(builder: &mut Builder, given: &Arguments) -> Result<Value> {
+    let bytes = builder.known(&given["x"])?;
+    if !matches!(bytes.dtype(), Dtype::Int(1) | Dtype::Uint(1)) {
+        return Err(error!("packed nibbles must be given as bytes").at("nibbles"));
+    }
+    let last = bytes.shape().len() - 1;
+    builder.given(&unpacked_along(&bytes, last, given["nibbles"].text()?.parse()?)?)
 }

@@ -133,7 +133,8 @@ def _torch_view(tensor: Any) -> View:
         storage = None
     if not address and tensor.numel():
         raise TypeError(
-            f"this {type(tensor).__name__} holds no data of its own; pass a plain tensor"
+            f"this {type(tensor).__name__} holds no data of its own; pass a plain tensor, or if it "
+            "is a weight of the reference, use `watch`"
         )
     return (
         storage,

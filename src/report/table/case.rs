@@ -35,7 +35,7 @@ fn verdicts(case: &Case) -> String {
     };
     let body = case.variants.iter().filter(|variant| variant.status != Status::Skipped).map(row);
     let mut rows = rows(&["variant", "backend", "verdict", "cause", "evidence"], body);
-    if case.variants.iter().all(|variant| variant.backend == "file") {
+    if case.variants.iter().all(Variant::is_file) {
         rows.iter_mut().for_each(|row| _ = row.remove(1));
     }
     table(rows)

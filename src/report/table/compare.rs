@@ -10,12 +10,6 @@ use crate::report::{Case, Pair, Report};
 
 use super::{paragraphs, spaced, table, tensors};
 
-/// Whether `compare` made the report: no other command leaves the operation unknown.
-pub fn applies(report: &Report) -> bool {
-    let is_compared = |case: &Case| case.op.is_none() && case.ran().all(|v| v.backend == "file");
-    !report.cases.is_empty() && report.cases.iter().all(is_compared)
-}
-
 /// One tensor in full, or a line for each of many and then the one that matters in full.
 pub fn render(report: &Report, verbose: bool) -> String {
     let mut sections = match &report.cases[..] {

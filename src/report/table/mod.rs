@@ -12,6 +12,7 @@ mod watch;
 
 use std::collections::HashSet;
 
+use super::data::ReportKind;
 use super::outline::TableRows;
 use super::screen::coloured_outcome;
 use super::text::printable;
@@ -22,13 +23,17 @@ pub use inspect::render as inspection;
 
 /// Renders a report. `verbose` adds every pair, the worst elements and the histograms.
 pub fn render(report: &Report, verbose: bool) -> String {
-    if report.watch.is_some() {
-        return watch::render(report, verbose);
-    }
     let remarks = paragraphs(&report.remarks(), 0);
-    if compare::applies(report) {
-        return remarks + &compare::render(report, verbose);
+    match report.kind() {
+        ReportKind::Watch => watch::render(report, verbose),
+        ReportKind::Comparison => remarks + &compare::render(report, verbose),
+        ReportKind::Verdicts => {
+            verdicts(report, verbose) + &remarks + &closing(report, &report.summary())
+        }
     }
+}
+
+fn verdicts(report: &Report, verbose: bool) -> String {
     let (mut out, swept, mut shown) = (String::new(), report.swept(), HashSet::new());
     let (conventions, others): (Vec<_>, Vec<_>) =
         report.cases.iter().partition(|case| !verbose && conventions::applies(case));
@@ -40,7 +45,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
         };
         out += "\n";
     }
-    out + &conventions::render(&conventions) + &remarks + &closing(report, &report.summary())
+    out + &conventions::render(&conventions)
 }
 
 /// The last sentence of a report, which says whether it passed.

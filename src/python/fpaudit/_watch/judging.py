@@ -68,6 +68,8 @@ class Judging(TorchDispatchMode):
         outputs = [output for output in call.outputs if has_values(output)]
         if outputs and _is_real(outputs[0]):
             self._audit(call, outputs, self.sites.now())
+        elif operator.stem == "_int_mm" and _is_real(call.result):
+            self._audit_integer_product(call, self.sites.now())
         return call.result
 
     def _audit(self, call: Call, outputs: list[Any], site: Site) -> None:
@@ -94,6 +96,12 @@ class Judging(TorchDispatchMode):
             outputs = [call.outputs[check.output] for check in checks]
         if self.seeks_non_finite and not all(map(_is_finite, outputs)):
             self._note_non_finite(call, outputs, site)
+
+    def _audit_integer_product(self, call: Call, site: Site) -> None:
+        """It is all of an int8 layer's product, and f64 holds its sums exactly."""
+        a, b, result = (x.double() for x in (*call.args[:2], call.result))
+        described = [(0, "a @ b", {"a": a, "b": b}, result, {"output": "f64"})]
+        self.ledger.judge(call.operator.name, site, described)
 
     def _note_non_finite(self, call: Call, outputs: list[Any], site: Site) -> None:
         read = call.args[1:] if call.operator.stem in OVERWRITING else call.args

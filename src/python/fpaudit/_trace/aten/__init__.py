@@ -8,6 +8,7 @@ from . import (
     norms,
     optimisers,
     products,
+    quantised,
     reductions,
     spatial,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "norms",
     "optimisers",
     "products",
+    "quantised",
     "reductions",
     "spatial",
 ]

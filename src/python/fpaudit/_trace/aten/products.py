@@ -41,17 +41,6 @@ def addbmm(
     return f"broadcast_to({total}, {c.shape})"
 
 
-@rule("_scaled_mm")
-def scaled_mm(
-    c: Context, a: Operand, b: Operand, scale_a: Operand, scale_b: Operand, bias: Any = None,
-    scale_result: Any = None, *_: Any,
-) -> str:  # fmt: skip
-    by_row = scale_a.shape == (c.shape[0], 1) and scale_b.shape == (1, c.shape[1])
-    is_simple = (by_row or scale_a.size == scale_b.size == 1) and scale_result is None
-    require(is_simple, "it has no definition for scales by block or of the result")
-    return f"({a} @ {b}) * {scale_a} * {scale_b}" + (f" + {bias}" if bias else "")
-
-
 @rule("_grouped_mm")
 def grouped_mm(
     c: Context, a: Operand, b: Operand, offsets: Any = None, bias: Any = None, out_dtype: Any = None
