@@ -54,7 +54,7 @@ pub const ALL: &[Definition] = &[
     Definition::new(
         "_symmetric(x, axes, element, top, precision, rule, held, least)",
         "how = _working(held, least); scale = _scale(_max(abs(x), axes), top, precision, rule, how[0], how[1])
-        near = _exactly(_quotient(x, scale, how[2], how[3]) if (rule == 'max') | (rule == 'half') else x / scale)
+        near = _exactly(_in_steps(x, scale, how[2], how[3]) if (rule == 'max') | (rule == 'half') else x / scale)
         codes = _exactly(_within(round(near), -top - 1, top) + 0) if element == None else _saturated(near, element, top)
         codes * scale",
     ),
@@ -84,8 +84,8 @@ pub const ALL: &[Definition] = &[
         "low = _exactly(-maximum(_max(-x, axes), 0)); high = _exactly(maximum(_max(x, axes), 0))
         how = _working(held, least); range = _exactly(high - low if how[2] == None else cast(high - low, how[2]))
         scale = cast(_exactly(maximum(_inexact(range / top), how[1])), how[0])
-        zero = _exactly(_within(round(_quotient(-low, scale, how[2], False)), 0, top))
-        _exactly(_within(round(_quotient(x, scale, how[2], how[3])) + zero, 0, top) - zero) * scale",
+        zero = _exactly(_within(round(_in_steps(-low, scale, how[2], False)), 0, top))
+        _exactly(_within(round(_in_steps(x, scale, how[2], how[3])) + zero, 0, top) - zero) * scale",
     ),
     // The format of the scales, the least scale, the format of the quotients unless that is f32, and
     // whether they come from a reciprocal. PyTorch code on 16-bit tensors stays in 16 bits.
@@ -100,7 +100,7 @@ pub const ALL: &[Definition] = &[
     .over(&[0, 1, 2])]),
     Definition::native("_declared()", |builder, _| Ok(Value::Text(builder.declared().name().into()))),
     Definition::new(
-        "_quotient(x, scale, format, inverts)",
+        "_in_steps(x, scale, format, inverts)",
         "_inexact(x / scale) if format == None else cast(x * cast(1 / scale, format) if inverts else x / scale, format)",
     ),
     Definition::new(
@@ -113,12 +113,12 @@ pub const ALL: &[Definition] = &[
     ),
     // ggml multiplies by the f32 reciprocal of a scale that it then stores in f16.
     Definition::new(
-        "_ggml_quotient(x, scale)",
+        "_ggml_in_steps(x, scale)",
         "_exactly(cast(x * where(scale == 0, 0, cast(1 / where(scale == 0, 1, scale), 'f32')), 'f32'))",
     ),
     Definition::new(
         "_q8_0(x, axes)",
-        "scale = _exactly(cast(_max(abs(x), axes) / 127, 'f32')); quotient = _ggml_quotient(x, scale)
+        "scale = _exactly(cast(_max(abs(x), axes) / 127, 'f32')); quotient = _ggml_in_steps(x, scale)
         size = _exactly(floor(_inexact(abs(quotient)) + 0.5))
         _exactly(where(x < 0, 0 - size, size)) * cast(scale, 'f16')",
     ),
@@ -127,7 +127,7 @@ pub const ALL: &[Definition] = &[
         "largest = _max(abs(x), axes); places = x.shape[-1] - arange(x.shape[-1])
         first = _max(_exactly(where(_arbitrary(abs(x)) == _arbitrary(largest), where(x < 0, 2 * places, 2 * places + 1), 0)), axes)
         scale = _exactly(where(first % 2 == 1, largest, -largest) / -8)
-        codes = _exactly(minimum(floor(_inexact(cast(_ggml_quotient(x, scale) + 8.5, 'f32'))), 15) - 8)
+        codes = _exactly(minimum(floor(_inexact(cast(_ggml_in_steps(x, scale) + 8.5, 'f32'))), 15) - 8)
         codes * cast(scale, 'f16')",
     ),
     Definition::new("_within(x, low, high)", "minimum(maximum(x, low), high)"),
