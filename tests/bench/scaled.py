@@ -1,7 +1,7 @@
 """Times judging a quantised product, against decoding and multiplying in f64 in NumPy. Each has one
 thread.
 
-python tests/bench/quantised.py target/release/fpaudit
+python tests/bench/scaled.py target/release/fpaudit
 """
 
 import sys
