@@ -35,8 +35,8 @@ def fp8_by_row(dtype):
 
 def fp8_by_recipe(dtype):
     recipe = [F.ScalingType.RowWise.value]
-    scales = [torch.rand(M, 1)], recipe, [], [torch.rand(1, N)], recipe, []
-    return *fp8_factors(), *scales, None, dtype
+    rows, columns = torch.rand(M, 1), torch.rand(1, N)
+    return *fp8_factors(), [rows], recipe, [], [columns], recipe, [], None, dtype
 
 
 KERNELS = [
@@ -113,7 +113,7 @@ def test_weights_that_were_never_quantised_fail_their_scheme():
     torch.manual_seed(0)
     x, weight = torch.randn(M, K).bfloat16(), torch.randn(N, K).bfloat16()
     judged = fpaudit.judge(F.linear(x, weight), "linear", x, weight, round_inputs="none,q8_0")
-    assert judged.verdict == "wrong" and "original values" in judged.cause
+    assert judged.verdict == "wrong" and "original values" in str(judged.cause)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_mistakes_with_offsets_are_named(words, decode):
     scales, offsets = torch.rand(N, K // 32), torch.randn(N, K // 32)
     y = x @ decode(codes.view(N, -1, 32), scales[..., None], offsets[..., None]).view(N, K).T
     given = {"b_scale": scales, "b_offset": offsets, "transpose_b": True}
-    assert words in fpaudit.judge(y, "scaled_matmul", x, codes, **given).cause
+    assert words in str(fpaudit.judge(y, "scaled_matmul", x, codes, **given).cause)
 
 
 def test_one_factors_scales_on_the_wrong_axis_are_named():
@@ -139,7 +139,8 @@ def test_one_factors_scales_on_the_wrong_axis_are_named():
     a, b = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in ((M, K), (K, M)))
     rows, columns = torch.rand(M), torch.rand(M)
     y = (a.float() @ b.float()) * (rows * columns)[:, None]
-    assert "of columns go to rows" in fpaudit.judge(y, "scaled_matmul", a, b, rows, columns).cause
+    judged = fpaudit.judge(y, "scaled_matmul", a, b, rows, columns)
+    assert "of columns go to rows" in str(judged.cause)
 
 
 @pytest.mark.parametrize("scheme", ["int4-g32-half", "uint4-g32"])
