@@ -130,6 +130,11 @@ impl Diagnosis {
         }
     }
 
+    /// Whether it has a verdict that passes by default.
+    pub(super) fn passes(&self) -> bool {
+        self.verdict.is_some_and(|verdict| verdict.passes(None))
+    }
+
     pub(super) fn noting(mut self, note: impl IntoIterator<Item = String>) -> Self {
         self.notes.extend(note);
         self

@@ -15,6 +15,7 @@ mod normwise;
 mod printing;
 mod product;
 mod quantised;
+mod quantiser;
 mod recipes;
 mod repeats;
 mod replay;
@@ -63,7 +64,8 @@ pub fn diagnose(subject: &Subject) -> Result<Diagnosis> {
         let cause = format!("it holds values that {promised} does not have");
         return Ok(Diagnosis::new(Verdict::Wrong, Basis::Proven, cause, advice::FIX));
     }
-    let mut diagnosis = quantised::reconsider(subject, sparse::judge(subject)?)?;
+    let declared = quantiser::reconsider(subject, sparse::judge(subject)?)?;
+    let mut diagnosis = quantised::reconsider(subject, declared)?;
     let is_proven = diagnosis.basis == Some(Basis::Proven)
         && diagnosis.cause.as_ref().is_none_or(|cause| !cause.witness);
     if !is_proven && printing::is_coarse(result, subject.output()) {

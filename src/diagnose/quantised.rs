@@ -6,14 +6,14 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::expression::{Choice, Evaluation, Tile};
-use crate::measure;
+use crate::expression::{Choice, Tile};
 use crate::number::Format;
 use crate::op::{Input, InputTreatment, Role, Scheme, Schemes};
 use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
-use super::subject::{Measured, Origin, Subject};
+use super::quantiser::{self, MOST_WORK, judge_as, log_distance, predictions};
+use super::subject::{Origin, Subject};
 use super::{Basis, Diagnosis, Verdict, advice, dense};
 
 /// Schemes whose scales have a format of their own.
@@ -29,8 +29,6 @@ const SCALED: &str = "fp8-row fp8-tensor fp8-g128 fp8-b128 e5m2-tensor e4m3fnuz-
 const SAMPLE: usize = 128;
 /// With fewer, one of some two hundred trials could halve the errors by chance.
 const FEWEST: usize = 32;
-/// The most work of one trial before quantising, in passes over an element.
-const MOST_WORK: f64 = 2e6;
 /// The typical error of a quantised product, over its typical element. One factor in eight bits
 /// gives 0.003, and two in four bits up to 0.3.
 const PLAUSIBLE: std::ops::Range<f64> = 0.001..0.7;
@@ -51,11 +49,7 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
         return Ok(plain);
     };
     let op = &subject.op.quantising(&schemes).expect("it was tried");
-    let main = subject.main();
-    let reference = op.exact_to_judge(subject.inputs, subject.output())?.swap_remove(0);
-    let error = measure::error(&main.result, &reference);
-    let outputs = &[Measured { reference, error, ..main.clone() }];
-    let rest = dense::judge(&Subject { op, outputs, lowering: &Default::default(), ..*subject })?;
+    let rest = judge_as(subject, op, quantiser::reconsider)?;
     let cause = match &schemes {
         [Some(left), Some(right)] if left == right => format!("both factors quantised to {left}"),
         [Some(left), Some(right)] => {
@@ -69,7 +63,7 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
         subject.op.schemes.iter().zip(&schemes).any(|(own, found)| own.is_some() && own != found);
     let is_plain = schemes == [None, None];
     let flag = format!("--round-inputs {}", InputTreatment::Quantised(schemes));
-    if rest.verdict.is_some_and(|verdict| verdict.passes(None)) {
+    if rest.passes() {
         let next_step = match is_plain {
             true => "if that is meant, leave out --round-inputs.".into(),
             false => format!("if that is meant, declare it with {flag}."),
@@ -95,7 +89,7 @@ fn short_sums(subject: &Subject) -> Result<Option<Diagnosis>> {
     }
     let standard = &Recipe { accumulate: Some(Format::Tf32), ..subject.standard.clone() };
     let loose = dense::judge(&Subject { standard, names_cause: false, ..*subject })?;
-    Ok(loose.verdict.filter(|verdict| verdict.passes(None)).map(|_| {
+    Ok(loose.passes().then(|| {
         let cause = "not plain rounding: the short sums of an fp8 tensor core, or a bug";
         let next_step =
             "if it ran on Ada's or Hopper's tensor cores, allow for them with --accumulate tf32.";
@@ -106,20 +100,14 @@ fn short_sums(subject: &Subject) -> Result<Option<Diagnosis>> {
 /// The schemes, beside or in place of those declared, that at least halve the typical error of a sample.
 fn likeliest(subject: &Subject) -> Option<Schemes> {
     let (main, declared) = (subject.main(), &subject.op.schemes);
+    main.result.format()?;
     let is_sparse = subject.inputs.0.iter().any(|(_, input)| input.sparse().is_some());
     if main.result.len() < FEWEST || main.result.sparse().is_some() || is_sparse {
         return None;
     }
-    let (shape, output) = (main.result.shape(), main.result.format()?);
-    let tile = corner(shape);
+    let tile = corner(main.result.shape());
     let values = tile.of(&main.result).to_f64().into_owned();
-    // The logarithm of the typical distance from some predictions. No few faults outweigh the rest.
-    let loss = |predictions: &[f64]| {
-        let each = values.iter().zip(predictions).map(|(&value, &prediction)| {
-            ((value - prediction).abs() + output.ulp(value) / 8.0).min(f64::MAX).ln()
-        });
-        each.sum::<f64>() / values.len() as f64
-    };
+    let loss = |predictions: &[f64]| log_distance(subject, &values, predictions);
     let truths = tile.of(&main.reference.rounded.to_dense()).to_f64().into_owned();
     let before = loss(&truths);
     // Codes that lean one way scale a product, so a scheme must beat a constant factor too.
@@ -153,8 +141,7 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         let trial = |(side, scheme): (usize, Option<&Scheme>)| {
             let mut schemes = best.1.clone();
             schemes[side] = scheme.cloned();
-            let part = graph(&schemes)?.within(std::slice::from_ref(&tile));
-            Some((loss(&Evaluation::VALUES.result(&part).high.to_f64()), schemes))
+            Some((loss(&predictions(&graph(&schemes)?, &tile)), schemes))
         };
         let each = || [None].into_iter().chain(usual.iter().map(Some));
         let choices: Vec<_> =

@@ -26,6 +26,7 @@ pub struct Builder<'a> {
     pub(super) library: FunctionTable,
     pub(super) choice: Choice<'a>,
     pub(super) declared: crate::Format,
+    pub(super) settings: super::Settings,
     /// How many definitions are being lowered, one inside another.
     pub(super) depth: usize,
     /// Whether new nodes stay in the accumulator's format under a recipe.

@@ -59,6 +59,9 @@ pub fn constant(name: &str) -> Option<Value> {
     })
 }
 
+/// Names with their values, which every definition can read.
+pub type Settings = &'static [(&'static str, &'static str)];
+
 /// What a text is lowered over.
 pub struct Bindings<'a> {
     /// Tensors by name, and whether each is an operand, which a recipe may round.
@@ -67,6 +70,8 @@ pub struct Bindings<'a> {
     pub values: Vec<(&'a str, Value)>,
     /// The format that the inputs declare.
     pub declared: Format,
+    /// What to do where a definition leaves something open.
+    pub settings: Settings,
     /// Whether the text is the user's own, so that an error should show its place.
     pub is_users: bool,
 }
@@ -85,6 +90,7 @@ pub fn lower(
         library,
         choice,
         declared: bindings.declared,
+        settings: bindings.settings,
         depth: 0,
         is_wide: false,
         is_exact: false,
@@ -306,6 +312,11 @@ impl Builder<'_> {
     /// The format that the inputs declare.
     pub fn declared(&self) -> Format {
         self.declared
+    }
+
+    /// The value of a setting, if it was given.
+    pub fn setting(&self, name: &str) -> Option<&'static str> {
+        self.settings.iter().find(|setting| setting.0 == name).map(|setting| setting.1)
     }
 
     /// Builds nodes that stay in the accumulator's format under a recipe.

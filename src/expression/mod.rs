@@ -45,7 +45,7 @@ pub use enclose::{Errors, Evaluation};
 pub use function::{Function, finite};
 pub(crate) use function::{each, inlined};
 pub use graph::{Graph, NodeId, NumberClass, Primitive, ScanOrder, Site};
-pub use lower::{ALIASES, Bindings, Choice, FunctionTable, constant, lower};
+pub use lower::{ALIASES, Bindings, Choice, FunctionTable, Settings, constant, lower};
 pub use model::{Edit, Model, RADIUS, StoredValue};
 pub use reference::{LONGEST_HELD, Rigour, reference};
 pub use steps::StepTrace;

@@ -10,6 +10,7 @@ mod matmul;
 mod operation;
 mod packing;
 mod parameters;
+mod quantiser;
 mod quantising;
 mod reduce;
 mod scheme;
@@ -32,6 +33,7 @@ pub use inputs::{Input, Inputs, Role};
 pub use linalg::{NormTest, Transform, matrix_at};
 pub use operation::{Form, Operation, Output, Work};
 pub use packing::{PackedProblem, Packing, Sparsity, is_worthwhile};
+pub use quantiser::Quantiser;
 pub use scheme::{InputTreatment, Scheme, Schemes};
 
 use crate::error::{Error, Result};

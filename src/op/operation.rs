@@ -1,8 +1,10 @@
 //! What every operation provides.
 
+use std::sync::Arc;
+
 use crate::error::Result;
 use crate::exact::{self, Reference};
-use crate::expression::{Choice, Graph};
+use crate::expression::{Choice, Graph, Settings};
 use crate::number::Format;
 use crate::number::arithmetic::{Elementwise, Exceptions};
 use crate::recipe::{self, Recipe};
@@ -175,6 +177,11 @@ pub trait Operation: Send + Sync {
 
     /// The operation as a graph with these bodies, if it is an expression and they apply.
     fn graph(&self, _inputs: &Inputs, _choice: Choice) -> Option<Graph> {
+        None
+    }
+
+    /// See [`Op::quantised_by`](super::Op::quantised_by).
+    fn with_quantiser(&self, _settings: Settings) -> Option<Arc<dyn Operation>> {
         None
     }
 

@@ -9,7 +9,8 @@ use crate::error;
 use crate::error::{Error, Result};
 use crate::exact::Reference;
 use crate::expression::{
-    self, Bindings, Choice, Definition, Graph, Model, Primitive, Program, Rigour, Syntax, Term,
+    self, Bindings, Choice, Definition, Graph, Model, Primitive, Program, Rigour, Settings, Syntax,
+    Term,
 };
 use crate::number::Format;
 use crate::recipe::Recipe;
@@ -47,6 +48,7 @@ pub struct WrittenOperation {
     pub(super) program: Arc<Program>,
     /// A definition's options, and `None` for its optional inputs. Absent for a user's text.
     options: Option<serde_json::Map<String, serde_json::Value>>,
+    settings: Settings,
 }
 
 /// The role of a function's parameter, if that is not simply a number to compute with.
@@ -111,7 +113,7 @@ pub fn free_names(program: &Program) -> Vec<Input> {
 impl WrittenOperation {
     /// A user's expression.
     pub fn new(program: Arc<Program>) -> Self {
-        Self { program, options: None }
+        Self { program, options: None, settings: &[] }
     }
 
     /// A definition, with its options as [`parameters::resolve`] gives them.
@@ -119,7 +121,11 @@ impl WrittenOperation {
         let names: Vec<&str> = definition.parameters().map(|(name, _)| name).collect();
         let program = Program::parse(&format!("{}({})", definition.name(), names.join(", ")));
         let options = names.iter().map(|&name| (name.into(), options[name].clone())).collect();
-        Self { program: Arc::new(program.expect("it is a call")), options: Some(options) }
+        Self {
+            program: Arc::new(program.expect("it is a call")),
+            options: Some(options),
+            settings: &[],
+        }
     }
 
     fn lowered(&self, inputs: &Inputs, choice: Choice) -> Result<Graph> {
@@ -137,9 +143,19 @@ impl WrittenOperation {
                 .map(|(name, option)| (name.as_str(), parameters::value(option)))
                 .collect(),
             declared: inputs.widest_format(),
+            settings: self.settings,
             is_users: self.options.is_none(),
         };
         expression::lower(&self.program, bindings, library(), choice)
+    }
+
+    /// Whether its own text calls any of these functions.
+    fn calls(&self, names: &[&str]) -> bool {
+        fn within(term: &Term, names: &[&str]) -> bool {
+            matches!(&term.syntax, Syntax::Call(name) if names.contains(&name.as_str()))
+                || term.parts.iter().any(|part| within(part, names))
+        }
+        self.program.statements.iter().any(|statement| within(&statement.value, names))
     }
 
     fn as_written(&self, inputs: &Inputs) -> Graph {
@@ -205,6 +221,12 @@ impl Operation for WrittenOperation {
         self.lowered(inputs, choice).ok()
     }
 
+    fn with_quantiser(&self, settings: Settings) -> Option<Arc<dyn Operation>> {
+        let own =
+            || Self { program: self.program.clone(), options: self.options.clone(), settings };
+        self.calls(&["quantize", "quantized_matmul"]).then(|| Arc::new(own()) as _)
+    }
+
     fn output_format(&self, declared: Format) -> Format {
         let last = &self.program.statements[self.program.statements.len() - 1].value;
         let target = last.parts.get(1).map(|to| to.parts.first().unwrap_or(to));
@@ -235,11 +257,7 @@ impl Operation for WrittenOperation {
     }
 
     fn unquantised(&self, inputs: &Inputs, format: Format) -> Result<Option<Reference>> {
-        fn quantises(term: &Term) -> bool {
-            matches!(&term.syntax, Syntax::Call(name) if name.starts_with("quantize") || name == "scaled_matmul")
-                || term.parts.iter().any(quantises)
-        }
-        if !self.program.statements.iter().any(|statement| quantises(&statement.value)) {
+        if !self.calls(&["quantize", "quantized_matmul", "scaled_matmul"]) {
             return Ok(None);
         }
         let marker = library()["_quantised"];

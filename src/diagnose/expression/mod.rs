@@ -138,7 +138,7 @@ impl<'a> Examination<'a> {
             return Ok(candidates);
         }
         let weighed = self.weighed(&tightest, screened);
-        if decide(weighed.clone()).verdict.is_some_and(|verdict| verdict.passes(None)) {
+        if decide(weighed.clone()).passes() {
             return Ok(weighed);
         }
         candidates.extend(if replays_first { None } else { replayed()? });

@@ -52,21 +52,20 @@ pub const ALL: &[Definition] = &[
     ]),
     // Each of these takes blocks along `axes`, and gives their values.
     Definition::new(
-        "_symmetric(x, axes, element, top, precision, rule, held, least)",
-        "how = _working(held, least); scale = _scale(_max(abs(x), axes), top, precision, rule, how[0], how[1])
-        near = _exactly(_in_steps(x, scale, how[2], how[3]) if (rule == 'max') | (rule == 'half') else x / scale)
-        codes = _exactly(_within(round(near), -top - 1, top) + 0) if element == None else _saturated(near, element, top)
+        "_symmetric(x, axes, element, top, precision, rule, held)",
+        "scale = _scale(_max(abs(x), axes), top, precision, rule, held)
+        steps = _exactly(_in_steps(x, scale, _setting('code')) if (rule == 'max') | (rule == 'half') else x / scale)
+        codes = _exactly(round(_within(steps, -top - 1, top)) + 0) if element == None else _saturated(steps, element, top)
         codes * scale",
     ),
     Definition::new(
-        "_scale(largest, top, precision, rule, held, least)",
+        "_scale(largest, top, precision, rule, held)",
         "is_power = (rule != 'max') & (rule != 'half')
-        ratio = _exactly(largest / (top + 0.5 if rule == 'half' else top))
-        _power_scale(largest, top, precision, rule) if is_power else cast(_exactly(maximum(_inexact(ratio), least)), held)",
+        _power_scale(largest, top, precision, rule) if is_power else _step(largest, top + 0.5 if rule == 'half' else top, held)",
     )
     .or(&[Alternative::mistake(
         "other = ('floor', 'rceil', 'ceil', 'even', 'max', 'half')[n]; _require(other != rule)
-        _scale(largest, top, precision, other, held, least)",
+        _scale(largest, top, precision, other, held)",
         "the scales are chosen by the rule `{other}`, not `{rule}`",
         "quantise by one rule everywhere, or if this one is meant, add -{other} to the scheme.",
     )
@@ -80,29 +79,31 @@ pub const ALL: &[Definition] = &[
         cast(_exactly(exp2(_within(exponent, -127, 127)) + 0 * largest), 'f32')",
     ),
     Definition::new(
-        "_asymmetric(x, axes, top, held, least)",
+        "_asymmetric(x, axes, top, held)",
         "low = _exactly(-maximum(_max(-x, axes), 0)); high = _exactly(maximum(_max(x, axes), 0))
-        how = _working(held, least); range = _exactly(high - low if how[2] == None else cast(high - low, how[2]))
-        scale = cast(_exactly(maximum(_inexact(range / top), how[1])), how[0])
-        zero = _exactly(_within(round(_in_steps(-low, scale, how[2], False)), 0, top))
-        _exactly(_within(round(_in_steps(x, scale, how[2], how[3])) + zero, 0, top) - zero) * scale",
+        span = _exactly(high - low if _setting('span format') == None else cast(high - low, _declared()))
+        scale = _step(span, top, held)
+        zero = _exactly(_within(round(_in_steps(-low, scale, None if _setting('code') == None else 'quotient')), 0, top))
+        _exactly(_within(round(_in_steps(x, scale, _setting('code'))) + zero, 0, top) - zero) * scale",
     ),
-    // The format of the scales, the least scale, the format of the quotients unless that is f32, and
-    // whether they come from a reciprocal. PyTorch code on 16-bit tensors stays in 16 bits.
-    Definition::new("_working(held, least)", "(held, least, None, False)").or(&[Alternative::new(
-        Meaning::Convention,
-        "own = _declared(); _require((own == 'bf16') | (own == 'f16'))
-        what = ('stores its scales', 'divides', 'multiplies by a reciprocal')[n]
-        (own, exp2(-24) if own == 'f16' else least, None if n == 0 else own, n == 2)",
-        "the quantiser {what} in {own}",
-        "to get the scheme's own codes, widen the values to f32 before quantising them.",
-    )
-    .over(&[0, 1, 2])]),
-    Definition::native("_declared()", |builder, _| Ok(Value::Text(builder.declared().name().into()))),
+    // The settings are those of a `Quantiser`. Without them, either side of a tie is allowed.
     Definition::new(
-        "_in_steps(x, scale, format, inverts)",
-        "_inexact(x / scale) if format == None else cast(x * cast(1 / scale, format) if inverts else x / scale, format)",
+        "_step(span, steps, held)",
+        "way = _setting('scale'); own = held if _setting('scale format') == None else _declared()
+        _require((way != 'inverse') | (own == 'f32'))
+        ratio = _exactly(_inexact(span / steps) if way == None else span * cast(1 / steps, 'f32') if way == 'product' else span / steps)
+        least = _exactly(maximum(ratio, exp2(-24 if own == 'f16' else -126)))
+        _exactly(1 / cast(1 / least, own)) if way == 'inverse' else cast(least, own)",
     ),
+    Definition::new(
+        "_in_steps(x, scale, way)",
+        "own = 'f32' if _setting('code format') == None else _declared()
+        _inexact(x / scale) if way == None else cast(x * cast(1 / scale, own) if way == 'product' else x / scale, own)",
+    ),
+    Definition::native("_declared()", |builder, _| Ok(Value::Text(builder.declared().name().into()))),
+    Definition::native("_setting(name)", |builder, given| {
+        Ok(builder.setting(given["name"].text()?).map_or(Value::None, |it| Value::Text(it.into())))
+    }),
     Definition::new(
         "_nvfp4(x, axes, has_global)",
         "largest = _max(abs(x), axes)
@@ -146,7 +147,7 @@ pub const ALL: &[Definition] = &[
         right = _unpacked(packed, nibbles)
         one = _factor(left, a_scale, a_zero, None, a_global, a_original, False, block, swizzled, 'a', names)
         other = _factor(right, b_scale, b_zero, b_offset, b_global, b_original, ~transpose_b, block, swizzled, 'b', names)
-        product = _times(_times(one[0] @ other[0].mT, one[1]), None if other[1] == None else other[1].mT)
+        product = _times(_times(_against(one[0], other[0], other[3]), one[1]), None if other[1] == None else other[1].mT)
         scaled = _times(_times(product, one[2]), other[2])
         scaled if bias == None else scaled + bias",
     )
@@ -163,7 +164,15 @@ pub const ALL: &[Definition] = &[
     )
     .over(&[0, 1, 2])]),
     Definition::new("_times(x, factor)", "x if factor == None else x * factor"),
-    // Its values, the scale of each row, and the scale of them all.
+    Definition::new("_against(x, values, pieces)", "x @ values.mT").called("decoded").or(&[Alternative::new(
+        Meaning::Formula("offsets-apart"),
+        "codes = pieces[0]; zero = pieces[1]; scales = pieces[2]; offset = pieces[3]
+        shift = offset if zero == None else -_times(zero, scales) if offset == None else offset - _times(zero, scales)
+        x @ values.mT if shift == None else x @ _times(codes, scales).mT + x @ broadcast_to(shift, codes.shape).mT",
+        "the codes of b and their zero points or offsets are summed apart, and cancel",
+        "decode b before multiplying.",
+    )]),
+    // Its values, the scale of each row, the scale of them all, and what the values are made of.
     Definition::new(
         "_factor(x, scale, zero, offset, whole, original, turned, block, swizzled, name, names)",
         "_require(True if scale == None else _class(scale) == 2, 'scales must be floating point: read their bits with --stored-as')
@@ -176,12 +185,13 @@ pub const ALL: &[Definition] = &[
         is_late = False if scale == None else (scales.shape[-1] == 1) & (offset == None)
         scaled = centred if is_late else _times(centred, scales)
         shifts = None if offset == None else _scales(_grid(offset, x, turned, block, False, name), None, names)
-        values = scaled if offset == None else scaled + _spread(_offsets(shifts, name, names), x, block)
+        added = None if offset == None else _spread(_offsets(shifts, name, names), x, block)
+        values = scaled if offset == None else scaled + added
         outer = None if whole == None else _global(reshape(whole, ()), name, names)
-        parts = (values, scales if is_late else None, outer)
+        parts = (values, scales if is_late else None, outer, (codes, point, None if is_late else scales, added))
         plain = None if original == None else original.mT if turned else original
         _require(True if original == None else plain.shape == x.shape, 'an original must have the shape of its factor, unpacked')
-        parts if original == None else _quantised(parts, (plain, None, None))",
+        parts if original == None else _quantised(parts, (plain, None, None, (plain, None, None, None)))",
     ),
     Definition::new(
         "_unpacked(x, nibbles)",
@@ -333,9 +343,8 @@ fn quantize(builder: &mut Builder, given: &Arguments) -> Result<Value> {
         _ => (-1i64).into(),
     };
     let text = |text: &str| Value::Text(text.into());
-    let scales = [text(held.name()), held.ulp(0.0).max(f32::MIN_POSITIVE.into()).into()];
     let symmetric = |element, top: f64, precision: i64| {
-        [&[element, top.into(), precision.into(), text(rule)][..], &scales].concat()
+        vec![element, top.into(), precision.into(), text(rule), text(held.name())]
     };
     let (definition, rest) = match code {
         Code::Float(format) => (
@@ -347,7 +356,7 @@ fn quantize(builder: &mut Builder, given: &Arguments) -> Result<Value> {
             symmetric(Value::None, f64::from((1 << (bits - 1)) - 1), i64::from(bits) - 1),
         ),
         Code::Unsigned(bits) => {
-            ("_asymmetric", [&[((1i64 << bits) - 1).into()][..], &scales].concat())
+            ("_asymmetric", vec![((1i64 << bits) - 1).into(), text(held.name())])
         }
         Code::Nvfp4 { has_global } => ("_nvfp4", vec![has_global.into()]),
         Code::Q8 => ("_q8_0", vec![]),
