@@ -24,6 +24,7 @@ mod sparse;
 mod stability;
 mod subject;
 mod testing;
+mod trial;
 mod verdict;
 
 pub mod probe;

@@ -6,15 +6,15 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::expression::{Choice, Tile};
+use crate::expression::Choice;
 use crate::number::Format;
 use crate::op::{Input, InputTreatment, Role, Scheme, Schemes};
 use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
-use super::quantiser::{self, MOST_WORK, judge_as, log_distance, predictions};
 use super::subject::{Origin, Subject};
-use super::{Basis, Diagnosis, Verdict, advice, dense};
+use super::trial::{MOST_WORK, corner, judge_as, log_distance, predictions};
+use super::{Basis, Diagnosis, Verdict, advice, dense, quantiser};
 
 /// Schemes whose scales have a format of their own.
 const FIXED: &str = "q8_0 q4_0 mxfp4 mxfp4-rceil mxfp4-ceil mxfp4-even mxfp8 mxfp8-rceil \
@@ -24,9 +24,6 @@ const SCALED: &str = "fp8-row fp8-tensor fp8-g128 fp8-b128 e5m2-tensor e4m3fnuz-
     e4m3fnuz-tensor int8-row int8-tensor int8-row-half int8-g32 int8-g128 q8_K uint8-row uint8-tensor \
     int4-row int4-g32 int4-g64 int4-g128 int4-g32-half int4-g128-half uint4-g32 uint4-g64 uint4-g128";
 
-/// The elements that are tried. A scheme for one of two factors takes away half the variance, which
-/// lowers the mean logarithm of the errors by 0.35: four standard deviations of that many.
-const SAMPLE: usize = 128;
 /// With fewer, one of some two hundred trials could halve the errors by chance.
 const FEWEST: usize = 32;
 /// The typical error of a quantised product, over its typical element. One factor in eight bits
@@ -158,14 +155,4 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         best = improved(best, &[side]);
     }
     (best.0 < before.min(scaled) - std::f64::consts::LN_2).then_some(best.1)
-}
-
-/// A box of about [`SAMPLE`] elements at the start of a result, with several rows if it has them.
-fn corner(shape: &[usize]) -> Tile {
-    const ROWS: usize = 8;
-    let (rows, width) = Tensor::folded(shape);
-    let columns = width.min(SAMPLE / rows.min(ROWS));
-    let last_row = rows.min(SAMPLE / columns) - 1;
-    let ends: Vec<usize> = (0..=last_row).map(|row| row * width + columns - 1).chain([0]).collect();
-    Tile::around(&ends, shape)
 }

@@ -7,15 +7,13 @@
 use rayon::prelude::*;
 
 use crate::error::Result;
-use crate::expression::{Choice, Evaluation, Graph, Tile};
-use crate::measure;
+use crate::expression::{Choice, Graph};
 use crate::op::{Op, Quantiser};
 
-use super::subject::{Measured, Origin, Subject};
-use super::{Basis, Diagnosis, Verdict, dense};
+use super::subject::{Origin, Subject};
+use super::trial::{MOST_WORK, corner, judge_as, log_distance, predictions};
+use super::{Basis, Diagnosis, Verdict};
 
-/// The most work of one trial, in passes over an element.
-pub const MOST_WORK: f64 = 2e6;
 /// The relative rms error of a product that ties may excuse unchecked. Those of 16-bit data cause
 /// about 0.01 in four bits, and those of the rule `half` 0.04.
 const UNCHECKED: f64 = 0.02;
@@ -25,45 +23,15 @@ const JUDGED: usize = 3;
 const WIDEN: &str =
     "to get the scheme's own codes, widen the values to f32 before quantising them.";
 
-/// The verdict on the same result as one of another operation.
-pub fn judge_as(subject: &Subject, op: &Op, then: Refinement) -> Result<Diagnosis> {
-    let main = subject.main();
-    let reference = op.exact_to_judge(subject.inputs, subject.output())?.swap_remove(0);
-    let error = measure::error(&main.result, &reference);
-    let outputs = &[Measured { reference, error, ..main.clone() }];
-    let subject = &Subject { op, outputs, lowering: &Default::default(), ..*subject };
-    then(subject, dense::judge(subject)?)
-}
-
-/// A second look at a diagnosis.
-type Refinement = fn(&Subject, Diagnosis) -> Result<Diagnosis>;
-
-/// The logarithm of the typical distance from a tile of the result to some predictions. No few faults
-/// outweigh the rest.
-pub fn log_distance(subject: &Subject, values: &[f64], predictions: &[f64]) -> f64 {
-    let output = subject.output();
-    let each = values.iter().zip(predictions).map(|(&value, &prediction)| {
-        ((value - prediction).abs() + output.ulp(value) / 8.0).min(f64::MAX).ln()
-    });
-    each.sum::<f64>() / values.len() as f64
-}
-
-/// A graph's values in a tile.
-pub fn predictions(graph: &Graph, tile: &Tile) -> Vec<f64> {
-    let part = graph.within(std::slice::from_ref(tile));
-    Evaluation::VALUES.result(&part).high.to_f64().into_owned()
-}
-
 /// The diagnosis under the schemes as written, or in its place that under a usual quantiser.
 pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
-    let is_unchecked = || {
-        subject.main().error.relative_rms.0 > UNCHECKED
-            && subject.graph().is_some_and(|graph| graph.flops() > 0.0)
-    };
-    if !matches!(subject.origin, Origin::Unknown) || written.passes() && !is_unchecked() {
+    let is_open = matches!(subject.origin, Origin::Unknown)
+        && subject.op.quantised_by(&Quantiser::USUAL[0]).is_some();
+    let Some(graph) = is_open.then(|| subject.graph()).flatten() else { return Ok(written) };
+    if written.passes() && !rests_on_ties(subject, graph) {
         return Ok(written);
     }
-    let mut likeliest = likeliest(subject);
+    let mut likeliest = likeliest(subject, graph);
     likeliest.retain(|&(gain, ..)| gain > 0.0 || written.passes());
     let mut nearest = None;
     for (gain, quantiser, op) in likeliest.iter().take(JUDGED) {
@@ -84,7 +52,7 @@ pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
             nearest = Some(own.noting(cause.map(|it| format!("This is what remains if {it}."))));
         }
     }
-    if written.passes() && !likeliest.is_empty() {
+    if written.passes() {
         let cause = "not plain rounding: ties broken as no usual quantiser breaks them, or a bug";
         let next_step = "judge the product from its codes and scales, with scaled_matmul.";
         return Ok(Diagnosis::new(Verdict::Undecided, Basis::Statistical, cause, next_step));
@@ -92,16 +60,28 @@ pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
     Ok(nearest.unwrap_or(written))
 }
 
+/// Whether the errors of a product are so large that only ties can have excused them. One huge row
+/// can outweigh the rest in their rms, so those of some typical elements count too.
+fn rests_on_ties(subject: &Subject, graph: &Graph) -> bool {
+    let typical = || {
+        let (main, tile) = (subject.main(), &corner(graph.shape()));
+        let (values, truths) = (tile.of(&main.result), tile.of(&main.reference.rounded.to_dense()));
+        let distance = |from: &[f64]| log_distance(subject, &values.to_f64(), from);
+        (distance(&truths.to_f64()) - distance(&vec![0.0; values.len()])).exp()
+    };
+    graph.flops() > 0.0
+        && (subject.main().error.relative_rms.0 > UNCHECKED || typical() > UNCHECKED)
+}
+
 /// The usual quantisers with their operations, after how much each lowers the logarithm of a tile's
 /// errors. The best come first.
-fn likeliest(subject: &Subject) -> Vec<(f64, &'static Quantiser, Op)> {
+fn likeliest(subject: &Subject, graph: &Graph) -> Vec<(f64, &'static Quantiser, Op)> {
     let is_possible = |it: &&Quantiser| it.narrow.is_none() || subject.declared.bytes() == 2;
     let ops: Vec<_> = Quantiser::USUAL
         .iter()
         .filter(is_possible)
         .filter_map(|quantiser| Some((quantiser, subject.op.quantised_by(quantiser)?)))
         .collect();
-    let Some(graph) = ops.first().and_then(|_| subject.graph()) else { return Vec::new() };
     let tile = &graph.small_tiles(MOST_WORK)[0];
     let values = tile.of(&subject.main().result).to_f64().into_owned();
     let loss = |graph: &Graph| log_distance(subject, &values, &predictions(graph, tile));

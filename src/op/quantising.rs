@@ -7,7 +7,7 @@ use crate::expression::{Program, Syntax, Term};
 use crate::recipe::InputRounding;
 
 use super::definitions::library;
-use super::scheme::{InputTreatment, Schemes};
+use super::scheme::{Granularity, InputTreatment, Scheme, Schemes};
 use super::written::WrittenOperation;
 use super::{Implementation, Op};
 
@@ -63,16 +63,24 @@ fn wrap(term: &mut Term, text: &str, schemes: &Schemes) -> usize {
         if let Syntax::Name(name) = &factor.syntax {
             axis = format!("-1 if {name}.ndim == 1 else {axis}");
         }
-        let Ok(mut call) = Program::parse(&format!("quantize(x, '{scheme}', {axis})")) else {
-            continue;
-        };
-        let mut call = call.statements.remove(0).value;
-        place(&mut call, factor);
-        let inner = std::mem::replace(factor, call);
-        factor.parts[0] = inner;
-        count += 1;
+        count += usize::from(enclose(factor, &format!("quantize(x, '{scheme}', {axis})")));
+    }
+    // Scales that are the same all along k may be applied after the sum has been rounded.
+    let is_late = |it: &Scheme| matches!(it.granularity, Granularity::Tensor | Granularity::Row);
+    if schemes.iter().flatten().any(is_late) {
+        enclose(term, "x * 1");
     }
     count
+}
+
+/// Makes a term the first argument of a call or an operator, if that is well formed.
+fn enclose(term: &mut Term, call: &str) -> bool {
+    let Ok(mut call) = Program::parse(call) else { return false };
+    let mut call = call.statements.remove(0).value;
+    place(&mut call, term);
+    let inner = std::mem::replace(term, call);
+    term.parts[0] = inner;
+    true
 }
 
 /// The argument that a call gives for one of its parameters.

@@ -155,3 +155,61 @@ def test_a_quantiser_that_works_in_16_bits_passes_its_scheme(scheme):
     fpaudit.check(y, "linear", x, weight, round_inputs=f"none,{scheme}")
     y[:, -1] *= 1.3
     assert not fpaudit.judge(y, "linear", x, weight, round_inputs=f"none,{scheme}")
+
+
+def by_halves(weight, codes=lambda steps: steps.round()):
+    """int4-g32-half, in the weight's own format."""
+    blocks = weight.view(-1, 32)
+    scales = blocks.abs().amax(1, keepdim=True) / 7.5
+    return (codes(blocks * (1 / scales)).clamp(-8, 7) * scales).view(weight.shape)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tie_in_every_block_hides_no_fault(dtype):
+    torch.manual_seed(0)
+    x, weight = torch.randn(M, K).to(dtype), torch.randn(N, K).to(dtype)
+
+    def judged(y):
+        return fpaudit.judge(y, "linear", x, weight, round_inputs="none,int4-g32-half")
+
+    sound = F.linear(x, by_halves(weight))
+    assert judged(sound).verdict == ("rounding" if dtype == torch.float32 else "convention")
+    assert not judged(sound * 1.03)
+    assert not judged(F.linear(x, by_halves(weight, lambda steps: steps.round().clamp(max=6))))
+
+
+def test_ties_that_no_usual_quantiser_predicts_leave_a_product_undecided():
+    torch.manual_seed(0)
+    x, weight = torch.randn(M, K), torch.randn(N, K)
+    quantised = by_halves(weight, lambda steps: (steps + 1e-6 * torch.randn_like(steps)).round())
+    fpaudit.check(quantised, "quantize", weight, scheme="int4-g32-half")
+    y = F.linear(x, quantised)
+    judged = fpaudit.judge(y, "linear", x, weight, round_inputs="none,int4-g32-half")
+    assert judged.verdict == "undecided"
+
+
+def test_row_scales_may_be_applied_after_the_sum_is_rounded():
+    torch.manual_seed(0)
+    x, weight = torch.randn(M, K).half(), torch.randn(N, K).half()
+    weight[:, 0] = x[:, 0] = 6
+    (a, rows), (b, columns) = (
+        ((it.float() / scale).round(), scale)
+        for it in (x, weight)
+        for scale in [(it.abs().amax(1, keepdim=True) / 127).float()]
+    )
+    y = (a @ b.T * rows).half() * columns.T.half()
+    fpaudit.check(y, "linear", x, weight, round_inputs="int8-row")
+    assert not fpaudit.judge(y * 1.01, "linear", x, weight, round_inputs="int8-row")
+
+
+def test_zero_points_may_be_summed_apart_from_the_codes():
+    torch.manual_seed(0)
+    x, codes = torch.randn(M, K), torch.randint(0, 16, (N, K), dtype=torch.int8)
+    # A huge activation meets weights of zero, so the two sums cancel.
+    x[0, 5], codes[:, 5] = 1e3, 8
+    scales, zeros = torch.rand(N, 1), torch.full((N, 1), 8)
+    y = (x @ codes.float().T - 8 * x.sum(1, keepdim=True)) * scales.T
+    given = {"b_scale": scales, "b_zero": zeros, "transpose_b": True}
+    assert "summed apart" in str(fpaudit.check(y, "scaled_matmul", x, codes, **given).cause)
+    y[3] *= 1.001
+    assert not fpaudit.judge(y, "scaled_matmul", x, codes, **given)

@@ -147,8 +147,10 @@ pub const ALL: &[Definition] = &[
         right = _unpacked(packed, nibbles)
         one = _factor(left, a_scale, a_zero, None, a_global, a_original, False, block, swizzled, 'a', names)
         other = _factor(right, b_scale, b_zero, b_offset, b_global, b_original, ~transpose_b, block, swizzled, 'b', names)
-        product = _times(_times(_against(one[0], other[0], other[3]), one[1]), None if other[1] == None else other[1].mT)
-        scaled = _times(_times(product, one[2]), other[2])
+        A = one[0]; B = other[0]; pieces = other[3]; product = _summed(A, B, pieces)
+        row_scale = one[1]; by_rows = product if row_scale == None else product * row_scale
+        column_scale = other[1]; both = by_rows if column_scale == None else by_rows * column_scale.mT
+        scaled = _times(_times(both, one[2]), other[2])
         scaled if bias == None else scaled + bias",
     )
     .or(&[Alternative::mistake(
@@ -164,7 +166,7 @@ pub const ALL: &[Definition] = &[
     )
     .over(&[0, 1, 2])]),
     Definition::new("_times(x, factor)", "x if factor == None else x * factor"),
-    Definition::new("_against(x, values, pieces)", "x @ values.mT").called("decoded").or(&[Alternative::new(
+    Definition::new("_summed(x, values, pieces)", "x @ values.mT").called("decoded").or(&[Alternative::new(
         Meaning::Formula("offsets-apart"),
         "codes = pieces[0]; zero = pieces[1]; scales = pieces[2]; offset = pieces[3]
         shift = offset if zero == None else -_times(zero, scales) if offset == None else offset - _times(zero, scales)
