@@ -20,6 +20,8 @@ const UNCHECKED: f64 = 0.02;
 /// The quantisers under which the whole result is judged. A sample may not tell like ones apart.
 const JUDGED: usize = 3;
 
+const CODES: &str =
+    "nothing to fix. To leave the ties out of the errors, judge the codes with scaled_matmul.";
 const WIDEN: &str =
     "to get the scheme's own codes, widen the values to f32 before quantising them.";
 
@@ -36,20 +38,26 @@ pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
     let mut nearest = None;
     for (gain, quantiser, op) in likeliest.iter().take(JUDGED) {
         let own = judge_as(subject, op, |_, diagnosis| Ok(diagnosis))?;
-        let narrow = quantiser.narrow.filter(|_| *gain > 0.0);
-        let cause = narrow.map(|what| format!("the quantiser {what} in {}", subject.declared));
+        let (verdict, cause, next_step) = match quantiser.narrow {
+            Some(what) => (
+                Verdict::Convention,
+                format!("the quantiser {what} in {}", subject.declared),
+                WIDEN,
+            ),
+            None => {
+                (Verdict::Rounding, "the quantiser's f32 arithmetic decides the ties".into(), CODES)
+            }
+        };
         if own.passes() {
-            return Ok(match cause {
-                Some(cause) => {
-                    Diagnosis::new(Verdict::Convention, Basis::Statistical, cause, WIDEN)
-                }
-                None if written.passes() => written,
-                None => Diagnosis { verdict: own.verdict.max(Some(Verdict::Rounding)), ..own },
-            });
+            let named = match own.verdict > Some(verdict) {
+                true => own,
+                false => Diagnosis::new(verdict, Basis::Statistical, cause, next_step),
+            };
+            return Ok(if *gain > 0.0 { named } else { written });
         }
         // A quantiser that halves the errors shows best what is wrong.
         if nearest.is_none() && *gain > std::f64::consts::LN_2 {
-            nearest = Some(own.noting(cause.map(|it| format!("This is what remains if {it}."))));
+            nearest = Some(own.noting([format!("This is what remains if {cause}.")]));
         }
     }
     if written.passes() {
