@@ -13,7 +13,7 @@ use crate::recipe::Recipe;
 use crate::tensor::Tensor;
 
 use super::subject::{Origin, Subject};
-use super::trial::{MOST_WORK, corner, judge_as, log_distance, predictions};
+use super::trial::{MOST_WORK, TrialTile, corner, judge_as};
 use super::{Basis, Diagnosis, Verdict, advice, dense, quantiser};
 
 /// Schemes whose scales have a format of their own.
@@ -46,7 +46,7 @@ pub fn reconsider(subject: &Subject, plain: Diagnosis) -> Result<Diagnosis> {
         return Ok(plain);
     };
     let op = &subject.op.quantising(&schemes).expect("it was tried");
-    let rest = judge_as(subject, op, quantiser::reconsider)?;
+    let rest = judge_as(subject, op, |own| quantiser::reconsider(own, dense::judge(own)?))?;
     let cause = match &schemes {
         [Some(left), Some(right)] if left == right => format!("both factors quantised to {left}"),
         [Some(left), Some(right)] => {
@@ -102,22 +102,18 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
     if main.result.len() < FEWEST || main.result.sparse().is_some() || is_sparse {
         return None;
     }
-    let tile = corner(main.result.shape());
-    let values = tile.of(&main.result).to_f64().into_owned();
-    let loss = |predictions: &[f64]| log_distance(subject, &values, predictions);
-    let truths = tile.of(&main.reference.rounded.to_dense()).to_f64().into_owned();
-    let before = loss(&truths);
-    // Codes that lean one way scale a product, so a scheme must beat a constant factor too.
-    let mut ratios: Vec<f64> =
-        values.iter().zip(&truths).map(|(value, truth)| value / truth).collect();
-    ratios.sort_by(f64::total_cmp);
-    let scaled =
-        loss(&truths.iter().map(|truth| truth * ratios[ratios.len() / 2]).collect::<Vec<_>>());
-    if values.len() < FEWEST
-        || !PLAUSIBLE.contains(&(before - loss(&vec![0.0; values.len()])).exp())
-    {
+    let sample = TrialTile::new(subject, corner(main.result.shape()));
+    let TrialTile { tile, values, truths, .. } = &sample;
+    if values.len() < FEWEST || !PLAUSIBLE.contains(&sample.typical_error()) {
         return None;
     }
+    let before = sample.loss(truths);
+    // Codes that lean one way scale a product, so a scheme must beat a constant factor too.
+    let mut ratios: Vec<f64> =
+        values.iter().zip(truths).map(|(value, truth)| value / truth).collect();
+    ratios.sort_by(f64::total_cmp);
+    let scaled = sample
+        .loss(&truths.iter().map(|truth| truth * ratios[ratios.len() / 2]).collect::<Vec<_>>());
     let narrow = (subject.declared.bytes() == 2).then_some(subject.declared);
     let held =
         narrow.iter().flat_map(|it| SCALED.split(' ').map(move |name| format!("{name}-{it}")));
@@ -128,7 +124,7 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
     };
     let work = match subject.product() {
         Some(product) => (tile.shape().iter().sum::<usize>() * product.sizes().1) as f64,
-        None => subject.graph()?.work(&tile),
+        None => subject.graph()?.work(tile),
     };
     let has_factors = subject.op.quantising(&[Some(usual[0].clone()), None]).is_some();
     if work > MOST_WORK || !has_factors {
@@ -138,7 +134,7 @@ fn likeliest(subject: &Subject) -> Option<Schemes> {
         let trial = |(side, scheme): (usize, Option<&Scheme>)| {
             let mut schemes = best.1.clone();
             schemes[side] = scheme.cloned();
-            Some((loss(&predictions(&graph(&schemes)?, &tile)), schemes))
+            Some((sample.loss_of(&graph(&schemes)?), schemes))
         };
         let each = || [None].into_iter().chain(usual.iter().map(Some));
         let choices: Vec<_> =

@@ -11,8 +11,8 @@ use crate::expression::{Choice, Graph};
 use crate::op::{Op, Quantiser};
 
 use super::subject::{Origin, Subject};
-use super::trial::{MOST_WORK, corner, judge_as, log_distance, predictions};
-use super::{Basis, Diagnosis, Verdict};
+use super::trial::{MOST_WORK, TrialTile, corner, judge_as};
+use super::{Basis, Diagnosis, Verdict, dense};
 
 /// The relative rms error of a product that ties may excuse unchecked. Those of 16-bit data cause
 /// about 0.01 in four bits, and those of the rule `half` 0.04.
@@ -37,7 +37,7 @@ pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
     likeliest.retain(|&(gain, ..)| gain > 0.0 || written.passes());
     let mut nearest = None;
     for (gain, quantiser, op) in likeliest.iter().take(JUDGED) {
-        let own = judge_as(subject, op, |_, diagnosis| Ok(diagnosis))?;
+        let own = judge_as(subject, op, dense::judge)?;
         let (verdict, cause, next_step) = match quantiser.narrow {
             Some(what) => (
                 Verdict::Convention,
@@ -71,12 +71,7 @@ pub fn reconsider(subject: &Subject, written: Diagnosis) -> Result<Diagnosis> {
 /// Whether the errors of a product are so large that only ties can have excused them. One huge row
 /// can outweigh the rest in their rms, so those of some typical elements count too.
 fn rests_on_ties(subject: &Subject, graph: &Graph) -> bool {
-    let typical = || {
-        let (main, tile) = (subject.main(), &corner(graph.shape()));
-        let (values, truths) = (tile.of(&main.result), tile.of(&main.reference.rounded.to_dense()));
-        let distance = |from: &[f64]| log_distance(subject, &values.to_f64(), from);
-        (distance(&truths.to_f64()) - distance(&vec![0.0; values.len()])).exp()
-    };
+    let typical = || TrialTile::new(subject, corner(graph.shape())).typical_error();
     graph.flops() > 0.0
         && (subject.main().error.relative_rms.0 > UNCHECKED || typical() > UNCHECKED)
 }
@@ -90,12 +85,14 @@ fn likeliest(subject: &Subject, graph: &Graph) -> Vec<(f64, &'static Quantiser, 
         .filter(is_possible)
         .filter_map(|quantiser| Some((quantiser, subject.op.quantised_by(quantiser)?)))
         .collect();
-    let tile = &graph.small_tiles(MOST_WORK)[0];
-    let values = tile.of(&subject.main().result).to_f64().into_owned();
-    let loss = |graph: &Graph| log_distance(subject, &values, &predictions(graph, tile));
-    let before = loss(graph);
+    let sample = TrialTile::new(subject, graph.small_tiles(MOST_WORK).swap_remove(0));
+    let before = sample.loss_of(graph);
     let trial = |(quantiser, op): (_, Op)| {
-        Some((before - loss(&op.graph(subject.inputs, Choice::AsWritten)?), quantiser, op))
+        Some((
+            before - sample.loss_of(&op.graph(subject.inputs, Choice::AsWritten)?),
+            quantiser,
+            op,
+        ))
     };
     let mut trials: Vec<_> = ops.into_par_iter().filter_map(trial).collect();
     trials.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -3,11 +3,12 @@
 use crate::error::Result;
 use crate::expression::{Evaluation, Graph, Tile};
 use crate::measure;
+use crate::number::Format;
 use crate::op::Op;
 use crate::tensor::Tensor;
 
+use super::Diagnosis;
 use super::subject::{Measured, Subject};
-use super::{Diagnosis, dense};
 
 /// The elements that are tried. A scheme for one of two factors takes away half the variance, which
 /// lowers the mean logarithm of the errors by 0.35: four standard deviations of that many.
@@ -15,33 +16,52 @@ const SAMPLE: usize = 128;
 /// The most work of one trial, in passes over an element.
 pub const MOST_WORK: f64 = 2e6;
 
-/// The verdict on the same result as one of another operation.
-pub fn judge_as(subject: &Subject, op: &Op, then: Refinement) -> Result<Diagnosis> {
+/// What `judge` makes of the same result as one of another operation.
+pub fn judge_as(
+    subject: &Subject,
+    op: &Op,
+    judge: fn(&Subject) -> Result<Diagnosis>,
+) -> Result<Diagnosis> {
     let main = subject.main();
     let reference = op.exact_to_judge(subject.inputs, subject.output())?.swap_remove(0);
     let error = measure::error(&main.result, &reference);
     let outputs = &[Measured { reference, error, ..main.clone() }];
-    let subject = &Subject { op, outputs, lowering: &Default::default(), ..*subject };
-    then(subject, dense::judge(subject)?)
+    judge(&Subject { op, outputs, lowering: &Default::default(), ..*subject })
 }
 
-/// A second look at a diagnosis.
-type Refinement = fn(&Subject, Diagnosis) -> Result<Diagnosis>;
-
-/// The logarithm of the typical distance from a tile of the result to some predictions. No few faults
-/// outweigh the rest.
-pub fn log_distance(subject: &Subject, values: &[f64], predictions: &[f64]) -> f64 {
-    let output = subject.output();
-    let each = values.iter().zip(predictions).map(|(&value, &prediction)| {
-        ((value - prediction).abs() + output.ulp(value) / 8.0).min(f64::MAX).ln()
-    });
-    each.sum::<f64>() / values.len() as f64
+/// One tile of a result, to hold predictions against.
+pub struct TrialTile {
+    pub tile: Tile,
+    pub values: Vec<f64>,
+    pub truths: Vec<f64>,
+    output: Format,
 }
 
-/// A graph's values in a tile.
-pub fn predictions(graph: &Graph, tile: &Tile) -> Vec<f64> {
-    let part = graph.within(std::slice::from_ref(tile));
-    Evaluation::VALUES.result(&part).high.to_f64().into_owned()
+impl TrialTile {
+    pub fn new(subject: &Subject, tile: Tile) -> Self {
+        let (main, read) = (subject.main(), |whole: &Tensor| tile.of(whole).to_f64().into_owned());
+        let (values, truths) = (read(&main.result), read(&main.reference.rounded.to_dense()));
+        Self { tile, values, truths, output: subject.output() }
+    }
+
+    /// The logarithm of the typical distance from some predictions. No few faults outweigh the rest.
+    pub fn loss(&self, predictions: &[f64]) -> f64 {
+        let each = self.values.iter().zip(predictions).map(|(&value, &prediction)| {
+            ((value - prediction).abs() + self.output.ulp(value) / 8.0).min(f64::MAX).ln()
+        });
+        each.sum::<f64>() / self.values.len() as f64
+    }
+
+    /// The same, from a graph's values.
+    pub fn loss_of(&self, graph: &Graph) -> f64 {
+        let part = graph.within(std::slice::from_ref(&self.tile));
+        self.loss(&Evaluation::VALUES.result(&part).high.to_f64())
+    }
+
+    /// The typical error over the typical element.
+    pub fn typical_error(&self) -> f64 {
+        (self.loss(&self.truths) - self.loss(&vec![0.0; self.values.len()])).exp()
+    }
 }
 
 /// A box of about [`SAMPLE`] elements at the start of a result, with several rows if it has them.

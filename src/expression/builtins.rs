@@ -70,17 +70,22 @@ pub const BUILTINS: &[Definition] = &[
     map!("_inexact(x)", Function::Inexact),
     Definition::native("cast(x, to)", cast).or(&[Alternative::new(
         Meaning::Convention,
-        "top = _largest(to); cast(_exactly(minimum(maximum(x, -top), top)), to)",
+        "_saturated(x, to, _largest(to))",
         "a conversion to {to} saturates at the largest finite number",
         "scale the values into range before the conversion, or accept that they clip.",
     )]),
     Definition::native("_largest(format)", |_, given| {
         Ok(given["format"].text()?.parse::<Format>()?.max_finite().into())
     }),
+    Definition::new("_within(x, low, high)", "minimum(maximum(x, low), high)"),
+    Definition::new(
+        "_saturated(x, element, top)",
+        "cast(_exactly(_within(x, -top, top)), element)",
+    ),
     // An integer has no sign of zero.
     Definition::new(
         "_whole(x, low, high)",
-        "cast(_exactly(minimum(maximum(round(x), low), high) + 0), 'f32')",
+        "cast(_exactly(_within(round(x), low, high) + 0), 'f32')",
     ),
     Definition::native("stored(x, to)", |builder, given| {
         builder.map(Function::Keep(Some(given["to"].text()?.parse()?)), &[&given["x"]])

@@ -114,12 +114,12 @@ pub const ALL: &[Definition] = &[
     ),
     // ggml multiplies by the f32 reciprocal of a scale that it then stores in f16.
     Definition::new(
-        "_ggml_in_steps(x, scale)",
+        "_ggml_quotient(x, scale)",
         "_exactly(cast(x * where(scale == 0, 0, cast(1 / where(scale == 0, 1, scale), 'f32')), 'f32'))",
     ),
     Definition::new(
         "_q8_0(x, axes)",
-        "scale = _exactly(cast(_max(abs(x), axes) / 127, 'f32')); quotient = _ggml_in_steps(x, scale)
+        "scale = _exactly(cast(_max(abs(x), axes) / 127, 'f32')); quotient = _ggml_quotient(x, scale)
         size = _exactly(floor(_inexact(abs(quotient)) + 0.5))
         _exactly(where(x < 0, 0 - size, size)) * cast(scale, 'f16')",
     ),
@@ -128,11 +128,9 @@ pub const ALL: &[Definition] = &[
         "largest = _max(abs(x), axes); places = x.shape[-1] - arange(x.shape[-1])
         first = _max(_exactly(where(_arbitrary(abs(x)) == _arbitrary(largest), where(x < 0, 2 * places, 2 * places + 1), 0)), axes)
         scale = _exactly(where(first % 2 == 1, largest, -largest) / -8)
-        codes = _exactly(minimum(floor(_inexact(cast(_ggml_in_steps(x, scale) + 8.5, 'f32'))), 15) - 8)
+        codes = _exactly(minimum(floor(_inexact(cast(_ggml_quotient(x, scale) + 8.5, 'f32'))), 15) - 8)
         codes * cast(scale, 'f16')",
     ),
-    Definition::new("_within(x, low, high)", "minimum(maximum(x, low), high)"),
-    Definition::new("_saturated(x, element, top)", "cast(_exactly(_within(x, -top, top)), element)"),
     // Within a product, each factor and its scales are rows along k. Scales that are the same all
     // along k come after the sum, since a kernel may round that first.
     Definition::new(
